@@ -1,0 +1,143 @@
+// Package flows is Plait's OpenFlow pipeline: plain state in, flows out.
+// docs/architecture.md walks through the tables.
+package flows
+
+import (
+	"net/netip"
+
+	of "github.com/plait-net/plait/ovs/openflow"
+)
+
+// The tables, in packet order. The gaps leave room for more.
+const (
+	tableClassify      of.Table = 0
+	tableGuard         of.Table = 10
+	tableARP           of.Table = 20
+	tableTrack         of.Table = 30
+	tableSteer         of.Table = 35
+	tableEgressPolicy  of.Table = 40
+	tableRoute         of.Table = 50
+	tableIngressPolicy of.Table = 60
+	tableCommit        of.Table = 70
+	tableOutput        of.Table = 80
+)
+
+// Tables returns the name of each table.
+func Tables() map[of.Table]string {
+	return map[of.Table]string{
+		tableClassify: "Classify", tableGuard: "Guard", tableARP: "ARP", tableTrack: "Track", tableSteer: "Steer",
+		tableEgressPolicy: "EgressPolicy", tableRoute: "Route", tableIngressPolicy: "IngressPolicy",
+		tableCommit: "Commit", tableOutput: "Output",
+	}
+}
+
+// Priorities. Flows of one table that can match the same packet never share one.
+const (
+	priorityMiss     = 0
+	priorityLow      = 50
+	priorityNormal   = 100
+	priorityHigh     = 150
+	priorityHigher   = 200
+	priorityOverride = 250
+)
+
+// Registers.
+const (
+	regFrom = of.Reg0 // the side that the packet came from
+	regTo   = of.Reg1 // the side that it leaves by
+	regPort = of.Reg2 // the port of the pod that it is for
+)
+
+// side is a kind of port.
+type side uint64
+
+const (
+	sidePod side = 1 + iota
+	sideGateway
+	sideTunnel
+)
+
+func from(s side) of.Term { return regFrom.Is(uint64(s)) }
+func to(s side) of.Term   { return regTo.Is(uint64(s)) }
+
+// Zone is the conntrack zone of the pipeline.
+const Zone of.Zone = 0x706c
+
+// origin is a connection's conntrack mark. Connections outlive the agent, so the values are fixed.
+type origin uint64
+
+const (
+	originDirect  origin = 0 // opened by a pod, here or on a peer
+	originGateway origin = 1 // opened through the host, which may have translated it
+	originUnknown origin = 2 // first seen in mid-stream
+)
+
+func marked(o origin) of.Term { return of.CTMark.Is(uint64(o)) }
+
+// tunnelID is the VNI or GRE key of the overlay.
+const tunnelID = 1
+
+// GatewayMAC returns the gateway port's address, which is the same on every node.
+func GatewayMAC() of.MAC { return of.MAC{0x0e, 0x00, 0, 0, 0, 1} }
+
+// NextHopMAC returns the address under which the host sees the switch.
+func NextHopMAC() of.MAC { return of.MAC{0x0e, 0x00, 0, 0, 0, 2} }
+
+// NextHop returns the neighbour through which the host routes to dst. No device
+// has that address: it stands for the switch.
+func NextHop(dst netip.Addr) netip.Addr {
+	if dst.Is4() {
+		return netip.AddrFrom4([4]byte{169, 254, 1, 1})
+	}
+	return netip.AddrFrom16([16]byte{0: 0xfe, 1: 0x80, 13: 1, 15: 1})
+}
+
+// Gateway returns the gateway's address in a node's subnet.
+func Gateway(subnet netip.Prefix) netip.Addr { return subnet.Addr().Next() }
+
+// PodMAC returns the address of the pod whose first IP address is addr. Because
+// it follows from addr, no neighbour cache goes stale when addr passes to another pod.
+func PodMAC(addr netip.Addr) of.MAC {
+	b := addr.As16()
+	if addr.Is4() {
+		return of.MAC{0x0e, 0x04, b[12], b[13], b[14], b[15]}
+	}
+	return of.MAC{0x0e, 0x06, b[12], b[13], b[14], b[15]}
+}
+
+// family has the fields that differ between IPv4 and IPv6.
+type family struct {
+	ethType                  uint64
+	src, dst, tunSrc, tunDst of.Field
+	multicast                netip.Prefix
+}
+
+var (
+	ipv4 = &family{of.EthTypeIPv4, of.IPv4Src, of.IPv4Dst, of.TunIPv4Src, of.TunIPv4Dst, netip.MustParsePrefix("224.0.0.0/3")}
+	ipv6 = &family{of.EthTypeIPv6, of.IPv6Src, of.IPv6Dst, of.TunIPv6Src, of.TunIPv6Dst, netip.MustParsePrefix("ff00::/8")}
+)
+
+func familyOf(addr netip.Addr) *family {
+	if addr.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
+
+func (f *family) packets() of.Term { return of.EthType.Is(f.ethType) }
+
+var arpPackets = of.EthType.Is(of.EthTypeARP)
+
+// rules collects the flows of one cookie.
+type rules struct {
+	cookie of.Cookie
+	flows  []of.Flow
+}
+
+func (r *rules) add(table of.Table, priority uint16, match of.Match, do of.Instructions) {
+	r.flows = append(r.flows, of.Flow{Table: table, Priority: priority, Cookie: r.cookie, Match: match, Instructions: do})
+}
+
+func (r *rules) drop(table of.Table, priority uint16, match of.Match, why Drop) {
+	r.flows = append(r.flows, of.Flow{Table: table, Priority: priority, Cookie: cookie(KindDrop, uint64(why)), Match: match})
+}

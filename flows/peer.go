@@ -1,0 +1,52 @@
+package flows
+
+import (
+	"net/netip"
+
+	of "github.com/plait-net/plait/ovs/openflow"
+)
+
+// Peer is one subnet of another node.
+type Peer struct {
+	Subnet netip.Prefix
+	// Address is the far end of the tunnel.
+	Address netip.Addr
+}
+
+var (
+	admit    = of.Goto(tableTrack)
+	toTunnel = of.Set(to(sideTunnel))
+)
+
+// Flows returns the two flows that a peer's subnet costs: one admits packets
+// from it, and one sends packets to it.
+func (p Peer) Flows() []of.Flow {
+	inner, outer := familyOf(p.Subnet.Addr()), familyOf(p.Address)
+	r := rules{cookie: PeerCookie(p.Subnet), flows: make([]of.Flow, 0, 2)}
+	packets := inner.packets()
+	r.add(tableGuard, priorityNormal, of.Where(packets, inner.src.Prefix(p.Subnet), outer.tunSrc.Addr(p.Address)), admit)
+	r.add(tableRoute, priorityNormal, of.Where(packets, inner.dst.Prefix(p.Subnet)),
+		of.Do(of.Set(outer.tunDst.Addr(p.Address)), toTunnel).Goto(tableCommit))
+	return r.flows
+}
+
+// PeerOf recovers a peer from the flow that sends packets to it. It relies on no
+// table number or priority, so it reads the pipelines of other releases too.
+func PeerOf(f of.Flow) (Peer, bool) {
+	if KindOf(f.Cookie) != KindPeer {
+		return Peer{}, false
+	}
+	var p Peer
+	for _, fam := range []*family{ipv4, ipv6} {
+		if t, ok := f.Match.Get(fam.dst); ok {
+			if subnet, ok := t.Prefix(); ok {
+				p.Subnet = subnet
+			}
+		}
+		if t, ok := f.Instructions.Sets(fam.tunDst); ok {
+			host, _ := t.Prefix()
+			p.Address = host.Addr()
+		}
+	}
+	return p, p.Subnet.IsValid() && p.Address.IsValid()
+}

@@ -1,0 +1,33 @@
+package flows
+
+import (
+	"net/netip"
+
+	of "github.com/plait-net/plait/ovs/openflow"
+)
+
+// Pod is a pod on this node.
+type Pod struct {
+	Port of.Port
+	// Addresses has one or two, IPv4 first.
+	Addresses []netip.Addr
+}
+
+// Flows returns the flows that let the pod send as itself, and be reached.
+func (p Pod) Flows() []of.Flow {
+	r := &rules{cookie: PodCookie(p.Addresses[0])}
+	mac := PodMAC(p.Addresses[0])
+	port, ownMAC := of.InPort.Is(uint64(p.Port)), of.EthSrc.MAC(mac)
+	r.add(tableClassify, priorityNormal, of.Where(port), enter(sidePod))
+	for _, addr := range p.Addresses {
+		f := familyOf(addr)
+		r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, f.packets(), f.src.Addr(addr)), of.Goto(tableTrack))
+		if addr.Is4() {
+			r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, arpPackets, of.ARPSha.MAC(mac), of.ARPSpa.Addr(addr)), of.Goto(tableARP))
+			r.answerARP(addr, mac)
+		}
+		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(addr)),
+			of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(regPort.Is(uint64(p.Port))), of.Set(to(sidePod))).Goto(tableIngressPolicy))
+	}
+	return r.flows
+}

@@ -1,0 +1,272 @@
+// Package ovs keeps one bridge of a running Open vSwitch as it is wanted: its
+// rows and ports in the database, and its flows.
+package ovs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"sync"
+
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/ovs/ovsdb"
+)
+
+const (
+	schema          = "Open_vSwitch"
+	flowRestoreWait = "flow-restore-wait"
+)
+
+// Datapath is the kind of datapath that a bridge runs on.
+type Datapath string
+
+// The datapaths.
+const (
+	Kernel    Datapath = "system"
+	Userspace Datapath = "netdev"
+)
+
+type stringMap = ovsdb.Map[string, string]
+
+type rootRow struct {
+	Version     ovsdb.Set[string] `json:"ovs_version"`
+	NextCfg     int64             `json:"next_cfg"`
+	CurCfg      int64             `json:"cur_cfg"`
+	OtherConfig stringMap         `json:"other_config"`
+}
+
+type bridgeRow struct {
+	Name        string                     `json:"name"`
+	Datapath    Datapath                   `json:"datapath_type"`
+	FailMode    ovsdb.Set[string]          `json:"fail_mode"`
+	Protocols   ovsdb.Set[string]          `json:"protocols"`
+	Controller  ovsdb.Set[ovsdb.UUID]      `json:"controller"`
+	Ports       ovsdb.Set[ovsdb.UUID]      `json:"ports"`
+	Tables      ovsdb.Map[int, ovsdb.UUID] `json:"flow_tables"`
+	ExternalIDs stringMap                  `json:"external_ids"`
+}
+
+type portRow struct {
+	Name       string                `json:"name"`
+	Interfaces ovsdb.Set[ovsdb.UUID] `json:"interfaces"`
+}
+
+type interfaceRow struct {
+	Name    string            `json:"name"`
+	Type    string            `json:"type"`
+	Options stringMap         `json:"options"`
+	MAC     ovsdb.Set[string] `json:"mac"`
+	MTU     ovsdb.Set[int]    `json:"mtu_request"`
+	Request ovsdb.Set[int]    `json:"ofport_request"`
+	Number  ovsdb.Set[int]    `json:"ofport"`
+	Error   ovsdb.Set[string] `json:"error"`
+}
+
+type tableRow struct {
+	Name ovsdb.Set[string] `json:"name"`
+}
+
+var monitored = map[string][]string{
+	"Open_vSwitch": {"ovs_version", "next_cfg", "cur_cfg", "other_config"},
+	"Bridge":       {"name", "datapath_type", "fail_mode", "protocols", "controller", "ports", "flow_tables", "external_ids"},
+	"Port":         {"name", "interfaces"},
+	"Interface":    {"name", "type", "options", "mac", "mtu_request", "ofport_request", "ofport", "error"},
+	"Flow_Table":   {"name"},
+}
+
+// Database is a live copy of a switch's configuration, and the way to change it.
+type Database struct {
+	*ovsdb.Client
+
+	mu         sync.Mutex
+	roots      map[ovsdb.UUID]rootRow
+	bridges    map[ovsdb.UUID]bridgeRow
+	ports      map[ovsdb.UUID]portRow
+	interfaces map[ovsdb.UUID]interfaceRow
+	tables     map[ovsdb.UUID]tableRow
+}
+
+// OpenDatabase connects to the ovsdb-server whose socket lies in runDir, and
+// calls changed after each change. changed must not block.
+func OpenDatabase(ctx context.Context, runDir string, changed func()) (*Database, error) {
+	client, err := ovsdb.Dial(ctx, filepath.Join(runDir, "db.sock"))
+	if err != nil {
+		return nil, err
+	}
+	d := &Database{
+		Client: client, roots: map[ovsdb.UUID]rootRow{}, bridges: map[ovsdb.UUID]bridgeRow{}, ports: map[ovsdb.UUID]portRow{},
+		interfaces: map[ovsdb.UUID]interfaceRow{}, tables: map[ovsdb.UUID]tableRow{},
+	}
+	err = client.Monitor(ctx, schema, monitored, func(c ovsdb.Changes) error {
+		defer changed()
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		return errors.Join(
+			ovsdb.Apply(c, "Open_vSwitch", d.roots), ovsdb.Apply(c, "Bridge", d.bridges), ovsdb.Apply(c, "Port", d.ports),
+			ovsdb.Apply(c, "Interface", d.interfaces), ovsdb.Apply(c, "Flow_Table", d.tables))
+	})
+	if err != nil {
+		client.Close()
+		return nil, fmt.Errorf("read the switch's configuration: %w", err)
+	}
+	return d, nil
+}
+
+// DialBridge opens an OpenFlow connection to a bridge of the switch that runs in runDir.
+func DialBridge(ctx context.Context, runDir, bridge string) (*openflow.Conn, error) {
+	return openflow.Dial(ctx, filepath.Join(runDir, bridge+".mgmt"))
+}
+
+// SwitchState is what the database says about the switch as a whole.
+type SwitchState struct {
+	Version string
+	// Settled is false while ovs-vswitchd has yet to act on a change.
+	Settled bool
+	// Restoring is true while flow-restore-wait is set.
+	Restoring bool
+	// Bridges has the datapath of each bridge.
+	Bridges map[string]Datapath
+}
+
+// Switch returns the state of the switch.
+func (d *Database) Switch() SwitchState {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, root := d.root()
+	state := SwitchState{
+		Version: root.Version.One(), Settled: root.CurCfg >= root.NextCfg,
+		Restoring: root.OtherConfig[flowRestoreWait] == "true", Bridges: map[string]Datapath{},
+	}
+	for _, b := range d.bridges {
+		state.Bridges[b.Name] = b.datapath()
+	}
+	return state
+}
+
+// BridgeState is what the database says about one bridge.
+type BridgeState struct {
+	Labels map[string]string
+	Tables map[openflow.Table]string
+	Ports  map[string]PortState
+}
+
+// PortState is what ovs-vswitchd made of a port. It is zero until it has tried.
+type PortState struct {
+	Number openflow.Port
+	Error  string
+}
+
+// Bridge returns the state of a bridge, or false if there is none of that name.
+func (d *Database) Bridge(name string) (BridgeState, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	id, b := d.bridge(name)
+	state := BridgeState{Labels: maps.Clone(b.ExternalIDs), Tables: map[openflow.Table]string{}, Ports: map[string]PortState{}}
+	for number, table := range b.Tables {
+		state.Tables[openflow.Table(number)] = d.tables[table].Name.One()
+	}
+	for _, port := range b.Ports {
+		for _, id := range d.ports[port].Interfaces {
+			row := d.interfaces[id]
+			port := PortState{Number: openflow.Port(max(row.Number.One(), 0)), Error: row.Error.One()}
+			if row.Number.One() < 0 && port.Error == "" {
+				port.Error = "ovs-vswitchd could not add the port"
+			}
+			state.Ports[row.Name] = port
+		}
+	}
+	return state, id != ""
+}
+
+// SetRestoring sets or clears flow-restore-wait. While it is set, a starting
+// ovs-vswitchd leaves the kernel's cached flows alone and handles no packet itself.
+func (d *Database) SetRestoring(ctx context.Context, on bool) error {
+	return d.transact(ctx, func(t *transaction) {
+		t.add(ovsdb.Mutate("Open_vSwitch", t.root, "other_config", ovsdb.Remove, ovsdb.Set[string]{flowRestoreWait}))
+		if on {
+			t.add(ovsdb.Mutate("Open_vSwitch", t.root, "other_config", ovsdb.Add, stringMap{flowRestoreWait: "true"}))
+		}
+	})
+}
+
+// RemoveBridge deletes a bridge with its ports and flows, if it exists.
+func (d *Database) RemoveBridge(ctx context.Context, name string) error {
+	return d.transact(ctx, func(t *transaction) {
+		if id, _ := d.bridge(name); id != "" {
+			t.add(ovsdb.Mutate("Open_vSwitch", t.root, "bridges", ovsdb.Remove, id))
+		}
+	})
+}
+
+// RemovePort deletes a port, if it exists.
+func (d *Database) RemovePort(ctx context.Context, name string) error {
+	return d.transact(ctx, func(t *transaction) {
+		for id, port := range d.ports {
+			if port.Name == name {
+				d.detach(t, id)
+			}
+		}
+	})
+}
+
+func (d *Database) root() (ovsdb.UUID, rootRow) {
+	for id, row := range d.roots {
+		return id, row
+	}
+	return "", rootRow{}
+}
+
+func (d *Database) bridge(name string) (ovsdb.UUID, bridgeRow) {
+	for id, row := range d.bridges {
+		if row.Name == name {
+			return id, row
+		}
+	}
+	return "", bridgeRow{}
+}
+
+func (b bridgeRow) datapath() Datapath {
+	if b.Datapath == "" {
+		return Kernel
+	}
+	return b.Datapath
+}
+
+// transaction collects operations, and what they mean in words.
+type transaction struct {
+	root       ovsdb.UUID
+	operations []ovsdb.Operation
+	changes    []string
+}
+
+func (t *transaction) add(op ovsdb.Operation) { t.operations = append(t.operations, op) }
+
+func (t *transaction) insert(table string, row ovsdb.Row) ovsdb.Ref {
+	ref := ovsdb.Ref(fmt.Sprintf("row%d", len(t.operations)))
+	t.add(ovsdb.Insert(table, ref, row))
+	return ref
+}
+
+func (t *transaction) note(format string, args ...any) {
+	t.changes = append(t.changes, fmt.Sprintf(format, args...))
+}
+
+// transact lets plan read the copy and choose operations, and runs them if there are any.
+func (d *Database) transact(ctx context.Context, plan func(*transaction)) error {
+	var t transaction
+	d.mu.Lock()
+	if t.root, _ = d.root(); t.root != "" {
+		plan(&t)
+	}
+	d.mu.Unlock()
+	if t.root == "" {
+		return errors.New(`the OVS database is not initialised: start ovs-vswitchd, or run "ovs-vsctl --no-wait init"`)
+	}
+	if len(t.operations) == 0 {
+		return nil
+	}
+	t.add(ovsdb.Mutate("Open_vSwitch", t.root, "next_cfg", ovsdb.Increase, 1))
+	return d.Transact(ctx, schema, t.operations...)
+}

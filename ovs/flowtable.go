@@ -1,0 +1,133 @@
+package ovs
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/plait-net/plait/ovs/openflow"
+)
+
+// Committer applies flow changes atomically, as an *openflow.Conn does.
+type Committer interface {
+	Commit(context.Context, openflow.Changes) error
+}
+
+// FlowTable holds the flows that a bridge should have, grouped by owner, and
+// sends the bridge only what differs. No two owners may want flows with the same
+// key at once. The zero value is empty. It is not safe for concurrent use.
+type FlowTable[Owner comparable] struct {
+	wanted map[Owner][]openflow.Flow
+	// committed has, for each owner set since the last commit, its flows at that commit.
+	committed map[Owner][]openflow.Flow
+	count     int
+}
+
+// Set replaces an owner's flows. The table keeps the slice.
+func (t *FlowTable[Owner]) Set(owner Owner, flows []openflow.Flow) {
+	old := t.wanted[owner]
+	if slices.Equal(old, flows) {
+		return
+	}
+	if t.wanted == nil {
+		t.wanted = map[Owner][]openflow.Flow{}
+	}
+	if t.committed == nil {
+		t.committed = map[Owner][]openflow.Flow{}
+	}
+	if _, changed := t.committed[owner]; !changed {
+		t.committed[owner] = old
+	}
+	t.count += len(flows) - len(old)
+	if len(flows) == 0 {
+		delete(t.wanted, owner)
+	} else {
+		t.wanted[owner] = flows
+	}
+}
+
+// Len returns the number of wanted flows.
+func (t *FlowTable[Owner]) Len() int { return t.count }
+
+// All yields the wanted flows, in no particular order.
+func (t *FlowTable[Owner]) All() iter.Seq[openflow.Flow] {
+	return func(yield func(openflow.Flow) bool) {
+		for _, flows := range t.wanted {
+			for _, f := range flows {
+				if !yield(f) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Commit sends what was set since the last commit as one bundle, and returns
+// it. It sends nothing if nothing differs. After an error the changes stay due.
+func (t *FlowTable[Owner]) Commit(ctx context.Context, to Committer) (openflow.Changes, error) {
+	return t.send(ctx, to, t.due())
+}
+
+func (t *FlowTable[Owner]) due() openflow.Changes {
+	changes := openflow.Changes{Add: make([]openflow.Flow, 0, 2*len(t.committed))}
+	for owner, old := range t.committed {
+		if len(old) == 0 {
+			changes.Add = append(changes.Add, t.wanted[owner]...)
+			continue
+		}
+		changes = diff(changes, slices.Values(old), len(old), slices.Values(t.wanted[owner]))
+	}
+	return changes
+}
+
+// Sync makes a bridge that holds the given flows hold the wanted ones, in one
+// bundle. It returns all that it sent, and the part of that which was not due
+// anyway: the drift.
+func (t *FlowTable[Owner]) Sync(ctx context.Context, to Committer, held []openflow.Flow) (sent, drift openflow.Changes, err error) {
+	changes := diff(openflow.Changes{}, slices.Values(held), len(held), t.All())
+	if len(t.committed) < len(t.wanted) {
+		drift = without(changes, t.due())
+	}
+	sent, err = t.send(ctx, to, changes)
+	return sent, drift, err
+}
+
+func (t *FlowTable[Owner]) send(ctx context.Context, to Committer, changes openflow.Changes) (openflow.Changes, error) {
+	if changes.Len() > 0 {
+		if err := to.Commit(ctx, changes); err != nil {
+			return openflow.Changes{}, err
+		}
+	}
+	t.committed = nil
+	return changes, nil
+}
+
+// diff appends the changes that turn the n flows of have into want.
+func diff(changes openflow.Changes, have iter.Seq[openflow.Flow], n int, want iter.Seq[openflow.Flow]) openflow.Changes {
+	left := make(map[openflow.Key]openflow.Flow, n)
+	for f := range have {
+		left[f.Key()] = f
+	}
+	for f := range want {
+		if held, ok := left[f.Key()]; !ok || held != f {
+			changes.Add = append(changes.Add, f)
+		}
+		delete(left, f.Key())
+	}
+	for _, f := range left {
+		changes.Delete = append(changes.Delete, f)
+	}
+	return changes
+}
+
+// without returns the changes to flows that other does not touch.
+func without(changes, other openflow.Changes) openflow.Changes {
+	touched := make(map[openflow.Key]bool, other.Len())
+	for _, f := range slices.Concat(other.Delete, other.Add) {
+		touched[f.Key()] = true
+	}
+	rest := func(flows []openflow.Flow) []openflow.Flow {
+		return slices.DeleteFunc(slices.Clone(flows), func(f openflow.Flow) bool { return touched[f.Key()] })
+	}
+	return openflow.Changes{Delete: rest(changes.Delete), Add: rest(changes.Add)}
+}

@@ -1,0 +1,148 @@
+package openflow
+
+import "iter"
+
+// Action is one thing that a flow does to a packet.
+type Action struct {
+	wire string
+}
+
+// Action types, Nicira subtypes and instruction types.
+const (
+	actionOutput   = 0
+	actionSetField = 25
+	actionVendor   = 0xffff
+
+	nxMove      = 6
+	nxOutputReg = 15
+	nxConntrack = 35
+
+	instructionGoto  = 1
+	instructionApply = 4
+
+	ctCommit = 1
+	noTable  = 255
+)
+
+// Output sends the packet out of a port.
+func Output(port Port) Action {
+	b := be.AppendUint32(begin(make([]byte, 0, 16), actionOutput), uint32(port))
+	return Action{finish(be.AppendUint16(b, 0))}
+}
+
+// OutputTo sends the packet out of the port whose number a register holds.
+func OutputTo(register Field) Action {
+	b := be.AppendUint16(beginNicira(nxOutputReg), uint16(register.size()*8-1))
+	b = be.AppendUint32(b, uint32(register))
+	return Action{finish(be.AppendUint16(b, 0xffff))}
+}
+
+// Set writes a value into a field.
+func Set(t Term) Action {
+	return Action{finish(t.append(begin(make([]byte, 0, 48), actionSetField)))}
+}
+
+// Move copies one field into another of the same size.
+func Move(from, to Field) Action {
+	b := be.AppendUint16(beginNicira(nxMove), uint16(from.size()*8))
+	b = be.AppendUint32(b, 0) // both offsets
+	for _, f := range []Field{from, to} {
+		if legacy := fields[f].legacy; legacy != 0 {
+			f = legacy
+		}
+		b = be.AppendUint32(b, uint32(f))
+	}
+	return Action{finish(b)}
+}
+
+// Track looks the packet up in a conntrack zone and continues in a table.
+func Track(zone Zone, next Table) Action { return conntrack(0, zone, next, nil) }
+
+// Commit records the packet's connection in a conntrack zone. The actions may set CTMark.
+func Commit(zone Zone, actions ...Action) Action { return conntrack(ctCommit, zone, noTable, actions) }
+
+func conntrack(flags uint16, zone Zone, next Table, nested []Action) Action {
+	b := be.AppendUint16(beginNicira(nxConntrack), flags)
+	b = be.AppendUint32(b, 0) // the zone is immediate
+	b = be.AppendUint16(b, uint16(zone))
+	b = append(b, byte(next), 0, 0, 0, 0, 0)
+	for _, a := range nested {
+		b = append(b, a.wire...)
+	}
+	return Action{finish(b)}
+}
+
+// Instructions is all that a flow does. The zero value drops the packet.
+type Instructions struct {
+	wire string
+}
+
+// Do returns the instructions that apply actions in order.
+func Do(actions ...Action) Instructions {
+	if len(actions) == 0 {
+		return Instructions{} // as OVS reports an empty list
+	}
+	b := be.AppendUint32(begin(make([]byte, 0, 128), instructionApply), 0)
+	for _, a := range actions {
+		b = append(b, a.wire...)
+	}
+	return Instructions{finish(b)}
+}
+
+// Goto returns the instructions that only pass the packet to a later table.
+func Goto(next Table) Instructions { return Instructions{}.Goto(next) }
+
+// Goto returns in, followed by a step to a later table.
+func (in Instructions) Goto(next Table) Instructions {
+	return Instructions{in.wire + string([]byte{0, instructionGoto, 0, 8, byte(next), 0, 0, 0})}
+}
+
+// Sets returns the value that the instructions write into a field.
+func (in Instructions) Sets(f Field) (Term, bool) {
+	for kind, instruction := range elements([]byte(in.wire)) {
+		if kind != instructionApply {
+			continue
+		}
+		for kind, action := range elements(instruction[8:]) {
+			if t, ok := setOperand(action); kind == actionSetField && ok && t.field == f {
+				return t, true
+			}
+		}
+	}
+	return Term{}, false
+}
+
+func setOperand(action []byte) (Term, bool) {
+	oxm := action[4:]
+	if entryLen(oxm) > len(oxm) {
+		return Term{}, false
+	}
+	return parseTerm(oxm[:entryLen(oxm)])
+}
+
+// elements walks a list of actions or instructions, yielding each one's type
+// and whole encoding, of 8 bytes or more. It stops at a malformed element.
+func elements(b []byte) iter.Seq2[uint16, []byte] {
+	return func(yield func(uint16, []byte) bool) {
+		for len(b) >= 8 {
+			length := int(be.Uint16(b[2:]))
+			if length < 8 || length > len(b) || !yield(be.Uint16(b), b[:length]) {
+				return
+			}
+			b = b[length:]
+		}
+	}
+}
+
+// begin starts an action or instruction in an empty buffer; finish completes it.
+func begin(b []byte, kind uint16) []byte { return append(be.AppendUint16(b, kind), 0, 0) }
+
+func beginNicira(subtype uint16) []byte {
+	return be.AppendUint16(be.AppendUint32(begin(make([]byte, 0, 48), actionVendor), vendorNicira), subtype)
+}
+
+func finish(b []byte) string {
+	b = pad8(b, 0)
+	be.PutUint16(b[2:], uint16(len(b)))
+	return string(b)
+}

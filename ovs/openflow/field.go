@@ -1,0 +1,253 @@
+package openflow
+
+import (
+	"encoding/binary"
+	"fmt"
+	"net"
+	"net/netip"
+)
+
+// Field is a packet or metadata field. Its value is the field's OXM header
+// without a mask: class, field number and size in bytes.
+type Field uint32
+
+const (
+	classLegacy       = 0x0000 << 16
+	classNicira       = 0x0001 << 16
+	classBasic        = 0x8000 << 16
+	classExperimenter = 0xffff << 16
+
+	hasMask = 1 << 8
+)
+
+// The fields that this package can name.
+const (
+	InPort  Field = classBasic | 0<<9 | 4
+	EthDst  Field = classBasic | 3<<9 | 6
+	EthSrc  Field = classBasic | 4<<9 | 6
+	EthType Field = classBasic | 5<<9 | 2
+	IPProto Field = classBasic | 10<<9 | 1
+	IPv4Src Field = classBasic | 11<<9 | 4
+	IPv4Dst Field = classBasic | 12<<9 | 4
+	ARPOp   Field = classBasic | 21<<9 | 2
+	ARPSpa  Field = classBasic | 22<<9 | 4
+	ARPTpa  Field = classBasic | 23<<9 | 4
+	ARPSha  Field = classBasic | 24<<9 | 6
+	ARPTha  Field = classBasic | 25<<9 | 6
+	IPv6Src Field = classBasic | 26<<9 | 16
+	IPv6Dst Field = classBasic | 27<<9 | 16
+	TunID   Field = classBasic | 38<<9 | 8
+
+	Reg0       Field = classNicira | 0<<9 | 4
+	Reg1       Field = classNicira | 1<<9 | 4
+	Reg2       Field = classNicira | 2<<9 | 4
+	TunIPv4Src Field = classNicira | 31<<9 | 4
+	TunIPv4Dst Field = classNicira | 32<<9 | 4
+	PktMark    Field = classNicira | 33<<9 | 4
+	CTState    Field = classNicira | 105<<9 | 4
+	CTMark     Field = classNicira | 107<<9 | 4
+	TunIPv6Src Field = classNicira | 109<<9 | 16
+	TunIPv6Dst Field = classNicira | 110<<9 | 16
+
+	// TCPFlags is an ONF extension in OpenFlow 1.3.
+	TCPFlags Field = classExperimenter | 42<<9 | 2
+)
+
+// Values of EthType.
+const (
+	EthTypeIPv4 = 0x0800
+	EthTypeARP  = 0x0806
+	EthTypeIPv6 = 0x86dd
+)
+
+// Bits of CTState.
+const (
+	CTNew = 1 << iota
+	CTEstablished
+	CTRelated
+	CTReply
+	CTInvalid
+	CTTracked
+)
+
+// notation is the way ovs-ofctl writes a field's value.
+type notation uint8
+
+const (
+	asHex notation = iota
+	asDecimal
+	asPort
+	asMAC
+	asAddress
+	asCTState
+)
+
+type fieldInfo struct {
+	name     string
+	notation notation
+	// legacy is the header that OVS reports for the field inside a move. Using
+	// it keeps our actions byte for byte equal to the ones in a dump.
+	legacy Field
+}
+
+var fields = map[Field]fieldInfo{
+	InPort:     {"in_port", asPort, 0},
+	EthDst:     {"eth_dst", asMAC, classLegacy | 1<<9 | 6},
+	EthSrc:     {"eth_src", asMAC, classLegacy | 2<<9 | 6},
+	EthType:    {"eth_type", asHex, 0},
+	IPProto:    {"ip_proto", asDecimal, 0},
+	IPv4Src:    {"ip_src", asAddress, classLegacy | 7<<9 | 4},
+	IPv4Dst:    {"ip_dst", asAddress, classLegacy | 8<<9 | 4},
+	ARPOp:      {"arp_op", asDecimal, 0},
+	ARPSpa:     {"arp_spa", asAddress, classLegacy | 16<<9 | 4},
+	ARPTpa:     {"arp_tpa", asAddress, classLegacy | 17<<9 | 4},
+	ARPSha:     {"arp_sha", asMAC, classNicira | 17<<9 | 6},
+	ARPTha:     {"arp_tha", asMAC, classNicira | 18<<9 | 6},
+	IPv6Src:    {"ipv6_src", asAddress, 0},
+	IPv6Dst:    {"ipv6_dst", asAddress, 0},
+	TunID:      {"tun_id", asHex, 0},
+	Reg0:       {"reg0", asHex, 0},
+	Reg1:       {"reg1", asHex, 0},
+	Reg2:       {"reg2", asHex, 0},
+	TunIPv4Src: {"tun_src", asAddress, 0},
+	TunIPv4Dst: {"tun_dst", asAddress, 0},
+	PktMark:    {"pkt_mark", asHex, 0},
+	CTState:    {"ct_state", asCTState, 0},
+	CTMark:     {"ct_mark", asHex, 0},
+	TunIPv6Src: {"tun_ipv6_src", asAddress, 0},
+	TunIPv6Dst: {"tun_ipv6_dst", asAddress, 0},
+	TCPFlags:   {"tcp_flags", asHex, 0},
+}
+
+func (f Field) size() int { return int(f & 0xff) }
+
+// String returns the field's name in ovs-ofctl's syntax.
+func (f Field) String() string {
+	if info, ok := fields[f]; ok {
+		return info.name
+	}
+	for _, info := range fields {
+		if info.legacy == f && f != 0 {
+			return info.name
+		}
+	}
+	return fmt.Sprintf("field_%04x_%d", uint32(f>>16), f>>9&0x7f)
+}
+
+// MAC is an Ethernet address.
+type MAC [6]byte
+
+func (m MAC) String() string { return net.HardwareAddr(m[:]).String() }
+
+// Term is a field with a value: one condition of a match, or the operand of Set.
+type Term struct {
+	field       Field
+	value, mask [16]byte
+}
+
+var allOnes = [16]byte{255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255}
+
+// Is pairs a numeric field with an exact value.
+func (f Field) Is(value uint64) Term { return f.Masked(value, ^uint64(0)) }
+
+// Masked pairs a numeric field with a value for the bits that are set in mask.
+func (f Field) Masked(value, mask uint64) Term {
+	var v, m [16]byte
+	binary.BigEndian.PutUint64(v[8:], value)
+	binary.BigEndian.PutUint64(m[8:], mask)
+	return f.term(v[16-f.size():], m[16-f.size():])
+}
+
+// MAC pairs an Ethernet address field with a value.
+func (f Field) MAC(mac MAC) Term { return f.term(mac[:], allOnes[:6]) }
+
+// Addr pairs an IP address field with an address of the field's family.
+func (f Field) Addr(addr netip.Addr) Term { return f.Prefix(netip.PrefixFrom(addr, addr.BitLen())) }
+
+// Prefix pairs an IP address field with a prefix of the field's family.
+func (f Field) Prefix(prefix netip.Prefix) Term {
+	var mask [16]byte
+	whole := copy(mask[:], allOnes[:prefix.Bits()/8])
+	if rest := prefix.Bits() % 8; rest != 0 {
+		mask[whole] = 0xff << (8 - rest)
+	}
+	addr, size := prefix.Addr().As16(), prefix.Addr().BitLen()/8
+	return f.term(addr[16-size:], mask[:size])
+}
+
+func (f Field) term(value, mask []byte) Term {
+	if len(value) != f.size() {
+		panic(fmt.Sprintf("openflow: %d-byte value for %s", len(value), f))
+	}
+	t := Term{field: f}
+	for i := range value {
+		t.value[i], t.mask[i] = value[i]&mask[i], mask[i]
+	}
+	return t
+}
+
+// Uint returns the value of a numeric term.
+func (t Term) Uint() uint64 { return bigEndian(t.value[:t.field.size()]) }
+
+// Prefix returns the value of an address term, or false if its mask is not a prefix.
+func (t Term) Prefix() (netip.Prefix, bool) {
+	n := t.field.size()
+	addr, ok := netip.AddrFromSlice(t.value[:n])
+	ones, bits := net.IPMask(t.mask[:n]).Size()
+	return netip.PrefixFrom(addr, ones), ok && bits != 0
+}
+
+func (t Term) exact() bool {
+	n := t.field.size()
+	return string(t.mask[:n]) == string(allOnes[:n])
+}
+
+// append writes the term as an OXM entry.
+func (t Term) append(b []byte) []byte {
+	n, exact := t.field.size(), t.exact()
+	header := uint32(t.field)
+	if !exact {
+		header += hasMask + uint32(n)
+	}
+	if t.field >= classExperimenter {
+		b = be.AppendUint32(be.AppendUint32(b, header+4), vendorONF)
+	} else {
+		b = be.AppendUint32(b, header)
+	}
+	b = append(b, t.value[:n]...)
+	if !exact {
+		b = append(b, t.mask[:n]...)
+	}
+	return b
+}
+
+// parseTerm reads one whole OXM entry. It reports false for an entry that a
+// Term cannot hold: an oversized field, or another vendor's.
+func parseTerm(entry []byte) (Term, bool) {
+	header, body := be.Uint32(entry), entry[4:]
+	if header >= classExperimenter {
+		if len(body) < 4 || be.Uint32(body) != vendorONF {
+			return Term{}, false
+		}
+		body = body[4:]
+	}
+	n := len(body)
+	if header&hasMask != 0 {
+		n /= 2
+	}
+	if n == 0 || n > 16 {
+		return Term{}, false
+	}
+	mask := allOnes[:n]
+	if header&hasMask != 0 {
+		mask = body[n : 2*n]
+	}
+	return (Field(header&^0x1ff) | Field(n)).term(body[:n], mask), true
+}
+
+func bigEndian(b []byte) (n uint64) {
+	for _, c := range b {
+		n = n<<8 | uint64(c)
+	}
+	return n
+}

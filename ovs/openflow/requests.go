@@ -1,0 +1,116 @@
+package openflow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+)
+
+// Ping checks that the switch still answers.
+func (c *Conn) Ping(ctx context.Context) error {
+	return c.request(ctx, func(xid uint32) []byte { return appendMessage(nil, typeEchoRequest, xid, nil) }, anyReply)
+}
+
+func anyReply(message) (bool, error) { return true, nil }
+
+// Dump returns the flows whose cookie agrees with cookie in the bits of mask.
+// A zero mask selects them all.
+func (c *Conn) Dump(ctx context.Context, cookie, mask Cookie) ([]Entry, error) {
+	var entries []Entry
+	err := c.request(ctx, func(xid uint32) []byte { return dumpRequest(xid, cookie, mask) }, func(m message) (done bool, err error) {
+		var more bool
+		entries, more, err = parseDump(entries, m.body)
+		return !more, err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("dump flows: %w", err)
+	}
+	return entries, nil
+}
+
+// Monitor has changed called whenever something other than this connection may
+// have changed a flow. changed must neither block nor use the connection.
+// OVS before 3.0 refuses with an Error.
+func (c *Conn) Monitor(ctx context.Context, changed func()) error {
+	c.mu.Lock()
+	c.changed = changed
+	c.mu.Unlock()
+	if err := c.request(ctx, monitorRequest, anyReply); err != nil {
+		return fmt.Errorf("monitor flows: %w", err)
+	}
+	return nil
+}
+
+// Forget drops the connections to and from addr in a conntrack zone. OVS before
+// 3.1 cannot select by address, so there it drops the whole zone.
+func (c *Conn) Forget(ctx context.Context, zone Zone, addr netip.Addr) error {
+	err := c.request(ctx, func(xid uint32) []byte {
+		b := appendFlush(appendFlush(nil, xid, zone, addr, 0), xid, zone, addr, 1)
+		return appendMessage(b, typeBarrierRequest, xid, nil)
+	}, anyReply)
+	if errors.Is(err, Error{Type: 1, Code: 4}) { // unknown extension
+		err = c.request(ctx, func(xid uint32) []byte {
+			return appendMessage(flushZoneRequest(xid, zone), typeBarrierRequest, xid, nil)
+		}, anyReply)
+	}
+	if err != nil {
+		return fmt.Errorf("forget the connections of %s: %w", addr, err)
+	}
+	return nil
+}
+
+// Commit applies changes as one atomic bundle. If the switch rejects a flow,
+// nothing changes, and the error names that flow and wraps an Error. After an
+// error that ends the connection, the bundle may or may not be in force.
+func (c *Conn) Commit(ctx context.Context, changes Changes) error {
+	for _, f := range changes.Add {
+		if len(f.Match.oxm)+len(f.Instructions.wire) > maxFlow {
+			return fmt.Errorf("flow %.200s... does not fit in an OpenFlow message", f)
+		}
+	}
+	// The first id opens the bundle, and the last two are for the barrier and the verdict.
+	var refusal error
+	k, end := c.start(ctx, uint32(changes.Len())+3, func(k *call, m message) bool {
+		if m.kind == typeError && refusal == nil {
+			if i := int(m.xid-k.first) - 1; i >= 0 && i < changes.Len() {
+				f, _ := changes.at(i)
+				refusal = fmt.Errorf("the switch rejected flow %q: %w", f, parseError(m.body))
+			} else {
+				refusal = fmt.Errorf("the switch rejected the bundle: %w", parseError(m.body))
+			}
+		}
+		return m.xid >= k.last-1
+	})
+	defer end()
+	refused := func() error {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return refusal
+	}
+
+	// Sending in pieces lets the switch decode while we encode.
+	const piece = 32 << 10
+	bundle := k.first
+	b := appendBundleControl(make([]byte, 0, min(piece, 160*changes.Len())+512), k.first, bundle, bundleOpen)
+	for i := range changes.Len() {
+		f, cmd := changes.at(i)
+		if b = appendBundleAdd(b, k.first+1+uint32(i), bundle, f, cmd); len(b) >= piece {
+			if err := c.write(b); err != nil {
+				return err
+			}
+			b = b[:0]
+		}
+	}
+	// OVS would commit the rest of a bundle after rejecting one of its flows,
+	// so hear all objections first.
+	if err := c.exchange(k, appendMessage(b, typeBarrierRequest, k.last-1, nil)); err != nil {
+		return err
+	}
+	verdict := uint16(bundleCommit)
+	if refused() != nil {
+		verdict = bundleDiscard
+	}
+	err := c.exchange(k, appendBundleControl(b[:0], k.last, bundle, verdict))
+	return errors.Join(refused(), err)
+}

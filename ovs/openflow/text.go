@@ -1,0 +1,194 @@
+package openflow
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// Names gives ports and tables their names in text. Those it lacks are written as numbers.
+type Names struct {
+	Ports  map[Port]string
+	Tables map[Table]string
+}
+
+// String returns the flow in the syntax of ovs-ofctl add-flow.
+func (f Flow) String() string {
+	s := fmt.Sprintf("cookie=%#x,table=%d,priority=%d", uint64(f.Cookie), f.Table, f.Priority)
+	if f.IdleTimeout != 0 || f.HardTimeout != 0 {
+		s += fmt.Sprintf(",idle_timeout=%d,hard_timeout=%d", f.IdleTimeout, f.HardTimeout)
+	}
+	if f.Match != (Match{}) {
+		s += "," + Names{}.Match(f.Match)
+	}
+	return s + " actions=" + Names{}.Instructions(f.Instructions)
+}
+
+var ethTypeNames = map[uint64]string{EthTypeIPv4: "ip", EthTypeARP: "arp", EthTypeIPv6: "ipv6"}
+
+// Match returns a match as text. Fields this package cannot name appear in hexadecimal.
+func (n Names) Match(m Match) string {
+	var parts []string
+	for b := []byte(m.oxm); len(b) > 0; b = b[entryLen(b):] {
+		entry := b[:entryLen(b)]
+		switch t, ok := parseTerm(entry); {
+		case !ok:
+			parts = append(parts, fmt.Sprintf("unknown(%x)", entry))
+		case t.field == EthType && ethTypeNames[t.Uint()] != "":
+			parts = append(parts, ethTypeNames[t.Uint()])
+		default:
+			parts = append(parts, t.field.String()+"="+n.value(t))
+		}
+	}
+	return strings.Join(parts, ",")
+}
+
+func (n Names) value(t Term) string {
+	value, mask := t.value[:t.field.size()], t.mask[:t.field.size()]
+	format := hexadecimal
+	switch fields[t.field].notation {
+	case asPort:
+		return n.port(Port(t.Uint()))
+	case asCTState:
+		return ctStateText(t.Uint(), bigEndian(mask))
+	case asDecimal:
+		if t.exact() {
+			return strconv.FormatUint(t.Uint(), 10)
+		}
+	case asMAC:
+		format = func(b []byte) string { return net.HardwareAddr(b).String() }
+	case asAddress:
+		if prefix, ok := t.Prefix(); ok && !t.exact() {
+			return prefix.String()
+		}
+		format = func(b []byte) string { addr, _ := netip.AddrFromSlice(b); return addr.String() }
+	case asHex:
+	}
+	if t.exact() {
+		return format(value)
+	}
+	return format(value) + "/" + format(mask)
+}
+
+func hexadecimal(b []byte) string {
+	if len(b) > 8 {
+		return fmt.Sprintf("%#x", b)
+	}
+	return "0x" + strconv.FormatUint(bigEndian(b), 16)
+}
+
+func ctStateText(value, mask uint64) (s string) {
+	for i, name := range []string{"new", "est", "rel", "rpl", "inv", "trk", "snat", "dnat"} {
+		switch bit := uint64(1) << i; {
+		case value&bit != 0:
+			s += "+" + name
+		case mask&bit != 0:
+			s += "-" + name
+		}
+	}
+	return s
+}
+
+var reservedPorts = map[Port]string{
+	PortIngress: "IN_PORT", 0xfffffffa: "NORMAL", 0xfffffffb: "FLOOD", 0xfffffffc: "ALL", 0xfffffffd: "CONTROLLER", 0xfffffffe: "LOCAL",
+}
+
+func (n Names) port(p Port) string {
+	if name, ok := reservedPorts[p]; ok {
+		return name
+	}
+	if name, ok := n.Ports[p]; ok {
+		return name
+	}
+	return strconv.FormatUint(uint64(p), 10)
+}
+
+// Table returns a table's name, or else its number.
+func (n Names) Table(t Table) string {
+	if name, ok := n.Tables[t]; ok {
+		return name
+	}
+	return strconv.Itoa(int(t))
+}
+
+// Instructions returns instructions as text. Those this package cannot name appear in hexadecimal.
+func (n Names) Instructions(in Instructions) string {
+	var parts []string
+	for kind, b := range elements([]byte(in.wire)) {
+		switch kind {
+		case instructionGoto:
+			parts = append(parts, "goto_table:"+n.Table(Table(b[4])))
+		case instructionApply:
+			parts = append(parts, n.actions(b[8:])...)
+		default:
+			parts = append(parts, fmt.Sprintf("unknown(%x)", b))
+		}
+	}
+	if len(parts) == 0 {
+		return "drop"
+	}
+	return strings.Join(parts, ",")
+}
+
+func (n Names) actions(list []byte) (parts []string) {
+	for kind, b := range elements(list) {
+		text := ""
+		switch {
+		case kind == actionOutput:
+			text = "output:" + n.port(Port(be.Uint32(b[4:])))
+		case kind == actionSetField:
+			if t, ok := setOperand(b); ok {
+				text = "set_field:" + n.value(t) + "->" + t.field.String()
+			}
+		case kind == actionVendor && len(b) >= 16 && be.Uint32(b[4:]) == vendorNicira:
+			text = n.niciraAction(be.Uint16(b[8:]), b[10:])
+		}
+		if text == "" {
+			text = fmt.Sprintf("unknown(%x)", b)
+		}
+		parts = append(parts, text)
+	}
+	return parts
+}
+
+// niciraAction returns "" for an action that it cannot put into words exactly.
+func (n Names) niciraAction(subtype uint16, b []byte) string {
+	if len(b) < 14 {
+		return ""
+	}
+	switch subtype {
+	case nxMove:
+		bits := int(be.Uint16(b))
+		return "move:" + bitRange(Field(be.Uint32(b[6:])), int(be.Uint16(b[2:])), bits) +
+			"->" + bitRange(Field(be.Uint32(b[10:])), int(be.Uint16(b[4:])), bits)
+	case nxOutputReg:
+		span := int(be.Uint16(b))
+		return "output:" + bitRange(Field(be.Uint32(b[2:])), span>>6, span&63+1)
+	case nxConntrack:
+		if be.Uint16(b)&^ctCommit != 0 || be.Uint32(b[2:]) != 0 || be.Uint16(b[12:]) != 0 {
+			return ""
+		}
+		var parts []string
+		if be.Uint16(b) == ctCommit {
+			parts = append(parts, "commit")
+		}
+		if b[8] != noTable {
+			parts = append(parts, "table="+n.Table(Table(b[8])))
+		}
+		parts = append(parts, "zone="+strconv.Itoa(int(be.Uint16(b[6:]))))
+		if nested := n.actions(b[14:]); len(nested) > 0 {
+			parts = append(parts, "exec("+strings.Join(nested, ",")+")")
+		}
+		return "ct(" + strings.Join(parts, ",") + ")"
+	}
+	return ""
+}
+
+func bitRange(f Field, offset, bits int) string {
+	if offset == 0 && bits == f.size()*8 {
+		return f.String() + "[]"
+	}
+	return fmt.Sprintf("%s[%d..%d]", f, offset, offset+bits-1)
+}
