@@ -124,8 +124,6 @@ type SwitchState struct {
 	Version string
 	// Settled is false while ovs-vswitchd has yet to act on a change.
 	Settled bool
-	// Restoring is true while flow-restore-wait is set.
-	Restoring bool
 	// Bridges has the datapath of each bridge.
 	Bridges map[string]Datapath
 }
@@ -135,10 +133,7 @@ func (d *Database) Switch() SwitchState {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	_, root := d.root()
-	state := SwitchState{
-		Version: root.Version.One(), Settled: root.CurCfg >= root.NextCfg,
-		Restoring: root.OtherConfig[flowRestoreWait] == "true", Bridges: map[string]Datapath{},
-	}
+	state := SwitchState{Version: root.Version.One(), Settled: root.CurCfg >= root.NextCfg, Bridges: map[string]Datapath{}}
 	for _, b := range d.bridges {
 		state.Bridges[b.Name] = b.datapath()
 	}
@@ -178,6 +173,14 @@ func (d *Database) Bridge(name string) (BridgeState, bool) {
 		}
 	}
 	return state, id != ""
+}
+
+// Restoring reports whether flow-restore-wait is set.
+func (d *Database) Restoring() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	_, root := d.root()
+	return root.OtherConfig[flowRestoreWait] == "true"
 }
 
 // SetRestoring sets or clears flow-restore-wait. While it is set, a starting

@@ -1,0 +1,81 @@
+// Package agent is plaitd, the program that keeps one node's part of the overlay.
+package agent
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+
+	"github.com/go-logr/zapr"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"k8s.io/klog/v2"
+
+	"github.com/plait-net/plait/pkg/internal/config"
+)
+
+// Main runs plaitd with the given arguments until ctx ends, and returns its exit status.
+func Main(ctx context.Context, args []string) int {
+	var flags config.Flags
+	level := zap.NewAtomicLevel()
+	log := newLogger(level)
+	status := 2 // until the command line has been understood
+	root := &cobra.Command{
+		Use:   "plaitd",
+		Short: "The node agent of the Plait pod network",
+		Example: "  plaitd --node-name worker-1 --kubeconfig /etc/plait/kubeconfig\n" +
+			"  plaitd --node-name east --nodes-file /etc/plait/nodes.yaml --tunnel geneve",
+		Version: version(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+		RunE: func(*cobra.Command, []string) error {
+			if err := flags.Complete(); err != nil {
+				return err
+			}
+			status = 1
+			return run(ctx, &flags, log, level)
+		},
+	}
+	flags.Register(root.Flags())
+	flags.RegisterShared(root.PersistentFlags())
+
+	var wait bool
+	remove := &cobra.Command{
+		Use: "uninstall", Short: "Remove all that Plait put on this node, its pods' interfaces included", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			if err := flags.Complete(); err != nil {
+				return err
+			}
+			status = 1
+			return uninstall(ctx, &flags, log, wait)
+		},
+	}
+	remove.Flags().BoolVar(&wait, "stay", false, "wait for the agent to stop, and stay running afterwards, as a DaemonSet's pod must")
+	root.AddCommand(remove)
+
+	root.SetArgs(args)
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "plaitd:", err)
+		return status
+	}
+	return 0
+}
+
+func newLogger(level zap.AtomicLevel) *zap.Logger {
+	format := zap.NewProductionEncoderConfig()
+	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	log := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(format), zapcore.Lock(os.Stderr), level))
+	klog.SetLogger(zapr.NewLogger(log.Named("client-go")))
+	return log
+}
+
+// release is set by the linker where the build has no version control to ask.
+var release string
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && release == "" {
+		return info.Main.Version
+	}
+	return release
+}

@@ -1,0 +1,203 @@
+package agent
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/kube"
+)
+
+// duties keep all that is outside the switch. Each has its own goroutine, so
+// that neither a slow disk nor a slow program holds up a flow.
+type duties struct {
+	gateway    *keep.Duty[host.Gateway]
+	routes     *keep.Duty[routing]
+	firewall   *keep.Duty[host.Rules]
+	forwarding *keep.Duty[[]netip.Prefix]
+	dropIns    *keep.Duty[string]
+	cni        *keep.Duty[host.CNI]
+	podLinks   *keep.Duty[struct{}]
+	leases     *keep.Duty[struct{}]
+	saved      *keep.Duty[struct{}]
+	node       *keep.Duty[announcement]
+}
+
+type duty interface {
+	Run(context.Context)
+	Check()
+	State() (warnings []string, err error)
+}
+
+func (d *duties) all() []duty {
+	return []duty{d.gateway, d.routes, d.firewall, d.forwarding, d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node}
+}
+
+// vital returns the duties without which a new pod would not work.
+func (d *duties) vital() []duty { return []duty{d.gateway, d.routes, d.firewall, d.forwarding} }
+
+func newDuties(a *agent) *duties {
+	// Nothing announces a change to a sysctl, a firewall rule or a file.
+	const often, filesEvery = 3 * time.Second, 400 * time.Millisecond
+	crew := keep.Crew{Journal: a.journal, Log: a.log, Changed: a.waker(dirtyState)}
+	d := &duties{
+		gateway:    keep.NewDuty(crew, "gateway", often, host.KeepGateway),
+		routes:     keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
+		firewall:   keep.NewDuty(crew, "firewall", often, new(host.Firewall).Keep),
+		forwarding: keep.NewDuty(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
+		dropIns:    keep.NewDuty(crew, "drop-ins", often, new(host.DropIns).Keep),
+		cni:        keep.NewDuty(crew, "CNI files", filesEvery, new(host.Installer).Keep),
+		podLinks:   keep.NewDuty(crew, "pod links", 2*often, a.keepPodLinks),
+		leases:     keep.NewDuty(crew, "leases", checkEvery, a.keepLeases).Unpausable(),
+		saved:      keep.NewDuty(crew, "saved settings", checkEvery, func(context.Context, struct{}, *keep.Outcome) error { return a.settings.Save() }).Unpausable(),
+		node:       keep.NewDuty(crew, "Node", checkEvery, a.announce),
+	}
+	d.dropIns.Want(a.flags.HostRoot)
+	for _, always := range []*keep.Duty[struct{}]{d.podLinks, d.leases, d.saved} {
+		always.Want(struct{}{})
+	}
+	return d
+}
+
+// tolerant turns the failure of a duty that most nodes can do without into a warning.
+func tolerant[W any](apply func(context.Context, W, *keep.Outcome) error) func(context.Context, W, *keep.Outcome) error {
+	return func(ctx context.Context, want W, out *keep.Outcome) error {
+		if err := apply(ctx, want, out); err != nil {
+			out.Warn("%v", err)
+		}
+		return nil
+	}
+}
+
+// assign tells each duty what is wanted now.
+func (l *loop) assign() {
+	d, p := l.duties, l.plan
+	if l.todo&dirtySettings != 0 {
+		d.saved.Check()
+	}
+	if self := l.self.Load(); self != nil && l.underlay.IsValid() {
+		d.node.Want(l.announcement(*self))
+	}
+	if !p.valid() || l.flows.syncedAt.IsZero() {
+		return
+	}
+	d.gateway.Want(host.Gateway{Subnets: p.subnets, MTU: p.mtu, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
+	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
+	d.forwarding.Want(p.subnets)
+	rules := host.Rules{
+		Underlay: p.underlay.Address, Subnets: p.subnets, Port: p.port,
+		Masquerade: l.config.Masquerade, Exempt: l.config.MasqueradeExempt,
+	}
+	if peers := &l.peers; rules.NeedsNodes() {
+		if !peers.loaded {
+			return // the table of the agent before has the nodes that we do not know yet
+		}
+		if peers.addressesVersion != peers.version {
+			peers.addresses, peers.addressesVersion = l.view.Addresses(), peers.version
+		}
+		rules.Nodes = peers.addresses
+	}
+	d.firewall.Want(rules)
+}
+
+// routing is what the host's routes follow from.
+type routing struct {
+	own, clusterCIDRs, standIn []netip.Prefix
+	// version is that of the view, or 0 until it has loaded.
+	version int
+}
+
+func (a *agent) routeKeeper() func(context.Context, routing, *keep.Outcome) error {
+	var routes host.Routes
+	return func(_ context.Context, want routing, out *keep.Outcome) error {
+		peers, version := a.view.Routed()
+		if version != want.version {
+			return keep.ErrStale
+		}
+		return routes.Keep(want.own, slices.Concat(peers, want.clusterCIDRs, want.standIn), version != 0, out)
+	}
+}
+
+func (a *agent) keepPodLinks(_ context.Context, _ struct{}, out *keep.Outcome) (err error) {
+	out.Changes, err = a.pods.Repair()
+	return err
+}
+
+// keepLeases frees the addresses of pods that vanished without a DEL.
+func (a *agent) keepLeases(ctx context.Context, _ struct{}, _ *keep.Outcome) error {
+	gone, err := a.pods.Sweep()
+	for _, pod := range gone {
+		a.warn(a.flags.NodeName, "PodLinkGone", fmt.Sprintf("the link of pod %s is gone without a DEL; if the pod still runs, it has no network and must be recreated", pod))
+	}
+	if err != nil {
+		return err
+	}
+	freed, err := a.pods.Reclaim(ctx)
+	if len(freed) > 0 {
+		a.log.Info("freed addresses that no pod has", zap.Int("count", len(freed)), zap.Stringers("first", freed[:min(len(freed), 8)]))
+	}
+	return err
+}
+
+// announcement is what the Node should say, beside what it says.
+type announcement struct {
+	uid        string
+	want, have map[string]string
+	// available is true if the NetworkUnavailable condition must be cleared.
+	available bool
+}
+
+var annotations = []string{api.AnnotationUnderlay, api.AnnotationSettings, api.AnnotationTunnel, api.AnnotationMTU}
+
+func (l *loop) announcement(self kube.Self) announcement {
+	want := maps.Clone(self.Annotations)
+	if delete(want, api.AnnotationUnderlay); l.config.Underlay != "" {
+		want[api.AnnotationUnderlay] = l.underlay.String()
+	}
+	ready := l.unready() == nil
+	if ready {
+		want[api.AnnotationSettings] = l.config.Hash()
+		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", l.plan.tunnel, l.plan.port)
+		want[api.AnnotationMTU] = strconv.Itoa(l.plan.mtu)
+	}
+	return announcement{self.UID, want, self.Annotations, ready && !self.NetworkAvailable}
+}
+
+func (a *agent) announce(ctx context.Context, n announcement, _ *keep.Outcome) error {
+	changed := map[string]string{}
+	for _, key := range annotations {
+		if n.want[key] != n.have[key] {
+			changed[key] = n.want[key]
+		}
+	}
+	if len(changed) == 0 && !n.available {
+		return nil
+	}
+	return a.kube.Announce(ctx, a.flags.NodeName, changed, n.available)
+}
+
+func cniFiles(flags *config.Flags) host.CNI {
+	// Without its own path the agent finds no plugin, and says so.
+	executable, _ := os.Executable()
+	return host.CNI{
+		Plugin: filepath.Join(filepath.Dir(executable), host.PluginName), Stock: flags.StockPlugins,
+		BinDir: flags.CNIBinDir, Conf: flags.CNIConf, Socket: socketPath(flags),
+	}
+}
+
+func socketPath(flags *config.Flags) string {
+	path, _ := filepath.Abs(filepath.Join(flags.RunDir, api.SocketName))
+	return path
+}

@@ -1,0 +1,215 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs"
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/internal/keep"
+)
+
+const (
+	subjectFlows = "flows"
+	// restoreTime is how long flow-restore-wait may stay set for the sake of flows that are not ours to know.
+	restoreTime = 10 * time.Second
+)
+
+// owner is a peer's subnet, a pod's first address as a prefix, or zero for the pipeline.
+type owner = netip.Prefix
+
+// attachment is where a pod is on the switch.
+type attachment struct {
+	address netip.Addr
+	port    openflow.Port
+}
+
+// flowState is what the loop knows of the bridge's flows.
+type flowState struct {
+	table ovs.FlowTable[owner]
+	// wanted has the pods whose flows are in table, and attached those whose
+	// flows are in the switch, by link. Neither map is changed once made.
+	wanted, attached map[string]attachment
+	// synced is the connection over which the switch was last made right, at syncedAt.
+	synced   *openflow.Conn
+	syncedAt time.Time
+	// suspect is true if someone else may have changed a flow since.
+	suspect          bool
+	bundles, changes int
+	// err says why the flows may be wrong.
+	err error
+}
+
+// wantLocalFlows sets the flows of the pipeline and the pods.
+func (l *loop) wantLocalFlows() {
+	f, numbers := &l.flows, l.ports.numbers
+	if l.ports.missing() != nil {
+		return
+	}
+	f.table.Set(owner{}, l.plan.node(numbers).Flows())
+	wanted := make(map[string]attachment, len(l.ports.pods))
+	for _, pod := range l.ports.pods {
+		if port := numbers[pod.Link].Number; port != 0 {
+			wanted[pod.Link] = attachment{pod.Addresses[0], port}
+		}
+	}
+	for link, old := range f.wanted {
+		if wanted[link] != old {
+			f.table.Set(old.owner(), nil)
+		}
+	}
+	for _, pod := range l.ports.pods {
+		if at, ok := wanted[pod.Link]; ok && at != f.wanted[pod.Link] {
+			f.table.Set(at.owner(), flows.Pod{Port: at.port, Addresses: pod.Addresses}.Flows())
+		}
+	}
+	f.wanted = wanted
+}
+
+func (a attachment) owner() owner { return netip.PrefixFrom(a.address, a.address.BitLen()) }
+
+// syncFlows sends what differs, in one bundle.
+func (l *loop) syncFlows(ctx context.Context) {
+	f := &l.flows
+	f.suspect = f.suspect || l.todo&dirtyFlows != 0
+	conn, err := l.bridge.get()
+	if err == nil {
+		err = l.ports.missing()
+	}
+	if f.err = err; err != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, workTime)
+	defer cancel()
+	var sent openflow.Changes
+	timed := timedCommitter{conn, l.metrics}
+	if wait := l.journal.Wait(subjectFlows); conn != f.synced || f.suspect && wait == 0 {
+		sent, err = l.resync(ctx, timed)
+	} else {
+		if f.suspect {
+			l.postpone(dirtyState, wait)
+		}
+		sent, err = f.table.Commit(ctx, timed)
+	}
+	if err != nil {
+		f.err, f.synced = fmt.Errorf("program the switch: %w", err), nil
+		return
+	}
+	f.attached = f.wanted
+	if sent.Len() > 0 {
+		f.bundles, f.changes = f.bundles+1, f.changes+sent.Len()
+		if since := l.peers.since; !since.IsZero() {
+			l.metrics.eventToSwitch.Observe(time.Since(since).Seconds())
+		}
+		l.log.Debug("committed a bundle", zap.Int("added", len(sent.Add)), zap.Int("deleted", len(sent.Delete)), zap.Int("peers", l.peers.count))
+	}
+	l.peers.since = time.Time{}
+	f.err = l.endRestore(ctx)
+}
+
+// resync reads the switch, and so needs no memory of what reached it.
+func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Changes, error) {
+	f := &l.flows
+	entries, err := conn.Dump(ctx, 0, 0)
+	if err != nil {
+		return openflow.Changes{}, err
+	}
+	first := f.syncedAt.IsZero()
+	held := make([]openflow.Flow, 0, len(entries))
+	for _, e := range entries {
+		// An operator's flow that took the place of ours leaves ours missing, and is overwritten.
+		if flows.KindOf(e.Cookie) != flows.KindOperator {
+			held = append(held, e.Flow)
+		}
+	}
+	if first && !l.peers.loaded {
+		l.adoptPeers(held)
+	}
+	sent, drift, err := f.table.Sync(ctx, conn, held)
+	if err != nil {
+		return sent, err
+	}
+	if conn.Conn != f.synced {
+		f.synced, f.syncedAt = conn.Conn, time.Now()
+	}
+	if f.suspect = false; !first && drift.Len() > 0 {
+		l.journal.Record(subjectFlows, describe(drift, len(held)))
+	}
+	return sent, nil
+}
+
+// adoptPeers takes the peers in the switch for the cluster, until that is known.
+func (l *loop) adoptPeers(held []openflow.Flow) {
+	for _, flow := range held {
+		if peer, ok := flows.PeerOf(flow); ok && !peer.Subnet.IsSingleIP() {
+			l.flows.table.Set(peer.Subnet, peer.Flows())
+			l.peers.standIn = append(l.peers.standIn, peer.Subnet)
+		}
+	}
+	slices.SortFunc(l.peers.standIn, netip.Prefix.Compare)
+	l.peers.standIn = slices.Compact(l.peers.standIn)
+	l.peers.count = len(l.peers.standIn)
+}
+
+func describe(drift openflow.Changes, held int) (changes []string) {
+	if held == 0 {
+		return []string{fmt.Sprintf("put all %d flows back into an empty switch", len(drift.Add))}
+	}
+	for _, f := range drift.Add {
+		changes = append(changes, "put back "+f.String())
+	}
+	for _, f := range drift.Delete {
+		changes = append(changes, "removed "+f.String())
+	}
+	slices.Sort(changes)
+	return keep.Abridge(changes)
+}
+
+var errRestoring = errors.New("the switch is still restoring its flows (flow-restore-wait is set)")
+
+// endRestore clears flow-restore-wait, under which a restarted switch forwards
+// only what the kernel had cached. Left set, it would stall all new connections.
+func (l *loop) endRestore(ctx context.Context) error {
+	db, err := l.database.get()
+	if err != nil || !db.Restoring() {
+		return nil
+	}
+	// Without its peers, or the flows of other owners' bridges, the switch would
+	// drop what the cache still forwards.
+	complete := l.peers.loaded || len(l.peers.standIn) > 0
+	for name, datapath := range db.Switch().Bridges {
+		complete = complete && (datapath != ovs.Kernel || name == l.ports.sent.Name)
+	}
+	if wait := restoreTime - time.Since(l.flows.syncedAt); !complete && wait > 0 {
+		l.postpone(dirtyState, wait)
+		return errRestoring
+	}
+	if err := db.SetRestoring(ctx, false); err != nil || db.Restoring() {
+		return errors.Join(errRestoring, err)
+	}
+	l.log.Info("the flows are in place; cleared flow-restore-wait")
+	return nil
+}
+
+// timedCommitter measures each bundle.
+type timedCommitter struct {
+	*openflow.Conn
+	metrics *metrics
+}
+
+func (c timedCommitter) Commit(ctx context.Context, changes openflow.Changes) error {
+	start := time.Now()
+	err := c.Conn.Commit(ctx, changes)
+	if err == nil {
+		c.metrics.commitTime.Observe(time.Since(start).Seconds())
+		c.metrics.batchSize.Observe(float64(changes.Len()))
+	}
+	return err
+}

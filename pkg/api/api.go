@@ -1,0 +1,163 @@
+// Package api is what the agent offers on its unix socket, and a client for it.
+// The routes are JSON over HTTP; docs/api.md lists them.
+package api
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"net/netip"
+	"time"
+)
+
+// The devices that Plait makes on a node.
+const (
+	Bridge  = "plait0"
+	Gateway = "plait-tun0"
+	Tunnel  = "plait-tunnel"
+	// DevicePrefix begins the name of each of them, and of each pod's link.
+	DevicePrefix = "plait"
+)
+
+// The annotations that an agent puts on its Node.
+const (
+	AnnotationPrefix = "plait-net.github.io/"
+	// AnnotationUnderlay is the end of the node's tunnels, if a setting picks it.
+	AnnotationUnderlay = AnnotationPrefix + "underlay-address"
+	// AnnotationSettings is a hash of the settings in force.
+	AnnotationSettings = AnnotationPrefix + "settings-hash"
+	// AnnotationTunnel is the tunnel's type and port, such as vxlan:4789.
+	AnnotationTunnel = AnnotationPrefix + "tunnel"
+	// AnnotationMTU is the MTU of new pods.
+	AnnotationMTU = AnnotationPrefix + "mtu"
+)
+
+// SocketName is the name of the agent's socket in its run directory.
+const SocketName = "plaitd.sock"
+
+// DefaultSocket is where the agent listens unless it is told otherwise.
+const DefaultSocket = "/run/plait/" + SocketName
+
+// Attachment identifies one interface of one container, as CNI does.
+type Attachment struct {
+	ContainerID string `json:"containerID"`
+	IfName      string `json:"ifname"`
+}
+
+// Link returns the name of the host's end of the attachment's veth.
+func (a Attachment) Link() string {
+	sum := sha256.Sum256([]byte(a.ContainerID + "/" + a.IfName))
+	return DevicePrefix + hex.EncodeToString(sum[:5])
+}
+
+// AddRequest asks for addresses and flows for a veth that exists already.
+type AddRequest struct {
+	Attachment
+	// Namespace and Name are the Pod's, if there is one.
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+}
+
+// Pod is a pod on this node.
+type Pod struct {
+	Link string `json:"link"`
+	// Name is namespace/name, if the runtime gave them.
+	Name      string       `json:"name,omitempty"`
+	Addresses []netip.Addr `json:"addresses"`
+	MTU       int          `json:"mtu"`
+	// Port is its OpenFlow port, or 0 while it has none.
+	Port int `json:"port"`
+	// Problem is set if the pod lacks anything that a new one would have.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Interface is how a pod's end of its veth must be configured.
+type Interface struct {
+	Addresses  []Address `json:"addresses"`
+	MAC        string    `json:"mac"`
+	GatewayMAC string    `json:"gatewayMAC"`
+	MTU        int       `json:"mtu"`
+	// NoOffload is set where the datapath cannot finish a packet's checksum.
+	NoOffload bool `json:"noOffload"`
+}
+
+// Address is one of a pod's addresses, with its subnet's length and gateway.
+type Address struct {
+	Prefix  netip.Prefix `json:"prefix"`
+	Gateway netip.Addr   `json:"gateway"`
+}
+
+// Node is a node of the cluster, as this agent sees it.
+type Node struct {
+	Name    string         `json:"name"`
+	Address netip.Addr     `json:"address"`
+	Subnets []netip.Prefix `json:"subnets"`
+	// Problem says why it is left out of the overlay.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Status is the state of an agent.
+type Status struct {
+	Node    string `json:"node"`
+	Version string `json:"version"`
+	Ready   bool   `json:"ready"`
+	// Reason says why it is not ready.
+	Reason string `json:"reason,omitempty"`
+	// SwitchDown is true while the agent has no connection to its bridge.
+	SwitchDown bool `json:"switchDown,omitempty"`
+	// Warnings are faults that do not keep it from serving pods.
+	Warnings []string `json:"warnings,omitempty"`
+	// PausedUntil is set while repair is paused.
+	PausedUntil time.Time `json:"pausedUntil,omitzero"`
+
+	Address    netip.Addr     `json:"address"`
+	Subnets    []netip.Prefix `json:"subnets"`
+	Tunnel     string         `json:"tunnel"`
+	TunnelPort int            `json:"tunnelPort"`
+	MTU        int            `json:"mtu"`
+	Datapath   string         `json:"datapath"`
+	OVSVersion string         `json:"ovsVersion"`
+
+	// Peers counts the subnets of other nodes that the switch routes to.
+	Peers         int `json:"peers"`
+	Pods          int `json:"pods"`
+	FreeAddresses int `json:"freeAddresses"`
+	Flows         int `json:"flows"`
+
+	Settings     map[string]string `json:"settings"`
+	SettingsHash string            `json:"settingsHash"`
+	Profiles     []string          `json:"profiles,omitempty"`
+	// Pending has the changes of settings that are not in force.
+	Pending []string `json:"pending,omitempty"`
+
+	Counters Counters `json:"counters"`
+}
+
+// Counters count since the agent started.
+type Counters struct {
+	Bundles      int `json:"bundles"`
+	FlowChanges  int `json:"flowChanges"`
+	Transactions int `json:"transactions"`
+	Repairs      int `json:"repairs"`
+}
+
+// Code is a kind of failure.
+type Code string
+
+// The kinds of failure.
+const (
+	// CodeUnavailable means that the same request may succeed later.
+	CodeUnavailable Code = "unavailable"
+	CodeInvalid     Code = "invalid"
+	CodeUnknown     Code = "unknown"
+	CodeFull        Code = "full"
+	CodeStorage     Code = "storage"
+	CodeInternal    Code = "internal"
+)
+
+// Error is the body of every reply that is not a success.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }

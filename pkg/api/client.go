@@ -1,0 +1,115 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+)
+
+// Client calls an agent. Each of its errors is an *Error.
+type Client struct {
+	socket string
+	http   *http.Client
+}
+
+// NewClient returns a client for the agent that listens on a unix socket.
+func NewClient(socket string) *Client {
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	return &Client{socket, &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
+}
+
+// Status returns the agent's state.
+func (c *Client) Status(ctx context.Context) (status Status, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/status", nil, &status)
+	return status, err
+}
+
+// Nodes returns the cluster's nodes, by name.
+func (c *Client) Nodes(ctx context.Context) (nodes []Node, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/nodes", nil, &nodes)
+	return nodes, err
+}
+
+// Pods returns the node's pods, by address.
+func (c *Client) Pods(ctx context.Context) (pods []Pod, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/pods", nil, &pods)
+	return pods, err
+}
+
+// Flows returns the flows that the agent wants, in the syntax of ovs-ofctl.
+func (c *Client) Flows(ctx context.Context) (flows []string, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/flows", nil, &flows)
+	return flows, err
+}
+
+// Add returns once the pod's flows are in the switch. It may be repeated.
+func (c *Client) Add(ctx context.Context, request AddRequest) (result Interface, err error) {
+	err = c.call(ctx, http.MethodPost, "/v1/pods", request, &result)
+	return result, err
+}
+
+// Check fails unless the pod is attached.
+func (c *Client) Check(ctx context.Context, a Attachment) (result Interface, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/pods/"+a.Link(), nil, &result)
+	return result, err
+}
+
+// Delete removes a pod, if it exists.
+func (c *Client) Delete(ctx context.Context, a Attachment) error {
+	return c.call(ctx, http.MethodDelete, "/v1/pods/"+a.Link(), nil, nil)
+}
+
+// Collect removes all pods but the given ones.
+func (c *Client) Collect(ctx context.Context, keep []Attachment) error {
+	return c.call(ctx, http.MethodPost, "/v1/gc", append([]Attachment{}, keep...), nil)
+}
+
+// Pause suspends repair for a time. Zero resumes it.
+func (c *Client) Pause(ctx context.Context, d time.Duration) error {
+	return c.call(ctx, http.MethodPost, "/v1/pause?for="+url.QueryEscape(d.String()), nil, nil)
+}
+
+func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return &Error{CodeInvalid, err.Error()}
+	}
+	request, err := http.NewRequestWithContext(ctx, method, "http://plaitd"+path, bytes.NewReader(body))
+	if err != nil {
+		return &Error{CodeInvalid, err.Error()}
+	}
+	reply, err := c.http.Do(request)
+	if err == nil {
+		defer reply.Body.Close()
+		body, err = io.ReadAll(reply.Body)
+	}
+	if wrapper := new(url.Error); errors.As(err, &wrapper) {
+		err = wrapper.Err
+	}
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return &Error{CodeInvalid, fmt.Sprintf("only root may use %s", c.socket)}
+	case err != nil:
+		return &Error{CodeUnavailable, fmt.Sprintf("the Plait agent does not answer: %v", err)}
+	case reply.StatusCode != http.StatusOK:
+		failure := &Error{CodeInternal, "the Plait agent answered " + reply.Status}
+		_ = json.Unmarshal(body, failure)
+		return failure
+	case out == nil:
+		return nil
+	}
+	if err := json.Unmarshal(body, out); err != nil {
+		return &Error{CodeInternal, fmt.Sprintf("read the Plait agent's answer: %v", err)}
+	}
+	return nil
+}

@@ -1,0 +1,193 @@
+// Package cni is Plait's CNI plugin. It makes a pod's veth and configures the
+// pod's end; the agent leases the addresses and programs the switch.
+package cni
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+	"github.com/containernetworking/cni/pkg/version"
+
+	"github.com/plait-net/plait/pkg/api"
+)
+
+const (
+	// patience is how long ADD waits for an agent that is starting.
+	patience = 5 * time.Second
+	// timeout bounds one request to an agent that hangs.
+	timeout = 30 * time.Second
+
+	// Error codes of STATUS.
+	errNotAvailable        = 50
+	errLimitedConnectivity = 51
+)
+
+// Main runs the verb that the environment names, and exits on failure.
+func Main() {
+	skel.PluginMainFuncs(
+		skel.CNIFuncs{Add: verb(add), Del: verb(del), Check: verb(check), GC: verb(collect), Status: verb(status)},
+		version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), "CNI plugin of the Plait pod network")
+}
+
+// call is one run of the plugin.
+type call struct {
+	types.NetConf
+	api.Attachment
+	args  *skel.CmdArgs
+	agent *api.Client
+}
+
+func verb(run func(context.Context, *call) error) func(*skel.CmdArgs) error {
+	return func(args *skel.CmdArgs) error {
+		c := &call{args: args, Attachment: api.Attachment{ContainerID: args.ContainerID, IfName: args.IfName}}
+		own := struct{ Socket string }{api.DefaultSocket}
+		if err := errors.Join(json.Unmarshal(args.StdinData, &c.NetConf), json.Unmarshal(args.StdinData, &own)); err != nil {
+			return types.NewError(types.ErrDecodingFailure, "cannot read the network configuration", err.Error())
+		}
+		c.agent = api.NewClient(own.Socket)
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		defer cancel()
+		return coded(run(ctx, c))
+	}
+}
+
+var codes = map[api.Code]uint{
+	api.CodeUnavailable: types.ErrTryAgainLater,
+	api.CodeInvalid:     types.ErrInvalidEnvironmentVariables,
+	api.CodeUnknown:     types.ErrUnknownContainer,
+	api.CodeStorage:     types.ErrIOFailure,
+	api.CodeFull:        100, // codes from here on are the plugin's own
+}
+
+func coded(err error) error {
+	var failure *api.Error
+	switch {
+	case !errors.As(err, &failure) || codes[failure.Code] == 0:
+		return err
+	case failure.Code == api.CodeUnavailable:
+		return types.NewError(types.ErrTryAgainLater, "try again later: "+err.Error(), "")
+	}
+	return types.NewError(codes[failure.Code], err.Error(), "")
+}
+
+func unavailable(err error) bool {
+	var failure *api.Error
+	return errors.As(err, &failure) && failure.Code == api.CodeUnavailable
+}
+
+func add(ctx context.Context, c *call) error {
+	if c.IPAM.Type != "" {
+		return types.NewError(types.ErrUnsupportedField, "plait-cni leases its own addresses, so it takes no ipam section", "")
+	}
+	sandbox, err := enter(c.args.Netns)
+	if err != nil {
+		return err
+	}
+	defer sandbox.close()
+	// The link comes first, so that a lease without a link is always a leak.
+	hostMAC, err := sandbox.makeVeth(c.Link(), c.IfName)
+	if err != nil {
+		return err
+	}
+	request := api.AddRequest{Attachment: c.Attachment, Namespace: argument(c.args.Args, "K8S_POD_NAMESPACE"), Name: argument(c.args.Args, "K8S_POD_NAME")}
+	iface, err := c.agent.Add(ctx, request)
+	for deadline := time.Now().Add(patience); unavailable(err) && time.Now().Before(deadline); {
+		time.Sleep(50 * time.Millisecond)
+		iface, err = c.agent.Add(ctx, request)
+	}
+	if err == nil {
+		err = sandbox.configure(c.IfName, iface)
+	}
+	if err != nil {
+		return errors.Join(err, del(context.WithoutCancel(ctx), c))
+	}
+	return types.PrintResult(c.result(hostMAC.String(), iface), c.CNIVersion)
+}
+
+func (c *call) result(hostMAC string, iface api.Interface) *current.Result {
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, DNS: c.DNS, Interfaces: []*current.Interface{
+		{Name: c.Link(), Mac: hostMAC, Mtu: iface.MTU},
+		{Name: c.IfName, Mac: iface.MAC, Mtu: iface.MTU, Sandbox: c.args.Netns},
+	}}
+	for _, a := range iface.Addresses {
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: current.Int(1), Address: *ipNet(a.Prefix), Gateway: a.Gateway.AsSlice()})
+		result.Routes = append(result.Routes, &types.Route{Dst: *everywhere(a.Gateway), GW: a.Gateway.AsSlice()})
+	}
+	return result
+}
+
+// del needs no agent: one that starts later frees whatever has no link.
+func del(ctx context.Context, c *call) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_ = c.agent.Delete(ctx, c.Attachment)
+	return deleteVeth(c.Link())
+}
+
+func check(ctx context.Context, c *call) error {
+	if err := version.ParsePrevResult(&c.NetConf); err != nil {
+		return types.NewError(types.ErrDecodingFailure, "cannot read prevResult", err.Error())
+	}
+	if c.PrevResult == nil {
+		return types.NewError(types.ErrInvalidNetworkConfig, "CHECK needs prevResult", "")
+	}
+	previous, err := current.NewResultFromResult(c.PrevResult)
+	if err != nil {
+		return types.NewError(types.ErrDecodingFailure, "cannot read prevResult", err.Error())
+	}
+	iface, err := c.agent.Check(ctx, c.Attachment)
+	if err != nil {
+		return err
+	}
+	for _, a := range iface.Addresses {
+		if !slices.ContainsFunc(previous.IPs, func(ip *current.IPConfig) bool { return ip.Address.IP.Equal(a.Prefix.Addr().AsSlice()) }) {
+			return fmt.Errorf("the container's lease is for %s, which prevResult lacks", a.Prefix.Addr())
+		}
+	}
+	sandbox, err := enter(c.args.Netns)
+	if err != nil {
+		return err
+	}
+	defer sandbox.close()
+	return sandbox.verify(c.IfName, iface, previous)
+}
+
+func collect(ctx context.Context, c *call) error {
+	var keep []api.Attachment
+	for _, a := range c.ValidAttachments {
+		keep = append(keep, api.Attachment{ContainerID: a.ContainerID, IfName: a.IfName})
+	}
+	return c.agent.Collect(ctx, keep)
+}
+
+func status(ctx context.Context, c *call) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	switch s, err := c.agent.Status(ctx); {
+	case err != nil:
+		return types.NewError(errNotAvailable, err.Error(), "")
+	case !s.Ready && s.Pods > 0 && s.SwitchDown:
+		return types.NewError(errLimitedConnectivity, s.Reason, "")
+	case !s.Ready:
+		return types.NewError(errNotAvailable, s.Reason, "")
+	}
+	return nil
+}
+
+// argument returns one value of CNI_ARGS. Runtimes pass many that are not for us.
+func argument(args, name string) string {
+	for pair := range strings.SplitSeq(args, ";") {
+		if value, ok := strings.CutPrefix(pair, name+"="); ok {
+			return value
+		}
+	}
+	return ""
+}

@@ -1,0 +1,114 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Paths are the places on the node that Plait uses.
+type Paths struct {
+	OVSRunDir, RunDir, StateDir  string
+	CNIConf, CNIBinDir, LeaseDir string
+	// HostRoot is where the host's /etc, /run/dbus and /proc/sys/net are found.
+	HostRoot string
+}
+
+// Flags is the agent's command line.
+type Flags struct {
+	Paths
+	NodeName, Kubeconfig, APIServer string
+	NodesFile, ConfigFile           string
+	HealthAddress                   string
+	// StockPlugins is a directory of CNI plugins to install where the node lacks them.
+	StockPlugins string
+
+	settings layer
+}
+
+// RegisterShared adds the flags that uninstalling needs as well.
+func (f *Flags) RegisterShared(set *pflag.FlagSet) {
+	set.StringVar(&f.NodeName, "node-name", "", "`name` of this node (default $NODE_NAME, or else the host name)")
+	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` (default the pod's service account, or else $KUBECONFIG)")
+	set.StringVar(&f.APIServer, "api-server", "", "`URL` of the API server, in place of the usual one")
+	set.StringVar(&f.HealthAddress, "health-address", "127.0.0.1:9795", "`host:port` for /healthz, /readyz and /metrics; empty for none")
+	set.StringVar(&f.OVSRunDir, "ovs-run-dir", "/run/openvswitch", "`directory` of Open vSwitch's sockets")
+	set.StringVar(&f.RunDir, "run-dir", "/run/plait", "`directory` for the agent's socket and lock")
+	set.StringVar(&f.StateDir, "state-dir", "/var/lib/plait", "`directory` for the last good settings")
+	set.StringVar(&f.CNIConf, "cni-conf", "/etc/cni/net.d/10-plait.conflist", "CNI configuration `file` to write")
+	set.StringVar(&f.CNIBinDir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the CNI plugins")
+	set.StringVar(&f.LeaseDir, "lease-dir", "/var/lib/cni/networks/plait", "`directory` for address leases")
+	set.StringVar(&f.HostRoot, "host-root", "/", "`directory` under which the host's /etc, /run/dbus and /proc/sys/net are mounted")
+}
+
+// Register adds the other flags.
+func (f *Flags) Register(set *pflag.FlagSet) {
+	set.StringVar(&f.NodesFile, "nodes-file", "", "YAML `file` that lists the nodes, in place of Kubernetes")
+	set.StringVar(&f.ConfigFile, "config", "", "settings `file`, followed as it changes; flags override it")
+	set.StringVar(&f.StockPlugins, "stock-plugins", "", "`directory` of CNI plugins to install where the node lacks them")
+	f.settings = layer{}
+	for _, o := range options {
+		given := flagValue{o, f.settings}
+		if flag := set.VarPF(given, o.flag, "", o.usage); given.Type() == kindBool {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+// Complete fills in the node's name, and checks that the flags fit together.
+func (f *Flags) Complete() error {
+	if f.NodeName == "" {
+		f.NodeName = os.Getenv("NODE_NAME")
+	}
+	if f.NodeName == "" {
+		name, err := os.Hostname()
+		if err != nil {
+			return fmt.Errorf("give --node-name: %w", err)
+		}
+		f.NodeName = strings.ToLower(name)
+	}
+	if f.NodesFile != "" && (f.Kubeconfig != "" || f.APIServer != "") {
+		return errors.New("--nodes-file takes the place of Kubernetes, so it cannot go with --kubeconfig or --api-server")
+	}
+	_, err := f.resolve(file{}, nil)
+	return err
+}
+
+// resolve lays the file, its profiles that match labels, and the flags over the defaults.
+func (f *Flags) resolve(from file, labels map[string]string) (Settings, error) {
+	s := defaults()
+	from.settings.applyTo(&s)
+	for _, p := range from.matching(labels) {
+		p.settings.applyTo(&s)
+	}
+	f.settings.applyTo(&s)
+	if f.NodesFile != "" && s.Underlay != "" {
+		return s, errors.New("underlay cannot go with --nodes-file: put the address into that file, where peers can read it")
+	}
+	return s, s.check()
+}
+
+// flagValue records an option that the command line gives.
+type flagValue struct {
+	option option
+	given  layer
+}
+
+func (v flagValue) Type() string { return v.option.value(new(Settings)).kind }
+
+func (v flagValue) String() string {
+	s := defaults()
+	v.given.applyTo(&s)
+	return v.option.value(&s).String()
+}
+
+func (v flagValue) Set(text string) error {
+	if earlier, ok := v.given[v.option.key]; ok && v.Type() == kindList {
+		text = earlier + "," + text
+	}
+	v.given[v.option.key] = text
+	return v.option.value(new(Settings)).set(text)
+}

@@ -1,0 +1,121 @@
+// Package keep holds things as they are wanted. It tells a repair from a wanted
+// change, and gives way to a program that keeps undoing its work.
+package keep
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+// The same repair this often within the window is a fight.
+const (
+	fightRepairs = 5
+	fightWindow  = 10 * time.Second
+	longestHold  = 30 * time.Second
+)
+
+// Repair is a change that put back what something else had changed.
+type Repair struct {
+	Subject string
+	Changes []string
+	// Hold is set in a fight. It is how long the subject will be left alone.
+	Hold time.Duration
+}
+
+// Journal records repairs, and says when the next may be made.
+type Journal struct {
+	report func(Repair)
+
+	mu       sync.Mutex
+	paused   time.Time
+	count    int
+	subjects map[string]*history
+}
+
+type history struct {
+	repairs map[string][]time.Time
+	hold    time.Duration
+	until   time.Time
+}
+
+// NewJournal returns a journal that passes each repair to report.
+func NewJournal(report func(Repair)) *Journal {
+	return &Journal{report: report, subjects: map[string]*history{}}
+}
+
+// Record notes a repair.
+func (j *Journal) Record(subject string, changes []string) {
+	j.report(Repair{subject, changes, j.record(subject, changes, time.Now())})
+}
+
+func (j *Journal) record(subject string, changes []string, now time.Time) time.Duration {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.count++
+	h := j.subjects[subject]
+	if h == nil {
+		h = &history{repairs: map[string][]time.Time{}}
+		j.subjects[subject] = h
+	}
+	for change, times := range h.repairs {
+		if h.repairs[change] = slices.DeleteFunc(times, func(t time.Time) bool { return now.Sub(t) > fightWindow+h.hold }); len(h.repairs[change]) == 0 {
+			delete(h.repairs, change)
+		}
+	}
+	fight := false
+	for _, change := range changes {
+		h.repairs[change] = append(h.repairs[change], now)
+		n := len(h.repairs[change])
+		fight = fight || n >= fightRepairs || n > 1 && h.hold > 0
+	}
+	if h.hold = min(max(2*h.hold, time.Second), longestHold); !fight {
+		h.hold = 0
+	}
+	h.until = now.Add(h.hold)
+	return h.hold
+}
+
+// Wait returns how long a subject must still be left alone.
+func (j *Journal) Wait(subject string) time.Duration {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	wait := time.Until(j.paused)
+	if h := j.subjects[subject]; h != nil {
+		wait = max(wait, time.Until(h.until))
+	}
+	return max(wait, 0)
+}
+
+// Pause suspends all repair for a time.
+func (j *Journal) Pause(d time.Duration) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.paused = time.Now().Add(d)
+}
+
+// Summary is the state of a journal.
+type Summary struct {
+	Repairs int
+	// PausedUntil is zero unless repair is paused.
+	PausedUntil time.Time
+	// Fights names the subjects that are being left alone for that reason.
+	Fights []string
+}
+
+// Summary returns the journal's state.
+func (j *Journal) Summary() Summary {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	s := Summary{Repairs: j.count}
+	if time.Now().Before(j.paused) {
+		s.PausedUntil = j.paused
+	}
+	for subject, h := range j.subjects {
+		if h.hold > 0 && time.Since(h.until) < fightWindow {
+			s.Fights = append(s.Fights, subject)
+		}
+	}
+	slices.Sort(s.Fights)
+	return s
+}

@@ -1,0 +1,120 @@
+// Package kube is the agent's way to the Kubernetes API. It reads only the fields
+// it needs, straight from the wire, so that memory does not grow with their size.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+// ErrNoCluster means that nothing names an API server.
+var ErrNoCluster = errors.New("no way to learn the nodes: run in a pod, or give --kubeconfig or --nodes-file")
+
+// Client talks to one API server.
+type Client struct {
+	rest *rest.RESTClient
+
+	mu      sync.Mutex
+	servers []netip.Addr
+	trouble error
+}
+
+// Connect prepares a client from a kubeconfig file, or else from the pod's service
+// account. A server URL, if given, replaces the one found there. It sends nothing.
+func Connect(kubeconfig, server string) (*Client, error) {
+	config, err := loadConfig(kubeconfig, server)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{}
+	scheme := runtime.NewScheme()
+	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
+	metav1.AddToGroupVersion(scheme, *config.GroupVersion)
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.UserAgent = "plaitd"
+	config.DisableCompression = true // it costs the server more than it saves on a cluster's own network
+	config.QPS, config.Burst = 20, 50
+	config.Dial = c.dial
+	if c.rest, err = rest.RESTClientFor(config); err != nil {
+		return nil, fmt.Errorf("prepare the API client: %w", err)
+	}
+	return c, nil
+}
+
+func loadConfig(kubeconfig, server string) (*rest.Config, error) {
+	if kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		config, err := rest.InClusterConfig()
+		if err != nil {
+			return nil, fmt.Errorf("read the service account: %w", err)
+		}
+		if server != "" {
+			config.Host = server
+		}
+		return config, nil
+	}
+	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}
+	if kubeconfig == "" {
+		if os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
+			return nil, ErrNoCluster
+		}
+		rules = clientcmd.NewDefaultClientConfigLoadingRules()
+	}
+	var overrides clientcmd.ConfigOverrides
+	overrides.ClusterInfo.Server = server
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &overrides).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("read the kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if addr := tcp.AddrPort().Addr().Unmap(); !slices.Contains(c.servers, addr) {
+			const kept = 16
+			c.servers = append(slices.Clone(c.servers[max(0, len(c.servers)-kept):]), addr)
+		}
+	}
+	return conn, nil
+}
+
+// Servers returns the addresses at which the API server has been reached.
+func (c *Client) Servers() []netip.Addr {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.servers
+}
+
+// Trouble returns why the last list or watch failed, or nil if it did not.
+func (c *Client) Trouble() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.trouble
+}
+
+func (c *Client) setTrouble(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.trouble = err
+}

@@ -1,0 +1,203 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/cluster"
+)
+
+// Self is what an agent reads from its own Node beyond what it reads from all.
+type Self struct {
+	UID    string
+	Labels map[string]string
+	// Annotations has Plait's alone.
+	Annotations map[string]string
+	// NetworkAvailable is true if the NetworkUnavailable condition is False.
+	NetworkAvailable bool
+}
+
+type node struct {
+	cluster.Node
+	self *Self
+}
+
+// FollowNodes keeps view up to date, and passes each version of the Node named
+// self to own, until ctx ends.
+func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.View, own func(Self)) {
+	decode := func(d *decoder, b []byte) node { return decodeNode(d, b, self) }
+	resource[node]{client: c, path: "/api/v1/nodes", decode: decode}.follow(ctx, nodeSink{view, own})
+}
+
+type nodeSink struct {
+	view *cluster.View
+	own  func(Self)
+}
+
+func (s nodeSink) Delete(n node) { s.view.Delete(n.Name) }
+
+func (s nodeSink) Put(n node) {
+	if n.self != nil {
+		s.own(*n.self)
+	}
+	s.view.Put(n.Node)
+}
+
+func (s nodeSink) Replace(nodes []node) {
+	all := make([]cluster.Node, len(nodes))
+	for i, n := range nodes {
+		if all[i] = n.Node; n.self != nil {
+			s.own(*n.self)
+		}
+	}
+	s.view.Replace(all)
+}
+
+func decodeNode(d *decoder, b []byte, self string) (n node) {
+	var meta, spec, status []byte
+	for number, value := range d.fields(b) {
+		switch number {
+		case 1:
+			meta = value
+		case 2:
+			spec = value
+		case 3:
+			status = value
+		}
+	}
+	for number, value := range d.fields(meta) {
+		switch number {
+		case 1:
+			n.Name = string(value)
+		case 8:
+			seconds, _ := d.pair(value)
+			created, _ := protowire.ConsumeVarint(seconds)
+			n.Created = int64(created)
+		case 12:
+			if key, value := d.pair(value); string(key) == api.AnnotationUnderlay {
+				n.Underlay = parseAddress(value)
+			}
+		}
+	}
+	n.Subnets, n.Addresses = decodeSubnets(d, spec), decodeAddresses(d, status)
+	if !n.Underlay.IsValid() && len(n.Addresses) > 0 {
+		n.Underlay = n.Addresses[0]
+	}
+	if n.Name == self {
+		n.self = decodeSelf(d, meta, status)
+	}
+	return n
+}
+
+func decodeSubnets(d *decoder, spec []byte) (subnets []netip.Prefix) {
+	for number, value := range d.fields(spec) {
+		if number != 1 && number != 7 { // podCIDR repeats the first of podCIDRs
+			continue
+		}
+		if subnet, err := netip.ParsePrefix(string(value)); err == nil && !slices.Contains(subnets, subnet.Masked()) {
+			subnets = append(subnets, subnet.Masked())
+		}
+	}
+	slices.SortFunc(subnets, netip.Prefix.Compare)
+	return subnets
+}
+
+// decodeAddresses returns the internal addresses, and then the external ones.
+func decodeAddresses(d *decoder, status []byte) (addresses []netip.Addr) {
+	internal := 0
+	for number, value := range d.fields(status) {
+		if number != 5 {
+			continue
+		}
+		kind, text := d.pair(value)
+		if string(kind) != "InternalIP" && string(kind) != "ExternalIP" {
+			continue
+		}
+		switch addr := parseAddress(text); {
+		case !addr.IsValid():
+		case string(kind) == "InternalIP":
+			addresses = slices.Insert(addresses, internal, addr)
+			internal++
+		case !slices.Contains(addresses, addr):
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses
+}
+
+func parseAddress(text []byte) netip.Addr {
+	addr, _ := netip.ParseAddr(string(text))
+	return addr.Unmap().WithZone("")
+}
+
+func decodeSelf(d *decoder, meta, status []byte) *Self {
+	self := &Self{Labels: map[string]string{}, Annotations: map[string]string{}}
+	for number, value := range d.fields(meta) {
+		switch number {
+		case 5:
+			self.UID = string(value)
+		case 11:
+			key, value := d.pair(value)
+			self.Labels[string(key)] = string(value)
+		case 12:
+			if key, value := d.pair(value); strings.HasPrefix(string(key), api.AnnotationPrefix) {
+				self.Annotations[string(key)] = string(value)
+			}
+		}
+	}
+	for number, value := range d.fields(status) {
+		if number == 4 {
+			if kind, state := d.pair(value); string(kind) == "NetworkUnavailable" {
+				self.NetworkAvailable = string(state) == "False"
+			}
+		}
+	}
+	return self
+}
+
+// Announce sets annotations of a Node, removing those with an empty value, and
+// if asked to, marks its network as available. The status subresource takes both.
+func (c *Client) Announce(ctx context.Context, name string, annotations map[string]string, available bool) error {
+	type condition struct {
+		Type       string      `json:"type"`
+		Status     string      `json:"status"`
+		Reason     string      `json:"reason"`
+		Message    string      `json:"message"`
+		Heartbeat  metav1.Time `json:"lastHeartbeatTime"`
+		Transition metav1.Time `json:"lastTransitionTime"`
+	}
+	var patch struct {
+		Metadata struct {
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+		Status struct {
+			Conditions []condition `json:"conditions,omitempty"`
+		} `json:"status"`
+	}
+	patch.Metadata.Annotations = map[string]*string{}
+	for key, value := range annotations {
+		if patch.Metadata.Annotations[key] = nil; value != "" {
+			patch.Metadata.Annotations[key] = &value
+		}
+	}
+	if now := metav1.Now(); available {
+		patch.Status.Conditions = []condition{{"NetworkUnavailable", "False", "PlaitIsUp", "Plait serves pods on this node", now, now}}
+	}
+	body, err := json.Marshal(patch)
+	if err == nil {
+		err = c.rest.Patch(types.StrategicMergePatchType).AbsPath("/api/v1/nodes", name, "status").Body(body).Do(ctx).Error()
+	}
+	if err != nil {
+		return fmt.Errorf("update Node %s: %w", name, err)
+	}
+	return nil
+}

@@ -1,0 +1,101 @@
+// Package pods knows the pods of this node. Leases and the kernel's links tell
+// the whole truth about them, so it needs neither the API server nor OVS.
+package pods
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/plait-net/plait/pkg/api"
+)
+
+// Pod is a veth with addresses.
+type Pod struct {
+	// Link is the name of the host's end.
+	Link string
+	// Name is what Name makes of the Pod's, or "" if the runtime gave none.
+	Name string
+	// Addresses has one or two, IPv4 first.
+	Addresses []netip.Addr
+	MTU       int
+
+	holder api.Attachment
+}
+
+func (p Pod) String() string {
+	if p.Name == "" {
+		return fmt.Sprintf("%s %v", p.Link, p.Addresses)
+	}
+	return fmt.Sprintf("%s %v", p.Name, p.Addresses)
+}
+
+var linkName = regexp.MustCompile(`^` + api.DevicePrefix + `[0-9a-f]{10}$`)
+
+// IsLink reports whether a device is named like the host's end of a pod's veth.
+func IsLink(name string) bool { return linkName.MatchString(name) }
+
+// linkOf returns the link that a lease belongs to. A lease that was restored
+// from a link's alias names that link in place of the container.
+func linkOf(holder api.Attachment) string {
+	if IsLink(holder.ContainerID) && holder.IfName == restored {
+		return holder.ContainerID
+	}
+	return holder.Link()
+}
+
+const restored = "-"
+
+// Name returns namespace/name, ending in a hash if it is too long for a link's alias.
+func Name(namespace, name string) string {
+	const longest = 170
+	full := namespace + "/" + name
+	switch {
+	case name == "":
+		return ""
+	case len(full) <= longest:
+		return full
+	}
+	sum := sha256.Sum256([]byte(full))
+	return fmt.Sprintf("%s~%x", full[:longest-17], sum[:8])
+}
+
+// alias returns the record that the pod's link carries. Later releases read it.
+func (p Pod) alias() string {
+	addrs := make([]string, len(p.Addresses))
+	for i, addr := range p.Addresses {
+		addrs[i] = addr.String()
+	}
+	return fmt.Sprintf("mtu=%d addrs=%s pod=%s", p.MTU, strings.Join(addrs, ","), p.Name)
+}
+
+// FromAlias returns the pod that a link's alias describes, if it describes one.
+func FromAlias(link, alias string) (Pod, bool) {
+	p := Pod{Link: link, holder: api.Attachment{ContainerID: link, IfName: restored}}
+	for word := range strings.FieldsSeq(alias) {
+		switch key, value, _ := strings.Cut(word, "="); key {
+		case "mtu":
+			p.MTU, _ = strconv.Atoi(value)
+		case "pod":
+			p.Name = value
+		case "addrs":
+			for text := range strings.SplitSeq(value, ",") {
+				addr, err := netip.ParseAddr(text)
+				if err != nil || addr.Zone() != "" || addr.Is4In6() {
+					return Pod{}, false
+				}
+				p.Addresses = append(p.Addresses, addr)
+			}
+		}
+	}
+	slices.SortFunc(p.Addresses, netip.Addr.Compare)
+	return p, IsLink(link) && p.MTU > 0 && onePerFamily(p.Addresses)
+}
+
+func onePerFamily(addrs []netip.Addr) bool {
+	return len(addrs) == 1 || len(addrs) == 2 && addrs[0].Is4() && addrs[1].Is6()
+}

@@ -1,0 +1,83 @@
+package yamlfile
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+)
+
+const (
+	maxSize = 16 << 20
+	// quiet is how long a file must rest before it is read: one that is being
+	// rewritten in place may be valid YAML when only half of it is there.
+	quiet = 100 * time.Millisecond
+	// poll catches what no event announces, such as a change behind a symbolic link.
+	poll = 2 * time.Second
+)
+
+// Read returns the content of a regular file of at most 16 MiB.
+func Read(path string) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSize>>20)
+	if info.Size() > maxSize {
+		return nil, tooLarge
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if len(data) > maxSize {
+		return nil, tooLarge
+	}
+	return data, err
+}
+
+// Follow passes what Read returns to changed: at once, and then each time it
+// differs, until ctx ends.
+func Follow(ctx context.Context, path string, changed func([]byte, error)) {
+	var events <-chan fsnotify.Event
+	var lost <-chan error
+	// The directory is watched because editors and ConfigMaps replace the file.
+	// Without a watch, polling still works.
+	if watcher, err := fsnotify.NewWatcher(); err == nil {
+		defer watcher.Close()
+		if watcher.Add(filepath.Dir(path)) == nil {
+			events, lost = watcher.Events, watcher.Errors
+		}
+	}
+	var last [sha256.Size]byte
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-lost:
+		case event := <-events:
+			if name := filepath.Base(event.Name); name == filepath.Base(path) || name == "..data" {
+				timer.Reset(quiet)
+			}
+		case <-timer.C:
+			data, err := Read(path)
+			if sum := sha256.Sum256(fmt.Append(data[:len(data):len(data)], err)); sum != last {
+				last = sum
+				changed(data, err)
+			}
+			timer.Reset(poll)
+		}
+	}
+}

@@ -1,0 +1,188 @@
+// Package yamlfile reads the YAML or JSON files that users write, strictly and
+// with line numbers in its errors, and follows them as they change.
+package yamlfile
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/plait-net/plait/pkg/internal/nearest"
+)
+
+// maxAliased is how many values aliases may add to a document.
+const maxAliased = 1 << 20
+
+// Value is a scalar, list or mapping of a document. The zero Value is absent.
+type Value struct {
+	node *yaml.Node
+}
+
+// Parse reads one document. That of an empty file is absent.
+func Parse(data []byte) (Value, error) {
+	// YAML allows no tab before a document's first token, but JSON does.
+	if rest := bytes.TrimLeft(data, " \t\r\n"); len(rest) > 0 && (rest[0] == '{' || rest[0] == '[') {
+		lead := data[:len(data)-len(rest)]
+		data = append(bytes.ReplaceAll(lead, []byte("\t"), []byte(" ")), bytes.TrimRight(rest, " \t\r\n")...)
+	}
+	var root Value
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	for {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return root, nil
+		} else if err != nil {
+			return Value{}, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		if budget := maxAliased; !expands(&document, false, 0, &budget) {
+			return Value{}, fmt.Errorf("its aliases expand to more than %d values", maxAliased)
+		}
+		switch value := resolve(document.Content[0]); {
+		case value.Absent():
+		case !root.Absent():
+			return Value{}, value.Errorf("a second document begins here; the file must hold one")
+		default:
+			root = value
+		}
+	}
+}
+
+// expands reports whether the values behind n's aliases fit into the budget.
+func expands(n *yaml.Node, aliased bool, depth int, budget *int) bool {
+	const maxDepth = 1000 // an alias may contain itself
+	if aliased {
+		if *budget -= 1 + len(n.Value)/64; *budget < 0 || depth > maxDepth {
+			return false
+		}
+	}
+	if n.Alias != nil {
+		return expands(n.Alias, true, depth+1, budget)
+	}
+	return !slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return !expands(child, aliased, depth+1, budget) })
+}
+
+func resolve(n *yaml.Node) Value {
+	if n.Alias != nil {
+		return Value{n.Alias}
+	}
+	return Value{n}
+}
+
+// Absent reports whether the value is missing or null.
+func (v Value) Absent() bool { return v.node == nil || v.node.Tag == "!!null" }
+
+// Errorf returns an error that names the value's line.
+func (v Value) Errorf(format string, args ...any) error {
+	if v.node == nil {
+		return fmt.Errorf(format, args...)
+	}
+	return fmt.Errorf("line %d: %w", v.node.Line, fmt.Errorf(format, args...))
+}
+
+// Text returns a scalar as it is written, or "" if it is absent.
+func (v Value) Text(what string) (string, error) {
+	switch {
+	case v.Absent():
+		return "", nil
+	case v.node.Kind != yaml.ScalarNode:
+		return "", v.Errorf("%s must be a single value", what)
+	}
+	return v.node.Value, nil
+}
+
+// List returns the items of a list.
+func (v Value) List(what string) ([]Value, error) {
+	switch {
+	case v.Absent():
+		return nil, nil
+	case v.node.Kind != yaml.SequenceNode:
+		return nil, v.Errorf("%s must be a list", what)
+	}
+	items := make([]Value, len(v.node.Content))
+	for i, n := range v.node.Content {
+		items[i] = resolve(n)
+	}
+	return items, nil
+}
+
+// Texts returns a list of scalars. A lone scalar counts as a list of one.
+func (v Value) Texts(what string) ([]string, error) {
+	if !v.Absent() && v.node.Kind == yaml.ScalarNode {
+		return []string{v.node.Value}, nil
+	}
+	items, err := v.List(what)
+	if err != nil {
+		return nil, err
+	}
+	texts := make([]string, len(items))
+	for i, item := range items {
+		if texts[i], err = item.Text("each item of " + what); err != nil {
+			return nil, err
+		}
+	}
+	return texts, nil
+}
+
+// Field is one entry of a mapping.
+type Field struct {
+	Key string
+	Value
+}
+
+// Fields returns the entries of a mapping in order, followed by those that it
+// merges in with "<<". If any keys are given, no others are allowed.
+func (v Value) Fields(what string, keys ...string) ([]Field, error) {
+	switch {
+	case v.Absent():
+		return nil, nil
+	case v.node.Kind != yaml.MappingNode:
+		return nil, v.Errorf("%s must be a mapping of keys to values", what)
+	}
+	var fields, merged []Field
+	seen := map[string]bool{}
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		key, value := resolve(pair[0]), resolve(pair[1])
+		name, err := key.Text("a key")
+		switch {
+		case err != nil:
+			return nil, err
+		case seen[name]:
+			return nil, key.Errorf("key %.80q appears twice", name)
+		case key.node.Tag == "!!merge":
+			if merged, err = value.merged(what, keys); err != nil {
+				return nil, err
+			}
+		case len(keys) > 0 && !slices.Contains(keys, name):
+			return nil, key.Errorf("unknown key %.80q in %s; the nearest is %s", name, what, nearest.Names(name, keys, 1))
+		default:
+			fields = append(fields, Field{name, value})
+		}
+		seen[name] = true
+	}
+	for _, f := range merged {
+		if !seen[f.Key] {
+			fields, seen[f.Key] = append(fields, f), true
+		}
+	}
+	return fields, nil
+}
+
+func (v Value) merged(what string, keys []string) (fields []Field, err error) {
+	sources, err := v.List(what)
+	if err != nil {
+		sources = []Value{v}
+	}
+	for _, source := range sources {
+		more, err := source.Fields(what, keys...)
+		if err != nil {
+			return nil, err
+		}
+		fields = append(fields, more...)
+	}
+	return fields, nil
+}
