@@ -1,0 +1,80 @@
+package lab
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// Process is a daemon.
+type Process struct {
+	cmd  *exec.Cmd
+	log  string
+	done chan struct{}
+}
+
+// Start starts a daemon, which ends with the test at the latest.
+func (h *Host) Start(program string, args ...string) *Process {
+	h.t.Helper()
+	log, err := os.CreateTemp(scratch(), h.Name+"-"+filepath.Base(program)+"-*.log")
+	Must(h.t, err)
+	defer log.Close()
+	p := &Process{cmd: exec.Command(program, args...), log: log.Name(), done: make(chan struct{})}
+	p.cmd.Stdout, p.cmd.Stderr = log, log
+	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the terminal's Ctrl-C
+	if err := h.Do(p.cmd.Start); err != nil {
+		h.t.Fatalf("%s: start %s: %v%s", h.Name, program, err, hint(err))
+	}
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.done)
+	}()
+	h.t.Cleanup(func() {
+		p.Stop(syscall.SIGKILL)
+		text := p.Log()
+		if i := max(strings.Index(text, "WARNING: DATA RACE"), strings.Index(text, "\npanic: ")); i >= 0 {
+			h.t.Errorf("%s on %s:\n%s", program, h.Name, text[i:min(len(text), i+8000)])
+		}
+		if lines := strings.SplitAfter(text, "\n"); h.t.Failed() {
+			shown := 8
+			if strings.Contains(p.cmd.String(), "plaitd") {
+				shown = 30
+			}
+			h.t.Logf("the log of %s on %s ends:\n%s", filepath.Base(program), h.Name, strings.Join(lines[max(0, len(lines)-shown):], ""))
+		}
+		_ = os.Remove(p.log)
+	})
+	return p
+}
+
+// Signal sends a signal.
+func (p *Process) Signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) }
+
+// Stop sends a signal, and waits for the end.
+func (p *Process) Stop(s syscall.Signal) {
+	p.Signal(s)
+	<-p.done
+}
+
+// Running returns an error if the process has ended.
+func (p *Process) Running() error {
+	select {
+	case <-p.done:
+		return fmt.Errorf("%s has ended with %s", filepath.Base(p.cmd.Path), p.cmd.ProcessState)
+	default:
+		return nil
+	}
+}
+
+// PID returns the process id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Log returns all that the process has written.
+func (p *Process) Log() string {
+	text, _ := os.ReadFile(p.log)
+	return string(text)
+}
