@@ -26,16 +26,20 @@ func arpRequest(mac openflow.MAC, from, to netip.Addr) []byte {
 	return ethernet(broadcast, mac, openflow.EthTypeARP, slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, mac[:], from.AsSlice(), make([]byte, 6), to.AsSlice()))
 }
 
-// udpFrame returns an IPv4 datagram without a UDP checksum.
-func udpFrame(toMAC, fromMAC openflow.MAC, from, to netip.AddrPort, text string) []byte {
-	ip := slices.Concat(be.AppendUint16([]byte{0x45, 0}, uint16(28+len(text))), []byte{0, 0, 0, 0, 64, protocolUDP, 0, 0}, from.Addr().AsSlice(), to.Addr().AsSlice())
+func ipFrame(toMAC, fromMAC openflow.MAC, from, to netip.Addr, protocol byte, payload []byte) []byte {
+	ip := slices.Concat(be.AppendUint16([]byte{0x45, 0}, uint16(20+len(payload))), []byte{0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
 	sum := 0
 	for word := range slices.Chunk(ip, 2) {
 		sum += int(be.Uint16(word))
 	}
 	be.PutUint16(ip[10:], ^uint16(sum%0xffff))
+	return ethernet(toMAC, fromMAC, openflow.EthTypeIPv4, append(ip, payload...))
+}
+
+// udpFrame returns an IPv4 datagram without a UDP checksum.
+func udpFrame(toMAC, fromMAC openflow.MAC, from, to netip.AddrPort, text string) []byte {
 	udp := be.AppendUint16(be.AppendUint16(be.AppendUint16(nil, from.Port()), to.Port()), uint16(8+len(text)))
-	return ethernet(toMAC, fromMAC, openflow.EthTypeIPv4, slices.Concat(ip, udp, []byte{0, 0}, []byte(text)))
+	return ipFrame(toMAC, fromMAC, from.Addr(), to.Addr(), protocolUDP, slices.Concat(udp, []byte{0, 0}, []byte(text)))
 }
 
 // tunnelled is a frame of the underlay that carries another.

@@ -103,9 +103,7 @@ func TestTrafficFromAPodCannotBypassTheSwitch(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{})
 	east := l.Nodes[0]
 	east.Run("sysctl -qw net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.%s.rp_filter=0", web.Link())
-	var hostEnd openflow.MAC
-	_, err := fmt.Sscanf(east.Run("cat /sys/class/net/%s/address", web.Link()), "%x:%x:%x:%x:%x:%x", &hostEnd[0], &hostEnd[1], &hostEnd[2], &hostEnd[3], &hostEnd[4], &hostEnd[5])
-	lab.Must(t, err)
+	hostEnd := east.MAC(web.Link())
 	out, in := web.Tap("eth0"), db.Tap("eth0")
 	own, to := web.Addresses[0], netip.AddrPortFrom(db.Addresses[0], 9)
 	out.Send(udpFrame(hostEnd, flows.PodMAC(own), netip.MustParseAddrPort("10.244.1.99:1000"), to, "forged"))

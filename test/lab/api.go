@@ -32,9 +32,10 @@ type API struct {
 	// Client reaches the server from the test.
 	Client *rest.RESTClient
 
-	lab   *Lab
-	dir   string
-	token string
+	lab      *Lab
+	dir      string
+	token    string
+	services uint16
 }
 
 const apiPort = 6443

@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/ovs/openflow"
 )
 
 // Tap sends and records raw Ethernet frames on a link.
@@ -14,6 +16,19 @@ type Tap struct {
 	t      T
 	socket *os.File
 	frames [][]byte
+}
+
+// MAC returns a link's address.
+func (h *Host) MAC(link string) (mac openflow.MAC) {
+	h.t.Helper()
+	Must(h.t, h.Do(func() error {
+		device, err := netlink.LinkByName(link)
+		if err == nil {
+			copy(mac[:], device.Attrs().HardwareAddr)
+		}
+		return err
+	}))
+	return mac
 }
 
 // Tap starts recording.

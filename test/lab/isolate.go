@@ -21,7 +21,7 @@ import (
 const (
 	// envBin names a directory with Plait's programs, which are otherwise built.
 	envBin = "PLAIT_LAB_BIN"
-	// envDatapath set to "system" makes a kernel without the module a failure.
+	// envDatapath is "system" to make a kernel without the module a failure, or "netdev" to ignore the module.
 	envDatapath = "PLAIT_LAB_DATAPATH"
 	// envSlow is set on an emulated processor.
 	envSlow = "PLAIT_LAB_SLOW"
@@ -76,7 +76,7 @@ func outside(build Build) (int, error) {
 	defer os.RemoveAll(work)
 	cache, _ := os.UserCacheDir()
 	path := os.Getenv("PATH") + ":/usr/sbin:/sbin:" + filepath.Join(cache, "plait", "bin")
-	err = errors.Join(os.Setenv("PATH", path), os.Setenv(envWork, work), os.Mkdir(filepath.Join(work, "tmp"), 0o755))
+	err = errors.Join(os.Setenv("PATH", path), os.Setenv("XDG_CACHE_HOME", cache), os.Setenv(envWork, work), os.Mkdir(filepath.Join(work, "tmp"), 0o755))
 	if err == nil && build != NoPrograms && os.Getenv(envBin) == "" {
 		err = errors.Join(os.Setenv(envBin, work), BuildPrograms(work, build))
 	}
@@ -92,7 +92,7 @@ func outside(build Build) (int, error) {
 	}
 	fmt.Fprintln(os.Stderr, "lab: namespaces need root, so this runs through sudo")
 	args := []string{"env"}
-	for _, name := range []string{"PATH", envBin, envWork, envDatapath, envSlow, envSeed} {
+	for _, name := range []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed} {
 		args = append(args, name+"="+os.Getenv(name))
 	}
 	return wait(exec.Command("sudo", append(append(args, self), os.Args[1:]...)...))

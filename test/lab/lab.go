@@ -58,11 +58,14 @@ type Lab struct {
 // Router is the underlay's address on the nodes' network.
 var Router = netip.MustParseAddr("192.0.2.1")
 
-// KernelDatapath reports whether the lab runs OVS on the kernel's datapath.
-var KernelDatapath = sync.OnceValue(func() bool {
+// HasModule reports whether the kernel has the openvswitch module.
+var HasModule = sync.OnceValue(func() bool {
 	_, err := netlink.GenlFamilyGet("ovs_datapath")
-	return err == nil && os.Getenv(envDatapath) != "netdev"
+	return err == nil
 })
+
+// KernelDatapath reports whether the lab runs OVS on the kernel's datapath.
+func KernelDatapath() bool { return HasModule() && os.Getenv(envDatapath) != "netdev" }
 
 // New returns a cluster without nodes.
 func New(t T, spec Spec) *Lab {

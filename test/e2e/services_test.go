@@ -1,0 +1,165 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/plait-net/plait/test/lab"
+)
+
+// services is a cluster with kube-proxy, and one Service for each kind of backend:
+//
+//	client, near ── east ══ tunnel ══ west ── far
+type services struct {
+	*lab.Lab
+	east, west        *lab.Node
+	client, near, far *lab.Pod
+	to                map[string]lab.Service
+}
+
+func startServices(t *testing.T, families lab.Families) services {
+	t.Helper()
+	s := services{Lab: lab.Start(t, lab.Spec{Kubernetes: true, Families: families}, "east", "west"), to: map[string]lab.Service{}}
+	s.east, s.west = s.Nodes[0], s.Nodes[1]
+	s.client, s.near, s.far = s.east.Pod("client"), s.east.Pod("near"), s.west.Pod("far")
+	for _, pod := range []*lab.Pod{s.client, s.near, s.far} {
+		s.to[pod.Name] = s.API.Expose(pod.Name, "Cluster", pod.Node, pod.Addresses)
+	}
+	for _, n := range s.Nodes {
+		n.Serve()
+		s.to[n.Name] = s.API.Expose(n.Name, "Cluster", n, n.Addresses[:len(n.Member.Subnets)])
+	}
+	s.to["local"] = s.API.Expose("local", "Local", s.west, s.far.Addresses)
+	s.client.MustReach(s.far.Addresses...)
+	return s
+}
+
+func TestTrafficThroughServices(t *testing.T) {
+	t.Parallel()
+	s := startServices(t, lab.DualStack)
+	for _, n := range s.Nodes {
+		n.Run("iptables-nft -P FORWARD DROP; ip6tables-nft -P FORWARD DROP")
+	}
+	// kube-proxy masquerades more when it knows the cluster's range, so each mode runs one way.
+	for _, flags := range []string{"--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48", "--proxy-mode=nftables"} {
+		t.Log(flags)
+		stop := s.StartProxies(strings.Fields(flags)...)
+		for family := range 2 {
+			s.checkClusterIPs(t, family)
+			s.checkNodePorts(t, family)
+		}
+		s.checkFirstSYNWithTheMasqueradeMark(t)
+		s.checkSocketThatSwitchesToAService(t)
+		s.checkICMPError(t)
+		stop()
+	}
+	for _, n := range s.Nodes {
+		lab.Must(t, lab.Holds(n.Run("iptables-nft -S FORWARD"), "-P FORWARD DROP"))
+	}
+}
+
+func (s services) checkClusterIPs(t *testing.T, family int) {
+	for _, backend := range []string{"near", "far", "client", "east", "west"} {
+		service := s.to[backend].ClusterIPs[family]
+		answer := s.client.Call(service)
+		if keepsSource := backend == "near" || backend == "far"; answer.Server != backend || keepsSource && answer.Client != s.client.Addresses[family] {
+			t.Errorf("%s calls the Service of %s, and gets %+v", s.client, backend, answer)
+		}
+		if answer := s.east.Call(service); answer.Server != backend {
+			t.Errorf("the host calls the Service of %s, and gets %+v", backend, answer)
+		}
+	}
+}
+
+func (s services) checkNodePorts(t *testing.T, family int) {
+	for _, caller := range []*lab.Host{s.Underlay, s.client.Host, s.east.Host, s.west.Host} {
+		for _, backend := range []string{"near", "far", "client", "west"} {
+			for _, n := range s.Nodes {
+				if answer := caller.Call(netip.AddrPortFrom(n.Addresses[family], s.to[backend].NodePort)); answer.Server != backend {
+					t.Errorf("%s calls the node port of %s on %s, and gets %+v", caller.Name, backend, n.Name, answer)
+				}
+			}
+		}
+	}
+	want := lab.Answer{Server: "far", Client: []netip.Addr{lab.Router, netip.MustParseAddr("2001:db8::1")}[family]}
+	if answer := s.Underlay.Call(netip.AddrPortFrom(s.west.Addresses[family], s.to["local"].NodePort)); answer != want {
+		t.Errorf("with externalTrafficPolicy Local, an outside client gets %+v in place of %+v", answer, want)
+	}
+}
+
+func (s services) checkFirstSYNWithTheMasqueradeMark(t *testing.T) {
+	wire := s.Underlay.Tap(s.west.Port("eth0"))
+	s.Underlay.WaitPing(s.east.Addresses[0])
+	s.client.WaitPing(s.far.Addresses[0])
+	for range 5 {
+		_, err := s.Underlay.Ask("tcp", netip.AddrPortFrom(s.east.Addresses[0], s.to["far"].NodePort))
+		lab.Must(t, err)
+	}
+	if len(unwrap(wire.Frames())) == 0 {
+		t.Error("the calls did not cross the tunnel")
+	}
+	if entries := s.east.Run("conntrack -L -p udp --dport 4789 2>/dev/null"); entries != "" {
+		t.Errorf("outer packets are tracked, and so may be translated:\n%s", entries)
+	}
+}
+
+func (s services) checkSocketThatSwitchesToAService(t *testing.T) {
+	for _, backend := range []*lab.Pod{s.near, s.far} {
+		port := 0
+		for _, to := range []netip.AddrPort{lab.Echo(backend.Addresses[0]), s.to[backend.Name].ClusterIPs[0]} {
+			conn, err := s.client.Dial("udp", port, to)
+			lab.Must(t, err)
+			port = conn.LocalAddr().(*net.UDPAddr).Port
+			if _, err = lab.Exchange(conn, 10); err != nil {
+				t.Errorf("one UDP port talks to %s directly and then through its Service; at %s: %v", backend.Name, to, err)
+			}
+			lab.Must(t, conn.Close())
+		}
+	}
+}
+
+func (s services) checkICMPError(t *testing.T) {
+	for _, backend := range []string{"near", "far"} {
+		conn, err := s.client.Dial("udp", 0, netip.AddrPortFrom(s.to[backend].ClusterIPs[0].Addr(), lab.ClosedPort))
+		lab.Must(t, err)
+		if _, err := lab.Exchange(conn, 10); !errors.Is(err, syscall.ECONNREFUSED) {
+			t.Errorf("a closed port of %s, through its Service: %v, where the ICMP error should arrive", backend, err)
+		}
+		lab.Must(t, conn.Close())
+	}
+}
+
+func TestServiceStreamSurvivesARestartOfTheSwitchWhenTheServerSpeaksNext(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	client, server := east.Pod("client"), east.Pod("server")
+	east.Run(`nft 'table ip proxy { chain c { type nat hook prerouting priority dstnat; ip daddr 10.96.0.9 dnat to %s; }; }'`, server.Addresses[0])
+	var listener net.Listener
+	lab.Must(t, server.Do(func() (err error) {
+		listener, err = net.Listen("tcp4", ":80")
+		return err
+	}))
+	defer listener.Close()
+	near, err := client.Dial("tcp", 0, netip.MustParseAddrPort("10.96.0.9:80"))
+	lab.Must(t, err)
+	defer near.Close()
+	far, err := listener.Accept()
+	lab.Must(t, err)
+	defer far.Close()
+
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	east.WaitUnready("ovs-vswitchd")
+	east.StartVswitchd()
+	east.WaitReady()
+	for _, ends := range [][2]net.Conn{{far, near}, {near, far}, {far, near}} {
+		_, err := fmt.Fprint(ends[0], "x")
+		lab.Must(t, errors.Join(err, ends[1].SetDeadline(time.Now().Add(lab.Patience()))))
+		_, err = ends[1].Read(make([]byte, 1))
+		lab.Must(t, err)
+	}
+}

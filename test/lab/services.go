@@ -1,0 +1,80 @@
+package lab
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"syscall"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// ClosedPort is a UDP port of each Service on which no backend listens.
+const ClosedPort = 9
+
+// Service leads to one backend's echo service, over TCP and UDP.
+type Service struct {
+	// ClusterIPs has one for each address of the backend.
+	ClusterIPs []netip.AddrPort
+	NodePort   uint16
+}
+
+// Expose makes a Service of type NodePort with the given externalTrafficPolicy,
+// and the EndpointSlices that a controller would make.
+func (a *API) Expose(name, policy string, n *Node, backend []netip.Addr) Service {
+	a.lab.t.Helper()
+	a.services++
+	s := Service{NodePort: 30000 + a.services}
+	var families []string
+	for _, addr := range backend {
+		family := map[bool]string{true: "IPv4", false: "IPv6"}[addr.Is4()]
+		families = append(families, family)
+		a.Create("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices", `
+metadata: {name: %s-%s, labels: {kubernetes.io/service-name: %[1]s}}
+addressType: %[3]s
+endpoints: [{addresses: ["%s"], nodeName: %s}]
+ports: [{name: tcp, port: %d}, {name: udp, port: %[6]d, protocol: UDP}, {name: closed, port: %d, protocol: UDP}]`,
+			name, strings.ToLower(family), family, addr, n.Name, EchoPort, ClosedPort)
+	}
+	a.Create("/api/v1/namespaces/default/services", `
+metadata: {name: %s}
+spec:
+  type: NodePort
+  externalTrafficPolicy: %s
+  ipFamilyPolicy: %s
+  ipFamilies: [%s]
+  ports: [{name: tcp, port: 53, nodePort: %d}, {name: udp, port: 53, nodePort: %[5]d, protocol: UDP}, {name: closed, port: %d, nodePort: %d, protocol: UDP}]`,
+		name, policy, []string{"SingleStack", "RequireDualStack"}[len(backend)-1], strings.Join(families, ","), s.NodePort, ClosedPort, s.NodePort+1000)
+	var made corev1.Service
+	a.Get("/api/v1/namespaces/default/services/"+name, &made)
+	for _, ip := range made.Spec.ClusterIPs {
+		s.ClusterIPs = append(s.ClusterIPs, netip.AddrPortFrom(netip.MustParseAddr(ip), 53))
+	}
+	return s
+}
+
+// StartProxies runs kube-proxy on every node. stop ends them, and removes their rules.
+func (l *Lab) StartProxies(flags ...string) (stop func()) {
+	l.t.Helper()
+	var proxies []*Process
+	for _, n := range l.Nodes {
+		proxies = append(proxies, n.Start("kube-proxy", append([]string{
+			"--kubeconfig", l.API.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0",
+			// These keep it off settings that belong to the whole machine.
+			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0", "--oom-score-adj=0",
+		}, flags...)...))
+	}
+	for i, n := range l.Nodes {
+		Eventually(l.t, fmt.Sprintf("kube-proxy on %s has its rules in", n.Name), func() error {
+			Must(l.t, proxies[i].Running())
+			rules := n.Run("nft list ruleset 2>/dev/null")
+			return Holds(rules, fmt.Sprint(30000+l.API.services))
+		})
+	}
+	return func() {
+		for i, n := range l.Nodes {
+			proxies[i].Stop(syscall.SIGKILL)
+			n.Run("kube-proxy --cleanup; conntrack -F")
+		}
+	}
+}

@@ -1,0 +1,118 @@
+#!/usr/bin/env bash
+# Installs what a make target needs and this machine lacks, and says so.
+# Usage: tools.sh GROUP...   System packages come from apt, the rest goes into $cache.
+set -euo pipefail
+
+kubernetes_version=1.34.3
+golangci_version=v2.15.0
+releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/plait
+export PATH=$PATH:/usr/sbin:/sbin:$cache/bin
+
+say() { echo "tools: $*" >&2; }
+have() { command -v "$1" >/dev/null || [[ -e $1 ]]; }
+
+# packages PROGRAM[|PROGRAM]:PACKAGE... installs the package of each program that is missing.
+packages() {
+	local entry program found missing=() root=()
+	for entry; do
+		found=
+		for program in $(tr '|' ' ' <<<"${entry%:*}"); do
+			if have "$program"; then found=yes; fi
+		done
+		[[ $found ]] || missing+=("${entry##*:}")
+	done
+	((${#missing[@]})) || return 0
+	((EUID == 0)) || root=(sudo)
+	if have apt-get && have "${root[0]:-env}"; then
+		say "installing with apt: ${missing[*]}"
+		say "apt may start the services of these packages; the lab runs its own, so you can disable them"
+		"${root[@]}" apt-get update -qq || true
+		if "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null; then
+			return 0
+		fi
+	fi
+	say "please install these, named as in Debian: ${missing[*]}"
+	return 1
+}
+
+# conda NAME PACKAGE[=VERSION] PROGRAM... links programs of a conda-forge package into the cache.
+conda() {
+	local prefix=$cache/$1 package=$2 program
+	shift 2
+	have micromamba || return 1
+	say "installing $package from conda-forge into $prefix"
+	micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$package" >/dev/null || return 1
+	for program; do ln -sf "$prefix/bin/$program" "$cache/bin/"; done
+}
+
+# download URL CHECKSUM_URL FILE keeps the file only if its SHA-256 is the published one.
+download() {
+	local sum
+	packages curl:curl || return 1
+	say "downloading $1"
+	if sum=$(curl -fsSL --connect-timeout 20 "$2") && curl -fsSL --connect-timeout 20 -o "$3.part" "$1"; then
+		if [[ $(sha256sum <"$3.part" | cut -d' ' -f1) == "${sum%% *}" ]]; then
+			chmod +x "$3.part" && mv "$3.part" "$3" && return 0
+		fi
+		say "the checksum of $1 is not the published one"
+	fi
+	rm -f "$3.part"
+	return 1
+}
+
+# kubernetes PACKAGE PROGRAM... takes programs from PATH, else conda-forge, else the official release.
+kubernetes() {
+	local package=$1 program url missing=()
+	shift
+	for program; do have "$program" || missing+=("$program"); done
+	((${#missing[@]})) || return 0
+	conda "$package-$kubernetes_version" "$package=$kubernetes_version" "${missing[@]}" && return 0
+	for program in "${missing[@]}"; do
+		url=$releases/v$kubernetes_version/bin/linux/$(go env GOARCH)/$program
+		if ! download "$url" "$url.sha256" "$cache/bin/$program"; then
+			say "please put $program $kubernetes_version on your PATH; it is at $url"
+			return 1
+		fi
+	done
+}
+
+# go_tool PACKAGE VERSION builds a program, once for each version.
+go_tool() {
+	local name dir
+	name=$(basename "${1%/v[0-9]}")
+	dir=$cache/$name-$2
+	if [[ ! -x $dir/$name ]]; then
+		say "building $name $2 into $dir"
+		GOFLAGS= GOBIN=$dir go install "$1@$2"
+	fi
+	ln -sf "$dir/$name" "$cache/bin/"
+}
+
+if [[ $(uname) != Linux && $* != lint ]]; then
+	say "the lab needs Linux"
+	exit 1
+fi
+mkdir -p "$cache/bin"
+for group; do
+	case $group in
+	lab) packages ovs-vswitchd:openvswitch-switch ip:iproute2 nft:nftables ping:iputils-ping ;;
+	api)
+		packages etcd:etcd-server
+		kubernetes kubernetes-server kube-apiserver kube-proxy
+		;;
+	test)
+		packages gcc:gcc /usr/include/stdio.h:libc6-dev iptables-nft:iptables conntrack:conntrack sysctl:procps curl:curl \
+			'/usr/lib/cni/portmap|/usr/libexec/cni/portmap|/opt/cni/bin/portmap:containernetworking-plugins' \
+			dbus-daemon:dbus
+		# Installed, NetworkManager would take over this machine's network, so it is only unpacked.
+		"$(dirname "$0")/unpack.sh" "$cache/network-manager" network-manager
+		;;
+	vm) packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xz:xz-utils ;;
+	lint) go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_version ;;
+	*)
+		say "unknown group $group"
+		exit 2
+		;;
+	esac
+done
