@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/plait-net/plait/ovs/openflow"
@@ -37,6 +38,8 @@ type Port struct {
 	MTU     int
 	// Number is a wish: read the real one from BridgeState.
 	Number openflow.Port
+	// Device is the index of the existing device. It is only recorded, for BridgeState.
+	Device int
 }
 
 // Sync changes what differs from want, in one transaction, and returns the
@@ -179,7 +182,19 @@ func (p Port) differences(have interfaceRow) ovsdb.Row {
 	if have.Request.One() != int(p.Number) {
 		row["ofport_request"] = optional(int(p.Number))
 	}
+	if p.Device != 0 && have.device() == 0 {
+		labels := stringMap{labelDevice: strconv.Itoa(p.Device)}
+		maps.Copy(labels, have.ExternalIDs)
+		row["external_ids"] = labels
+	}
 	return row
+}
+
+const labelDevice = "plait-ifindex"
+
+func (row interfaceRow) device() int {
+	index, _ := strconv.Atoi(row.ExternalIDs[labelDevice])
+	return index
 }
 
 func optional[T comparable](value T) ovsdb.Set[T] {

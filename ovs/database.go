@@ -54,14 +54,15 @@ type portRow struct {
 }
 
 type interfaceRow struct {
-	Name    string            `json:"name"`
-	Type    string            `json:"type"`
-	Options stringMap         `json:"options"`
-	MAC     ovsdb.Set[string] `json:"mac"`
-	MTU     ovsdb.Set[int]    `json:"mtu_request"`
-	Request ovsdb.Set[int]    `json:"ofport_request"`
-	Number  ovsdb.Set[int]    `json:"ofport"`
-	Error   ovsdb.Set[string] `json:"error"`
+	Name        string            `json:"name"`
+	Type        string            `json:"type"`
+	Options     stringMap         `json:"options"`
+	MAC         ovsdb.Set[string] `json:"mac"`
+	MTU         ovsdb.Set[int]    `json:"mtu_request"`
+	Request     ovsdb.Set[int]    `json:"ofport_request"`
+	Number      ovsdb.Set[int]    `json:"ofport"`
+	Error       ovsdb.Set[string] `json:"error"`
+	ExternalIDs stringMap         `json:"external_ids"`
 }
 
 type tableRow struct {
@@ -72,7 +73,7 @@ var monitored = map[string][]string{
 	"Open_vSwitch": {"ovs_version", "next_cfg", "cur_cfg", "other_config"},
 	"Bridge":       {"name", "datapath_type", "fail_mode", "protocols", "controller", "ports", "flow_tables", "external_ids"},
 	"Port":         {"name", "interfaces"},
-	"Interface":    {"name", "type", "options", "mac", "mtu_request", "ofport_request", "ofport", "error"},
+	"Interface":    {"name", "type", "options", "mac", "mtu_request", "ofport_request", "ofport", "error", "external_ids"},
 	"Flow_Table":   {"name"},
 }
 
@@ -151,6 +152,9 @@ type BridgeState struct {
 type PortState struct {
 	Number openflow.Port
 	Error  string
+	// Device is the one that the port was added for. The userspace datapath holds
+	// on to it even after another has taken its name.
+	Device int
 }
 
 // Bridge returns the state of a bridge, or false if there is none of that name.
@@ -165,7 +169,7 @@ func (d *Database) Bridge(name string) (BridgeState, bool) {
 	for _, port := range b.Ports {
 		for _, id := range d.ports[port].Interfaces {
 			row := d.interfaces[id]
-			port := PortState{Number: openflow.Port(max(row.Number.One(), 0)), Error: row.Error.One()}
+			port := PortState{Number: openflow.Port(max(row.Number.One(), 0)), Error: row.Error.One(), Device: row.device()}
 			if row.Number.One() < 0 && port.Error == "" {
 				port.Error = "ovs-vswitchd could not add the port"
 			}

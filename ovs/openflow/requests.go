@@ -44,9 +44,18 @@ func (c *Conn) Monitor(ctx context.Context, changed func()) error {
 
 // Forget drops the connections to and from addr in a conntrack zone. OVS before
 // 3.1 cannot select by address, so there it drops the whole zone.
+//
+// Of IPv6 it drops TCP, UDP and SCTP alone: the userspace datapath of OVS 3.1.0
+// aborts when it is made to forget an ICMPv6 echo.
 func (c *Conn) Forget(ctx context.Context, zone Zone, addr netip.Addr) error {
-	err := c.request(ctx, func(xid uint32) []byte {
-		b := appendFlush(appendFlush(nil, xid, zone, addr, 0), xid, zone, addr, 1)
+	protocols := []uint8{0} // any
+	if addr.Is6() {
+		protocols = []uint8{6, 17, 132}
+	}
+	err := c.request(ctx, func(xid uint32) (b []byte) {
+		for _, protocol := range protocols {
+			b = appendFlush(appendFlush(b, xid, zone, protocol, addr, 0), xid, zone, protocol, addr, 1)
+		}
 		return appendMessage(b, typeBarrierRequest, xid, nil)
 	}, anyReply)
 	if errors.Is(err, Error{Type: 1, Code: 4}) { // unknown extension

@@ -212,10 +212,10 @@ func foreignUpdate(body []byte) bool {
 
 // appendFlush asks OVS to forget the connections of a zone that addr opened
 // (end 0) or accepted (end 1).
-func appendFlush(b []byte, xid uint32, zone Zone, addr netip.Addr, end uint16) []byte {
+func appendFlush(b []byte, xid uint32, zone Zone, protocol uint8, addr netip.Addr, end uint16) []byte {
 	const propOriginal, propZone = 0, 2
 	start := len(b)
-	b = be.AppendUint64(appendVendorHeader(b, xid, vendorNicira, nxFlushTuple), 0) // any protocol
+	b = be.AppendUint64(appendVendorHeader(b, xid, vendorNicira, nxFlushTuple), uint64(protocol)<<56)
 	b = be.AppendUint32(be.AppendUint16(be.AppendUint16(b, propOriginal), 32), 0)
 	mapped := addr.As16()
 	b = pad8(append(be.AppendUint16(be.AppendUint16(b, end), 20), mapped[:]...), start)

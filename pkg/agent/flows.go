@@ -29,6 +29,7 @@ type owner = netip.Prefix
 type attachment struct {
 	address netip.Addr
 	port    openflow.Port
+	device  int
 }
 
 // flowState is what the loop knows of the bridge's flows.
@@ -56,8 +57,8 @@ func (l *loop) wantLocalFlows() {
 	f.table.Set(owner{}, l.plan.node(numbers).Flows())
 	wanted := make(map[string]attachment, len(l.ports.pods))
 	for _, pod := range l.ports.pods {
-		if port := numbers[pod.Link].Number; port != 0 {
-			wanted[pod.Link] = attachment{pod.Addresses[0], port}
+		if port := numbers[pod.Link]; port.Number != 0 && (port.Device == pod.Index || port.Device == 0) {
+			wanted[pod.Link] = attachment{pod.Addresses[0], port.Number, pod.Index}
 		}
 	}
 	for link, old := range f.wanted {

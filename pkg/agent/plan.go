@@ -61,7 +61,9 @@ func (l *loop) replan() {
 	if l.todo&dirtyLinks != 0 {
 		var survey host.Survey
 		if survey, err = host.TakeSurvey(); err == nil {
-			l.survey = survey
+			if l.survey = survey; l.kube != nil {
+				l.kube.Prune(survey.HasAddress)
+			}
 		}
 	}
 	if err == nil {

@@ -80,8 +80,8 @@ func codeOf(err error) api.Code {
 
 // detached returns why a pod's flows are not in the switch.
 func (s *state) detached(pod pods.Pod) error {
-	switch {
-	case s.attached[pod.Link].address == pod.Addresses[0] && !s.switchDown:
+	switch at := s.attached[pod.Link]; {
+	case at.address == pod.Addresses[0] && at.device == pod.Index && !s.switchDown:
 		return nil
 	case s.ports[pod.Link].Error != "":
 		return errors.New(s.ports[pod.Link].Error)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"slices"
 	"strconv"
 	"time"
 
@@ -55,7 +56,7 @@ func (p plan) bridge(local []pods.Pod) ovs.Bridge {
 	}
 	ports := []ovs.Port{{Name: api.Gateway, Type: "internal", MAC: flows.GatewayMAC().String(), MTU: p.mtu, Number: 1}, tunnel}
 	for _, pod := range local {
-		ports = append(ports, ovs.Port{Name: pod.Link})
+		ports = append(ports, ovs.Port{Name: pod.Link, Device: pod.Index})
 	}
 	return ovs.Bridge{Name: api.Bridge, Datapath: p.datapath, Tables: flows.Tables(), Labels: p.labels(), Ports: ports, PortPrefix: api.DevicePrefix}
 }
@@ -86,7 +87,12 @@ func (l *loop) writeRows(ctx context.Context, db *ovs.Database) error {
 		l.postpone(dirtyDatabase, wait)
 		return nil
 	}
-	want := l.plan.bridge(p.pods)
+	// The port of a link that was made anew goes in one transaction, and comes back in the next.
+	have, _ := db.Bridge(api.Bridge)
+	want := l.plan.bridge(slices.DeleteFunc(slices.Clone(p.pods), func(pod pods.Pod) bool {
+		device := have.Ports[pod.Link].Device
+		return device != 0 && device != pod.Index
+	}))
 	repair := reflect.DeepEqual(want, p.sent)
 	if wait := l.journal.Wait(subjectBridge); repair && wait > 0 {
 		l.postpone(dirtyDatabase, wait)

@@ -161,7 +161,10 @@ type told struct {
 }
 
 func (l *loop) tellReadiness(unready error) {
-	const lasting = 300 * time.Millisecond // the steps of a normal start are not worth a warning
+	lasting := 500 * time.Millisecond // the steps of a normal start are not worth a warning
+	if errors.Is(unready, keep.ErrPending) || errors.Is(unready, errNotLoaded) {
+		lasting = 10 * time.Second
+	}
 	t := &l.told
 	if unready == nil {
 		if !t.ready {

@@ -182,6 +182,18 @@ func TestDelSucceedsWhileTheAgentIsDown(t *testing.T) {
 	waitTraces(t, east, before)
 }
 
+func TestContainerAddedAgainAfterADelThatTheAgentMissedIsReachable(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	pod, added := east.Pod("web"), make(chan error)
+	east.Agent.Stop(syscall.SIGKILL)
+	lab.Must(t, pod.Del())
+	go func() { added <- pod.Add() }()
+	lab.Eventually(t, "there is a new link of the old name", func() error { return lab.Holds(east.Run("ip link"), pod.Link()) })
+	east.StartAgent()
+	lab.Must(t, <-added)
+	lab.Must(t, errors.Join(pod.Ping(east.Gateways()[0], 1450), pod.Check()))
+}
+
 func TestSocketIsForRootOnly(t *testing.T) {
 	_, east := single(t, lab.Spec{})
 	east.Run("chmod 755 /run /run/plait")

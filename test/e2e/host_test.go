@@ -51,7 +51,7 @@ func TestNetworkManagerIsToldToLeaveOurDevicesAlone(t *testing.T) {
 			return lab.Expect(strings.Contains(state, "unmanaged") != want, "its state is %s", state)
 		})
 	}
-	east.Run("for name in plait-probe mine other; do ip link add $name up type bridge; done")
+	east.Run("for name in plait-probe mine other; do ip link add $name up type bridge; ip address add 203.0.113.${#name}/32 dev $name; done")
 	waitManaged("plait-probe", true)
 
 	// As in a container: the host's files lie under another root, and its processes are out of sight.

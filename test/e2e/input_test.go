@@ -105,6 +105,7 @@ func TestDeviceInTheWayIsNamedAndLeftAlone(t *testing.T) {
 func TestBadNodesFileLeavesTheNetworkAlone(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{})
 	east := l.Nodes[0]
+	l.Nodes[1].Agent.Stop(syscall.SIGTERM) // some of these files are right for west
 	flows, ping := east.Flows(), web.Flood(db.Addresses[0])
 	for _, c := range []struct{ text, want string }{
 		{"", "lists no nodes"},

@@ -44,7 +44,8 @@ func TestTrafficThroughServices(t *testing.T) {
 	t.Parallel()
 	s := startServices(t, lab.DualStack)
 	for _, n := range s.Nodes {
-		n.Run("iptables-nft -P FORWARD DROP; ip6tables-nft -P FORWARD DROP")
+		// What a node port passes on to another host never touches Plait, so that is the administrator's to allow.
+		n.Run("for p in iptables-nft ip6tables-nft; do $p -P FORWARD DROP; $p -A FORWARD -i %s -o %[1]s -j ACCEPT; done", n.Uplink)
 	}
 	// kube-proxy masquerades more when it knows the cluster's range, so each mode runs one way.
 	for _, flags := range []string{"--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48", "--proxy-mode=nftables"} {

@@ -58,6 +58,7 @@ export PATH=$(printf %q "$PATH") HOME=$(printf %q "$HOME") XDG_CACHE_HOME=$(prin
 export PLAIT_LAB_DATAPATH=system PLAIT_LAB_SLOW=1 PLAIT_LAB_BIN=$work/bin
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
 mkdir -p /lib/modules; mount --bind $(printf %q "$guest")/lib/modules /lib/modules
+echo guest >/proc/sys/kernel/hostname
 modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre veth bridge nf_conntrack_netlink
 # An ovs-vswitchd 3.1 that starts in a kernel's first ten seconds loses every upcall.
 until (( \$(cut -d. -f1 /proc/uptime) >= 10 )); do sleep 0.5; done

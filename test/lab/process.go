@@ -35,6 +35,9 @@ func (h *Host) Start(program string, args ...string) *Process {
 	}()
 	h.t.Cleanup(func() {
 		p.Stop(syscall.SIGKILL)
+		if s := p.cmd.ProcessState.Sys().(syscall.WaitStatus); s.Signaled() && s.Signal() != syscall.SIGKILL && s.Signal() != syscall.SIGTERM {
+			h.t.Errorf("%s on %s crashed: %s", program, h.Name, p.cmd.ProcessState)
+		}
 		text := p.Log()
 		if i := max(strings.Index(text, "WARNING: DATA RACE"), strings.Index(text, "\npanic: ")); i >= 0 {
 			h.t.Errorf("%s on %s:\n%s", program, h.Name, text[i:min(len(text), i+8000)])

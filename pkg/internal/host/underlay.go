@@ -59,6 +59,11 @@ func (s Survey) HasLink(name string) bool {
 	return slices.ContainsFunc(s.links, func(l netlink.Link) bool { return l.Attrs().Name == name })
 }
 
+// HasAddress reports whether any link has an address.
+func (s Survey) HasAddress(addr netip.Addr) bool {
+	return slices.ContainsFunc(s.addresses, func(a netlink.Addr) bool { return a.IP.Equal(addr.AsSlice()) })
+}
+
 // held yields each address with the link that has it, leaving out Plait's own links.
 func (s Survey) held(yield func(netip.Addr, *netlink.LinkAttrs) bool) {
 	for _, a := range s.addresses {

@@ -31,6 +31,8 @@ type Client struct {
 	mu      sync.Mutex
 	servers []netip.Addr
 	trouble error
+	// conns has the latest connection from each local address.
+	conns map[netip.Addr]net.Conn
 }
 
 // Connect prepares a client from a kubeconfig file, or else from the pod's service
@@ -40,7 +42,7 @@ func Connect(kubeconfig, server string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{}
+	c := &Client{conns: map[netip.Addr]net.Conn{}}
 	scheme := runtime.NewScheme()
 	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
 	metav1.AddToGroupVersion(scheme, *config.GroupVersion)
@@ -91,12 +93,26 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		c.conns[conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")] = conn
 		if addr := tcp.AddrPort().Addr().Unmap(); !slices.Contains(c.servers, addr) {
 			const kept = 16
 			c.servers = append(slices.Clone(c.servers[max(0, len(c.servers)-kept):]), addr)
 		}
 	}
 	return conn, nil
+}
+
+// Prune closes the connections from addresses that the node no longer has. They
+// would take most of a minute to time out, just when its Node is about to change.
+func (c *Client) Prune(has func(netip.Addr) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for addr, conn := range c.conns {
+		if !addr.IsLoopback() && !has(addr) {
+			_ = conn.Close()
+			delete(c.conns, addr)
+		}
+	}
 }
 
 // Servers returns the addresses at which the API server has been reached.

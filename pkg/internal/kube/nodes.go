@@ -124,8 +124,8 @@ func decodeAddresses(d *decoder, status []byte) (addresses []netip.Addr) {
 		}
 		switch addr := parseAddress(text); {
 		case !addr.IsValid():
-		case string(kind) == "InternalIP":
-			addresses = slices.Insert(addresses, internal, addr)
+		case string(kind) == "InternalIP" && !slices.Contains(addresses[:internal], addr):
+			addresses = slices.Insert(slices.DeleteFunc(addresses, func(a netip.Addr) bool { return a == addr }), internal, addr)
 			internal++
 		case !slices.Contains(addresses, addr):
 			addresses = append(addresses, addr)

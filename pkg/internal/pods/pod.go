@@ -18,6 +18,8 @@ import (
 type Pod struct {
 	// Link is the name of the host's end.
 	Link string
+	// Index tells that link from an earlier one of the same name.
+	Index int
 	// Name is what Name makes of the Pod's, or "" if the runtime gave none.
 	Name string
 	// Addresses has one or two, IPv4 first.

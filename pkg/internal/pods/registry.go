@@ -69,7 +69,7 @@ func Open(dir string, changed func(), forget func(context.Context, []netip.Addr)
 			if described != byAlias || !onePerFamily(pod.Addresses) || slices.ContainsFunc(pod.Addresses, isUsed) {
 				continue
 			}
-			pod.holder = cmp.Or(holders[name], pod.holder)
+			pod.Index, pod.holder = attrs.Index, cmp.Or(holders[name], pod.holder)
 			r.pods[name] = pod
 			for _, addr := range pod.Addresses {
 				used[addr] = true
@@ -156,15 +156,12 @@ func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) 
 	}
 	pod, known := r.Get(name)
 	if !known {
-		pod = Pod{Link: name, MTU: mtu, holder: request.Attachment}
+		pod = Pod{Link: name, holder: request.Attachment}
 		if pod.Addresses, err = r.store.Lease(pod.holder, subnets); err != nil {
 			return Pod{}, err
 		}
 	}
-	if _, described := FromAlias(name, link.Attrs().Alias); !described {
-		pod.MTU = mtu
-	}
-	pod.Name = Name(request.Namespace, request.Name)
+	pod.Index, pod.MTU, pod.Name = link.Attrs().Index, mtu, Name(request.Namespace, request.Name)
 	if _, err := pod.restore(link); err != nil {
 		if !known {
 			err = errors.Join(err, r.store.Release(pod.Addresses...))

@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -25,12 +26,12 @@ const (
 func Read(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, err
+		return nil, errors.Unwrap(err) // callers name the file
 	}
 	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a regular file", path)
+		return nil, errors.New("it is not a regular file")
 	}
-	tooLarge := fmt.Errorf("%s is larger than the limit of %d MiB", path, maxSize>>20)
+	tooLarge := fmt.Errorf("it is larger than the limit of %d MiB", maxSize>>20)
 	if info.Size() > maxSize {
 		return nil, tooLarge
 	}

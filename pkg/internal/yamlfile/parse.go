@@ -4,6 +4,7 @@ package yamlfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -23,12 +24,13 @@ type Value struct {
 	node *yaml.Node
 }
 
+// jsonOnly rewrites what JSON allows and the YAML parser does not.
+var jsonOnly = strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/")
+
 // Parse reads one document. That of an empty file is absent.
 func Parse(data []byte) (Value, error) {
-	// YAML allows no tab before a document's first token, but JSON does.
-	if rest := bytes.TrimLeft(data, " \t\r\n"); len(rest) > 0 && (rest[0] == '{' || rest[0] == '[') {
-		lead := data[:len(data)-len(rest)]
-		data = append(bytes.ReplaceAll(lead, []byte("\t"), []byte(" ")), bytes.TrimRight(rest, " \t\r\n")...)
+	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
+		data = []byte(jsonOnly.Replace(string(data)))
 	}
 	var root Value
 	decoder := yaml.NewDecoder(bytes.NewReader(data))

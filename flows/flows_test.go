@@ -1,0 +1,84 @@
+package flows
+
+import (
+	"flag"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	of "github.com/plait-net/plait/ovs/openflow"
+)
+
+var update = flag.Bool("update", false, "write the expected pipeline anew")
+
+var (
+	prefix = netip.MustParsePrefix
+	addr   = netip.MustParseAddr
+)
+
+func example() []of.Flow {
+	return slices.Concat(
+		Node{addr("192.0.2.11"), []netip.Prefix{prefix("10.244.1.0/24"), prefix("fd00:1::/64")}, 1, 2}.Flows(),
+		Pod{3, []netip.Addr{addr("10.244.1.2"), addr("fd00:1::2")}}.Flows(),
+		Peer{prefix("10.244.2.0/24"), addr("192.0.2.12")}.Flows(),
+		Peer{prefix("fd00:2::/64"), addr("192.0.2.12")}.Flows())
+}
+
+// The file makes each change to the pipeline, and to the cookies that later releases read, show in review.
+func TestPipelineIsTheReviewedOne(t *testing.T) {
+	const path = "testdata/pipeline.txt"
+	all := example()
+	slices.SortStableFunc(all, func(a, b of.Flow) int { return (int(a.Table)-int(b.Table))<<16 + int(b.Priority) - int(a.Priority) })
+	var text strings.Builder
+	for _, f := range all {
+		text.WriteString(f.String() + "\n")
+	}
+	if *update {
+		if err := os.WriteFile(path, []byte(text.String()), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	want, err := os.ReadFile(path)
+	if diff := cmp.Diff(string(want), text.String()); err != nil || diff != "" {
+		t.Errorf("%v; if this is meant, run go test ./flows -update:\n%s", err, diff)
+	}
+}
+
+func TestNoTwoFlowsShareAKeyAndEachTableHasADefault(t *testing.T) {
+	seen, defaults := map[of.Key]bool{}, map[of.Table]bool{}
+	for _, f := range example() {
+		if seen[f.Key()] || KindOf(f.Cookie) == KindForeign {
+			t.Errorf("%s repeats a key, or has no owner", f)
+		}
+		if _, counted := DropOf(f.Cookie); counted != (f.Instructions == of.Instructions{}) {
+			t.Errorf("%s drops without a reason, or has one and does not drop", f)
+		}
+		seen[f.Key()], defaults[f.Table] = true, defaults[f.Table] || f.Match == everything
+	}
+	for table, name := range Tables() {
+		if !defaults[table] {
+			t.Errorf("%s has no default", name)
+		}
+	}
+}
+
+func TestPeerCostsTwoFlowsAndCanBeReadBackFromThem(t *testing.T) {
+	for _, subnet := range []string{"10.244.2.0/24", "10.0.0.64/26", "fd00:2::/64"} {
+		for _, address := range []string{"192.0.2.12", "2001:db8::12"} {
+			peer := Peer{prefix(subnet), addr(address)}
+			var read []Peer
+			for _, f := range peer.Flows() {
+				if p, ok := PeerOf(f); ok {
+					read = append(read, p)
+				}
+			}
+			if len(peer.Flows()) != 2 || !slices.Equal(read, []Peer{peer}) {
+				t.Errorf("%v has the flows %v, which read back as %v", peer, peer.Flows(), read)
+			}
+		}
+	}
+}

@@ -1,0 +1,49 @@
+package cluster
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+const nodesFile = `# two hosts
+- name: east
+  address: 192.0.2.11
+  subnets: ["fd00:1::/64", 10.244.1.7/24] # any order
+- name: west
+  address: 2001:db8::12
+  subnets: 10.244.2.0/24
+`
+
+func TestNodesFileReadsTheSameInEachSpelling(t *testing.T) {
+	want := []Node{node("east", 0, "192.0.2.11", "10.244.1.0/24", "fd00:1::/64"), node("west", 1, "2001:db8::12", "10.244.2.0/24")}
+	for _, text := range []string{
+		nodesFile, "\ufeff" + nodesFile, strings.ReplaceAll(nodesFile, "\n", "\r\n"), "---\n" + nodesFile + "---\n",
+		"\t[\n\t{\"name\":\"east\",\"address\":\"192.0.2.11\",\"subnets\":[\"10.244.1.0\\/24\",\"fd00:1::/64\"]},\n" +
+			"\t{\"name\":\"west\",\"address\":\"2001:db8::12\",\"subnets\":[\"10.244.2.0/24\"]}\n]\n\t",
+	} {
+		if nodes, err := ParseFile([]byte(text), "east"); err != nil || !slices.EqualFunc(nodes, want, Node.equal) {
+			t.Errorf("%q gives %v, %v", text, nodes, err)
+		}
+	}
+}
+
+func FuzzParseFile(f *testing.F) {
+	f.Add([]byte(nodesFile))
+	f.Add([]byte("- &a {name: east, subnets: [10.0.0.0/8]}\n- {<<: *a, name: b}"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		nodes, err := ParseFile(data, "east")
+		if err != nil {
+			return
+		}
+		v := NewView("east", func() {})
+		v.Replace(nodes)
+		routes := table{}
+		routes.apply(t, v)
+		for subnet := range routes {
+			if subnet != subnet.Masked() || subnet.Bits() < rules.WidestIPv4 {
+				t.Fatalf("%s is routed", subnet)
+			}
+		}
+	})
+}

@@ -1,0 +1,149 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+)
+
+func parseFlags(t testing.TB, args ...string) *Flags {
+	t.Helper()
+	flags, set := &Flags{}, pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.Register(set)
+	flags.RegisterShared(set)
+	if err := set.Parse(append(args, "--config=settings.yaml", "--state-dir="+t.TempDir())); err != nil {
+		t.Fatal(err)
+	}
+	return flags
+}
+
+// start stands for an agent that starts with a file, on a node with pods or without.
+func start(t *testing.T, flags *Flags, pods bool, text string) (*Manager, State) {
+	t.Helper()
+	m, err := NewManager(flags, func() bool { return pods })
+	if err != nil {
+		t.Fatal(err)
+	}
+	m.SetFile([]byte(text), nil)
+	state := m.State(true)
+	if err := m.Save(); err != nil {
+		t.Fatal(err)
+	}
+	return m, state
+}
+
+const example = `# all nodes
+mtu: 1400
+logLevel: warn
+masqueradeExempt: [10.0.0.0/8]
+profiles:
+  - name: edge
+    nodeSelector: {site: edge}
+    mtu: 1300
+    masquerade: false
+    logLevel: debug
+  - name: slow-edge
+    nodeSelector: {site: edge, link: slow}
+    mtu: 1280
+`
+
+func TestFlagsOverrideProfilesWhichOverrideTheFile(t *testing.T) {
+	for _, text := range []string{example, "\ufeff" + strings.ReplaceAll(example, "\n", "\r\n")} {
+		m, _ := start(t, parseFlags(t, "--log-level=error"), false, text)
+		for want, labels := range map[string]map[string]string{
+			"1400 true error []":                nil,
+			"1300 false error [edge]":           {"site": "edge", "link": "fast"},
+			"1280 false error [edge slow-edge]": {"site": "edge", "link": "slow"},
+		} {
+			m.SetLabels(labels)
+			if s := m.State(true); fmt.Sprint(s.MTU, s.Masquerade, s.LogLevel, s.Profiles) != want || len(s.MasqueradeExempt) != 1 {
+				t.Errorf("the labels %v give %+v in place of %s", labels, s, want)
+			}
+		}
+	}
+}
+
+func TestBadFileIsRefusedWithItsLineAndTheLastGoodOneStays(t *testing.T) {
+	bomb := "a: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := range 12 {
+		bomb += fmt.Sprintf("b%d: &a%d [%s]\n", i, i+1, strings.Repeat(fmt.Sprintf("*a%d, ", i), 9))
+	}
+	flags := parseFlags(t)
+	_, good := start(t, flags, true, example)
+	for text, want := range map[string]string{
+		"mtu: 1400\nmasqerade: no":         `line 2: unknown key "masqerade" in the file; the nearest is "masquerade"`,
+		"mtu: 14":                          `line 1: mtu cannot be "14": it must be a whole number from 576`,
+		"mtu: [1400]":                      "line 1: mtu must be a single value",
+		"mtu: 1400\nmtu: 1300":             `line 2: key "mtu" appears twice`,
+		"mtu: 1400\n---\nmtu: 1300":        "line 3: a second document",
+		"tunnel: gre\ntunnelPort: 4000":    "GRE has no port",
+		"underlay: 'eth0; reboot'":         "must be an interface name",
+		"confirm: [mtu=1400]":              "confirm takes entries such as tunnel=gre",
+		"- mtu":                            "must be a mapping",
+		"mtu: 'a\n":                        "unexpected end of stream",
+		"profiles: [{name: a, mtu: 1400}]": "needs a nodeSelector",
+		"profiles:\n- {name: a, nodeSelector: {a: b}, tunnel: gre}": "line 2: tunnel must be the same on all nodes",
+		"profiles: &a [*a]": "aliases expand",
+		bomb:                "aliases expand",
+	} {
+		if _, s := start(t, flags, true, text); s.Refused == nil || !strings.Contains(s.Refused.Error(), want) || !s.Usable || s.Hash() != good.Hash() {
+			t.Errorf("%.60q gives %+v, where it should be refused with %q", text, s, want)
+		}
+	}
+	if _, s := start(t, parseFlags(t), false, "mtu: 14"); s.Usable {
+		t.Error("a bad file is usable though there has never been a good one")
+	}
+}
+
+func TestChangeThatCouldSplitTheClusterWaitsForARestartAndUnderPodsForConfirmation(t *testing.T) {
+	flags := parseFlags(t)
+	expect := func(when string, s State, tunnel Tunnel, pending string) {
+		t.Helper()
+		if s.Tunnel != tunnel || !strings.HasSuffix(strings.Join(s.Pending, ""), pending) || (pending == "") != (len(s.Pending) == 0) {
+			t.Errorf("%s, the tunnel is %s and %q is pending", when, s.Tunnel, s.Pending)
+		}
+	}
+	m, _ := start(t, flags, false, "")
+	m.SetFile([]byte("{tunnel: gre, confirm: tunnel=gre}"), nil)
+	expect("while the agent runs", m.State(true), VXLAN, "when the agent restarts")
+	_, s := start(t, flags, true, "tunnel: gre")
+	expect("under pods", s, VXLAN, `confirm: ["tunnel=gre"]`)
+	_, s = start(t, flags, true, "{tunnel: gre, confirm: [tunnel=geneve]}")
+	expect("with another change confirmed", s, VXLAN, `confirm: ["tunnel=gre"]`)
+	_, s = start(t, flags, true, "{tunnel: gre, confirm: [tunnel=gre]}")
+	expect("once confirmed", s, GRE, "")
+	_, s = start(t, flags, false, "tunnel: geneve")
+	expect("without pods", s, Geneve, "")
+}
+
+// Later releases must read this file as it is.
+func TestSavedSettingsOfVersionOneOpen(t *testing.T) {
+	flags := parseFlags(t)
+	const saved = `{"version":1,"file":"bXR1OiAxNDAw","labels":{"site":"edge"},"fixed":{"tunnel":"gre","underlay":"eth1"}}`
+	if err := os.WriteFile(flags.SavedFile(), []byte(saved), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, s := start(t, flags, true, "broken"); s.MTU != 1400 || s.Tunnel != GRE || s.Underlay != "eth1" {
+		t.Errorf("the settings are %+v", s)
+	}
+}
+
+func FuzzSettingsFile(f *testing.F) {
+	f.Add([]byte(example))
+	f.Add([]byte(`{"tunnel": "gre", "confirm": ["clusterCIDR=10.0.0.0/8"], "profiles": [&p {name: a, nodeSelector: {a: b}}, {<<: *p, name: b}]}`))
+	flags := parseFlags(f)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		parsed, err := flags.parse(data)
+		if err != nil {
+			return
+		}
+		settings, _ := flags.resolve(parsed, nil)
+		var again Settings
+		if layer(settings.Values()).applyTo(&again); again.Hash() != settings.Hash() {
+			t.Fatalf("%+v reads back as %+v", settings, again)
+		}
+	})
+}

@@ -1,0 +1,40 @@
+package pods
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/plait-net/plait/pkg/api"
+)
+
+// Running pods carry these across an upgrade, so they can never change.
+func TestStoredNamesAndAliasesKeepTheirForm(t *testing.T) {
+	link := api.Attachment{ContainerID: "abc", IfName: "eth0"}.Link()
+	const alias = "mtu=1450 addrs=10.244.1.2,fd00::2 pod=shop/web"
+	pod, ok := FromAlias(link, alias+" later=field")
+	if link != "plait538f587a23" || !ok || pod.alias() != alias || linkOf(pod.holder) != link {
+		t.Errorf("link %s with the alias %q reads as %+v", link, alias, pod)
+	}
+}
+
+func TestLongestAliasFitsTheKernelsLimit(t *testing.T) {
+	namespace, name := strings.Repeat("n", 63), strings.Repeat("p", 252)
+	pod := Pod{MTU: 65000, Name: Name(namespace, name+"a"), Addresses: []netip.Addr{
+		netip.MustParseAddr("100.100.100.100"), netip.MustParseAddr("fd00:1111:2222:3333:4444:5555:6666:7777"),
+	}}
+	if len(pod.alias()) > 255 || pod.Name == Name(namespace, name+"b") {
+		t.Errorf("%q is too long, or stands for two pods", pod.alias())
+	}
+}
+
+func FuzzAlias(f *testing.F) {
+	f.Add("mtu=1450 addrs=10.244.1.2,fd00::2 pod=shop/web")
+	f.Fuzz(func(t *testing.T, alias string) {
+		if pod, ok := FromAlias("plait0123456789", alias); ok {
+			if again, ok := FromAlias(pod.Link, pod.alias()); !ok || again.alias() != pod.alias() {
+				t.Fatalf("%q reads as %+v, and then as %+v", alias, pod, again)
+			}
+		}
+	})
+}

@@ -1,0 +1,96 @@
+// Command demo shows Plait at work on three nodes made of namespaces.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plait-net/plait/test/lab"
+)
+
+func main() {
+	stay := flag.Bool("stay", false, "open a shell on one of the nodes before cleaning up")
+	flag.Parse()
+	os.Exit(lab.Main(lab.Release, func() int {
+		var s lab.Script
+		return s.Run(func() { demo(&s, *stay) })
+	}))
+}
+
+func step(format string, args ...any) { fmt.Printf("\n== "+format+"\n", args...) }
+
+// show prints a command, and what it says on a host.
+func show(h *lab.Host, command string) {
+	fmt.Printf("%s$ %s\n%s\n", h.Name, command, h.Run("PATH=%s:$PATH; %s", lab.Program(""), command))
+}
+
+func demo(t lab.T, stay bool) {
+	spec := lab.Spec{Kubernetes: true}
+	for _, program := range []string{"etcd", "kube-apiserver"} {
+		if _, err := exec.LookPath(program); err != nil {
+			spec.Kubernetes = false
+		}
+	}
+	if spec.Kubernetes {
+		step("Starting an API server and three nodes, each with Open vSwitch and plaitd")
+	} else {
+		step("No API server can be had here, so the three nodes run from a nodes file")
+	}
+	l := lab.Start(t, spec, "east", "west", "north")
+	var pods []*lab.Pod
+	for i, n := range l.Nodes {
+		s := n.WaitPeers(2)
+		pods = append(pods, n.Pod([]string{"web", "db", "cache"}[i]))
+		fmt.Printf("%-5s  %s  subnet %s  %s on the %s datapath  pod %s\n", n.Name, s.Address, s.Subnets[0], s.Tunnel, s.Datapath, pods[i])
+	}
+	east, web := l.Nodes[0], pods[0]
+
+	step("Pinging between pods on different nodes")
+	for _, pod := range pods[1:] {
+		web.WaitPing(pod.Addresses[0])
+		show(web.Host, fmt.Sprintf("ping -q -c 3 -i 0.2 %s | tail -3", pod.Addresses[0]))
+	}
+
+	step("The flows that carried them")
+	const hit = "ovs-ofctl -O OpenFlow13 --names dump-flows plait0 | grep -v n_packets=0 | sed 's/.*table=/table=/; s/n_bytes=[0-9]*, //'"
+	show(east.Host, hit)
+
+	step("Registering 1,000 more nodes")
+	before, began := east.Status(), time.Now()
+	for part := range slices.Chunk(lab.Phantoms(0, 1000), map[bool]int{true: 200, false: 1000}[spec.Kubernetes]) {
+		l.Register(part...)
+		fmt.Printf("%s is registered after %s\n", part[len(part)-1].Name, time.Since(began).Round(time.Millisecond))
+	}
+	after := east.WaitPeers(1002)
+	fmt.Printf("east has all 1,000 in its switch after %s: %d flows in %d bundles\n",
+		time.Since(began).Round(time.Millisecond), after.Flows-before.Flows, after.Counters.Bundles-before.Counters.Bundles)
+	web.MustReach(pods[1].Addresses...)
+
+	if stay {
+		lookAround(t, l, pods)
+	}
+	step("Cleaning up")
+}
+
+func lookAround(t lab.T, l *lab.Lab, pods []*lab.Pod) {
+	step("This is a shell on the node east. Leave it to end the demo.")
+	east := l.Nodes[0]
+	var names []string
+	for _, pod := range pods {
+		east.Run("mkdir -p /run/netns; ln -s %s /run/netns/%s", pod.Path(), pod.Name)
+		names = append(names, pod.Name)
+	}
+	fmt.Printf("The pods are %s. Try:\n  ip netns exec web ping %s\n  ovs-vsctl show\n  ip route\n", strings.Join(names, ", "), pods[1].Addresses[0])
+	shell := exec.Command("bash", "--norc", "-i")
+	shell.Stdin, shell.Stdout, shell.Stderr = os.Stdin, os.Stdout, os.Stderr
+	shell.Env = append(os.Environ(), "PS1=east# ", "PATH="+lab.Program("")+":"+os.Getenv("PATH"), "KUBECONFIG="+east.Kubeconfig)
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C belongs to what runs in the shell
+	lab.Must(t, east.Do(shell.Start))
+	_ = shell.Wait() // its status is that of the user's last command
+}

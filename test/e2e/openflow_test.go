@@ -1,0 +1,86 @@
+package e2e
+
+import (
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/plait-net/plait/flows"
+	of "github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+// bareBridge returns a node without an agent, and a connection to an empty bridge on it.
+func bareBridge(t *testing.T) (*lab.Node, *of.Conn) {
+	t.Helper()
+	t.Parallel()
+	n := lab.New(t, lab.Spec{}).AddNode("east")
+	n.Vsctl("add-br plait0 -- set bridge plait0 fail_mode=secure datapath_type=%s", map[bool]string{true: "system", false: "netdev"}[lab.KernelDatapath()])
+	conn, err := n.OpenFlow(api.Bridge)
+	lab.Must(t, err)
+	t.Cleanup(conn.Close)
+	return n, conn
+}
+
+func everyShape(underlay netip.Addr) []of.Flow {
+	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("fd00:1::/64")}
+	return slices.Concat(
+		flows.Node{Address: underlay, Subnets: subnets, GatewayPort: 1, TunnelPort: 2}.Flows(),
+		flows.Pod{Port: 3, Addresses: []netip.Addr{netip.MustParseAddr("10.244.1.2"), netip.MustParseAddr("fd00:1::2")}}.Flows(),
+		flows.Peer{Subnet: netip.MustParsePrefix("10.244.2.64/26"), Address: underlay.Next()}.Flows(),
+		flows.Peer{Subnet: netip.MustParsePrefix("fd00:2::/60"), Address: underlay.Next()}.Flows())
+}
+
+func TestOVSReadsEveryFlowShapeAsItIsMeant(t *testing.T) {
+	n, conn := bareBridge(t)
+	for _, underlay := range []string{"192.0.2.11", "2001:db8::11"} {
+		meant := everyShape(netip.MustParseAddr(underlay))
+		var text []string
+		for _, f := range meant {
+			text = append(text, f.String())
+		}
+		_, err := n.Feed(strings.Join(text, "\n"), "ovs-ofctl", "-O", "OpenFlow13", "add-flows", api.Bridge, "-")
+		lab.Must(t, err)
+		fromText := n.Flows()
+		n.Ofctl("del-flows")
+
+		lab.Must(t, conn.Commit(t.Context(), of.Changes{Add: meant}))
+		if diff := cmp.Diff(fromText, n.Flows()); diff != "" || len(fromText) != len(meant) {
+			t.Errorf("OVS reads our text and our bytes differently (-text +bytes):\n%s", diff)
+		}
+		for _, e := range n.Entries() {
+			if !slices.Contains(meant, e.Flow) {
+				t.Errorf("the dump has %s, which is not byte for byte what was sent", e)
+			}
+		}
+		lab.Must(t, conn.Commit(t.Context(), of.Changes{Delete: meant}))
+		if left := n.Entries(); len(left) > 0 {
+			t.Errorf("deleting left %v", left)
+		}
+	}
+}
+
+func TestBundleWithARejectedFlowChangesNothingAndNamesIt(t *testing.T) {
+	n, conn := bareBridge(t)
+	good := everyShape(netip.MustParseAddr("192.0.2.11"))
+	lab.Must(t, conn.Commit(t.Context(), of.Changes{Add: good[:5]}))
+	before := n.Flows()
+	n.Vsctl("-- --id=@t create Flow_Table flow_limit=0 -- set bridge plait0 flow_tables:99=@t")
+	for want, bad := range map[string]of.Flow{
+		// OVS refuses the first when it is added to the bundle, and the second only at the commit.
+		"prerequisite":      {Table: 7, Match: of.Where(of.IPv4Dst.Addr(netip.MustParseAddr("10.9.9.9")))},
+		"the table is full": {Table: 99, Priority: 5},
+	} {
+		err := conn.Commit(t.Context(), of.Changes{Delete: good[:1], Add: slices.Concat(good[5:20], []of.Flow{bad}, good[20:])})
+		mustFail(t, err, bad.String(), want)
+		if diff := cmp.Diff(before, n.Flows()); diff != "" || !errors.As(err, new(of.Error)) {
+			t.Errorf("after %v, the switch differs:\n%s", err, diff)
+		}
+	}
+	lab.Must(t, conn.Commit(t.Context(), of.Changes{Add: good}))
+}
