@@ -1,17 +1,27 @@
 PREFIX ?= /usr/local
+IMAGE ?= plait:dev
+VERSION ?= $(or $(shell git describe --always --dirty 2>/dev/null),dev)
 export PATH := $(PATH):/usr/sbin:/sbin:$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait/bin
 
-.PHONY: help build install demo test test-kernel fuzz lint tools clean
+.PHONY: help build install image manifests demo test test-kernel test-kind fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the programs into bin
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/agent.release=$(VERSION)" -o bin/ ./cmd/...
 
 install: build ## Copy the programs into PREFIX/bin (/usr/local/bin)
 	install -d $(DESTDIR)$(PREFIX)/bin
 	install -m 755 bin/plait* $(DESTDIR)$(PREFIX)/bin
+
+image: ## Build the container image IMAGE (plait:dev); PLATFORM=linux/arm64 cross-builds
+	DOCKER_BUILDKIT=1 docker build --tag $(IMAGE) --build-arg VERSION=$(VERSION) $(if $(PLATFORM),--platform $(PLATFORM)) \
+		$(foreach name,BUILD_IMAGE BASE_IMAGE,$(if $($(name)),--build-arg $(name)=$($(name)))) .
+
+manifests: ## Render deploy/plait.yaml and deploy/uninstall.yaml from the chart
+	@test/tools.sh helm
+	for name in plait.yaml uninstall.yaml; do deploy/render.sh $$name >deploy/$$name || exit; done
 
 demo: ## Run a three-node cluster in namespaces; STAY=1 keeps it up for a look around
 	@test/tools.sh lab
@@ -26,6 +36,10 @@ test: tools ## Run the unit and lab tests, with the race detector
 test-kernel: tools ## Run the traffic tests on the kernel datapath, in QEMU if need be
 	test/kernel/run.sh
 
+test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and test them
+	@test/tools.sh helm
+	test/kind/run.sh
+
 fuzz: ## Run each fuzz target for FUZZTIME (20s)
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),20s) "$$(dirname "$$file")"; done
@@ -33,9 +47,10 @@ fuzz: ## Run each fuzz target for FUZZTIME (20s)
 lint: ## Run golangci-lint, with go vet and staticcheck, on all code
 	@test/tools.sh lint
 	$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait/bin/golangci-lint run ./...
+	actionlint
 
 tools: ## Install what the tests need
-	@test/tools.sh lab api test
+	@test/tools.sh lab api test helm
 
 clean: ## Remove what the build made
 	rm -rf bin

@@ -12,13 +12,11 @@ import (
 	"github.com/plait-net/plait/ovs/ovsdb"
 )
 
-// Bridge is a bridge as it should be.
+// Bridge is a bridge as it should be. Only its flows forward packets.
 type Bridge struct {
 	Name     string
 	Datapath Datapath
-	// Standalone makes it a learning switch. Otherwise only its flows forward packets.
-	Standalone bool
-	Tables     map[openflow.Table]string
+	Tables   map[openflow.Table]string
 	// Labels go into external_ids, beside any that others put there.
 	Labels map[string]string
 	// Ports need not list the bridge's own port.
@@ -26,6 +24,8 @@ type Bridge struct {
 	// PortPrefix marks the ports that are removed when Ports does not list them.
 	// Other ports belong to someone else.
 	PortPrefix string
+	// Exclusive removes every port that Ports does not list.
+	Exclusive bool
 }
 
 // Port is a port with one interface. Zero fields are left to OVS.
@@ -49,8 +49,8 @@ func (d *Database) Sync(ctx context.Context, want Bridge) (changes []string, err
 		id, have := d.bridge(want.Name)
 		row := d.planSettings(t, id != "", have, want)
 		added := d.planPorts(t, id, have, want)
-		switch {
-		case id == "":
+		switch id {
+		case "":
 			row["name"], row["ports"] = want.Name, added
 			t.add(ovsdb.Mutate("Open_vSwitch", t.root, "bridges", ovsdb.Add, t.insert("Bridge", row)))
 			t.changes = []string{"created bridge " + want.Name}
@@ -77,12 +77,8 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 	if !exists || have.datapath() != want.Datapath {
 		row["datapath_type"] = want.Datapath
 	}
-	mode := "secure"
-	if want.Standalone {
-		mode = "standalone"
-	}
-	if have.FailMode.One() != mode {
-		row["fail_mode"] = mode
+	if have.FailMode.One() != "secure" {
+		row["fail_mode"] = "secure"
 	}
 	if !have.Protocols.Has("OpenFlow13") {
 		// Plain ovs-ofctl speaks 1.0, and its bundles need 1.4.
@@ -148,7 +144,7 @@ func (d *Database) planPorts(t *transaction, bridge ovsdb.UUID, have bridgeRow, 
 		t.note("added port %s", port.Name)
 	}
 	for id := range unlisted {
-		if name := d.ports[id].Name; want.PortPrefix != "" && strings.HasPrefix(name, want.PortPrefix) {
+		if name := d.ports[id].Name; want.Exclusive || want.PortPrefix != "" && strings.HasPrefix(name, want.PortPrefix) {
 			t.add(ovsdb.Mutate("Bridge", bridge, "ports", ovsdb.Remove, id))
 			t.note("removed port %s", name)
 		}

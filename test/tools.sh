@@ -42,7 +42,7 @@ conda() {
 	shift 2
 	have micromamba || return 1
 	say "installing $package from conda-forge into $prefix"
-	micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$package" >/dev/null || return 1
+	[[ -e $prefix/bin/$1 ]] || micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$package" >/dev/null || return 1
 	for program; do ln -sf "$prefix/bin/$program" "$cache/bin/"; done
 }
 
@@ -109,7 +109,19 @@ for group; do
 		"$(dirname "$0")/unpack.sh" "$cache/network-manager" network-manager
 		;;
 	vm) packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xz:xz-utils ;;
-	lint) go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_version ;;
+	helm) have helm || conda helm kubernetes-helm helm || go_tool helm.sh/helm/v3/cmd/helm v3.19.0 ;;
+	kind)
+		go_tool sigs.k8s.io/kind v0.33.0
+		kubernetes kubernetes-client kubectl
+		;;
+	kind-offline)
+		packages mmdebstrap:mmdebstrap gcc:gcc iptables:iptables nft:nftables ip:iproute2
+		kubernetes kubernetes-server kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubeadm kubelet
+		;;
+	lint)
+		go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_version
+		have actionlint || conda actionlint actionlint actionlint || go_tool github.com/rhysd/actionlint/cmd/actionlint v1.7.7
+		;;
 	*)
 		say "unknown group $group"
 		exit 2

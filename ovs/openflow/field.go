@@ -29,6 +29,7 @@ const (
 	IPProto Field = classBasic | 10<<9 | 1
 	IPv4Src Field = classBasic | 11<<9 | 4
 	IPv4Dst Field = classBasic | 12<<9 | 4
+	UDPDst  Field = classBasic | 16<<9 | 2
 	ARPOp   Field = classBasic | 21<<9 | 2
 	ARPSpa  Field = classBasic | 22<<9 | 4
 	ARPTpa  Field = classBasic | 23<<9 | 4
@@ -98,6 +99,7 @@ var fields = map[Field]fieldInfo{
 	IPProto:    {"ip_proto", asDecimal, 0},
 	IPv4Src:    {"ip_src", asAddress, classLegacy | 7<<9 | 4},
 	IPv4Dst:    {"ip_dst", asAddress, classLegacy | 8<<9 | 4},
+	UDPDst:     {"udp_dst", asDecimal, 0},
 	ARPOp:      {"arp_op", asDecimal, 0},
 	ARPSpa:     {"arp_spa", asAddress, classLegacy | 16<<9 | 4},
 	ARPTpa:     {"arp_tpa", asAddress, classLegacy | 17<<9 | 4},

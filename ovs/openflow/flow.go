@@ -13,6 +13,9 @@ type Port uint32
 // port's own number does not.
 const PortIngress Port = 0xfffffff8
 
+// PortLocal is the port that has the bridge's name.
+const PortLocal Port = 0xfffffffe
+
 // Zone is a conntrack zone.
 type Zone uint16
 

@@ -92,7 +92,7 @@ func ctStateText(value, mask uint64) (s string) {
 }
 
 var reservedPorts = map[Port]string{
-	PortIngress: "IN_PORT", 0xfffffffa: "NORMAL", 0xfffffffb: "FLOOD", 0xfffffffc: "ALL", 0xfffffffd: "CONTROLLER", 0xfffffffe: "LOCAL",
+	PortIngress: "IN_PORT", 0xfffffffa: "NORMAL", 0xfffffffb: "FLOOD", 0xfffffffc: "ALL", 0xfffffffd: "CONTROLLER", PortLocal: "LOCAL",
 }
 
 func (n Names) port(p Port) string {

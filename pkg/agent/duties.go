@@ -23,6 +23,7 @@ import (
 // duties keep all that is outside the switch. Each has its own goroutine, so
 // that neither a slow disk nor a slow program holds up a flow.
 type duties struct {
+	uplink     *keep.Duty[uplink]
 	gateway    *keep.Duty[host.Gateway]
 	routes     *keep.Duty[routing]
 	firewall   *keep.Duty[host.Rules]
@@ -42,17 +43,20 @@ type duty interface {
 }
 
 func (d *duties) all() []duty {
-	return []duty{d.gateway, d.routes, d.firewall, d.forwarding, d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node}
+	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.forwarding, d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node}
 }
 
 // vital returns the duties without which a new pod would not work.
-func (d *duties) vital() []duty { return []duty{d.gateway, d.routes, d.firewall, d.forwarding} }
+func (d *duties) vital() []duty {
+	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.forwarding}
+}
 
 func newDuties(a *agent) *duties {
 	// Nothing announces a change to a sysctl, a firewall rule or a file.
 	const often, filesEvery = 3 * time.Second, 400 * time.Millisecond
 	crew := keep.Crew{Journal: a.journal, Log: a.log, Changed: a.waker(dirtyState)}
 	d := &duties{
+		uplink:     keep.NewDuty(crew, "uplink bridge", often, a.keepUplink),
 		gateway:    keep.NewDuty(crew, "gateway", often, host.KeepGateway),
 		routes:     keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
 		firewall:   keep.NewDuty(crew, "firewall", often, new(host.Firewall).Keep),
@@ -93,11 +97,14 @@ func (l *loop) assign() {
 	if !p.valid() || l.flows.syncedAt.IsZero() {
 		return
 	}
+	if d.uplink.Want(uplink{p.uplink, p.underlay, p.port, l.flows.syncedAt}); p.uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
+		d.uplink.Check()
+	}
 	d.gateway.Want(host.Gateway{Subnets: p.subnets, MTU: p.mtu, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
 	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
 	d.forwarding.Want(p.subnets)
 	rules := host.Rules{
-		Underlay: p.underlay.Address, Subnets: p.subnets, Port: p.port,
+		Underlay: p.underlay.Address, Subnets: p.subnets, Port: p.port, Uplink: p.uplink,
 		Masquerade: l.config.Masquerade, Exempt: l.config.MasqueradeExempt,
 	}
 	if peers := &l.peers; rules.NeedsNodes() {

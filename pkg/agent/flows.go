@@ -122,14 +122,7 @@ func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Change
 	if err != nil {
 		return openflow.Changes{}, err
 	}
-	first := f.syncedAt.IsZero()
-	held := make([]openflow.Flow, 0, len(entries))
-	for _, e := range entries {
-		// An operator's flow that took the place of ours leaves ours missing, and is overwritten.
-		if flows.KindOf(e.Cookie) != flows.KindOperator {
-			held = append(held, e.Flow)
-		}
-	}
+	first, held := f.syncedAt.IsZero(), managed(entries)
 	if first && !l.peers.loaded {
 		l.adoptPeers(held)
 	}
@@ -144,6 +137,18 @@ func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Change
 		l.journal.Record(subjectFlows, describe(drift, len(held)))
 	}
 	return sent, nil
+}
+
+// managed leaves out the operator's flows. One that took the place of ours
+// leaves ours missing, and so is overwritten.
+func managed(entries []openflow.Entry) []openflow.Flow {
+	held := make([]openflow.Flow, 0, len(entries))
+	for _, e := range entries {
+		if flows.KindOf(e.Cookie) != flows.KindOperator {
+			held = append(held, e.Flow)
+		}
+	}
+	return held
 }
 
 // adoptPeers takes the peers in the switch for the cluster, until that is known.

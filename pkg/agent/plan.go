@@ -22,8 +22,10 @@ type plan struct {
 	subnets  []netip.Prefix
 	mtu      int
 	datapath ovs.Datapath
-	tunnel   config.Tunnel
-	port     int
+	// uplink is true if the agent must put the underlay's link on a userspace bridge.
+	uplink bool
+	tunnel config.Tunnel
+	port   int
 }
 
 func (p plan) valid() bool { return len(p.subnets) > 0 }
@@ -103,7 +105,7 @@ func (l *loop) makePlan() (p plan, err error) {
 	if err := l.survey.Obstacle(gateways, p.port); err != nil {
 		return p, err
 	}
-	p.datapath, err = l.chooseDatapath(p.underlay)
+	p.datapath, p.uplink, err = l.chooseDatapath(p.underlay)
 	return p, err
 }
 
@@ -146,36 +148,36 @@ func (l *loop) identity() (host.Underlay, []netip.Prefix, error) {
 }
 
 // chooseDatapath never returns one that cannot carry packets.
-func (l *loop) chooseDatapath(underlay host.Underlay) (ovs.Datapath, error) {
+func (l *loop) chooseDatapath(underlay host.Underlay) (_ ovs.Datapath, uplink bool, _ error) {
 	want := l.config.Datapath
-	if l.plan.valid() && (want == config.AutoDatapath || want == l.plan.datapath) {
-		return l.plan.datapath, nil // a switch that is restarting must not change the choice
+	if l.plan.valid() && (want == config.AutoDatapath || want == l.plan.datapath) && (l.config.UserspaceUplink || !l.plan.uplink) {
+		return l.plan.datapath, l.plan.uplink, nil // a switch that is restarting must not change the choice
 	}
 	db, err := l.database.get()
 	if err != nil {
-		return "", err
+		return "", false, err
 	}
 	onUserspace := false
 	for name, datapath := range db.Switch().Bridges {
 		bridge, _ := db.Bridge(name)
 		_, has := bridge.Ports[underlay.Link]
-		onUserspace = onUserspace || has && datapath == ovs.Userspace
+		onUserspace = onUserspace || has && name != api.Uplink && datapath == ovs.Userspace
 	}
 	const module = `load the kernel's openvswitch module ("modprobe openvswitch")`
 	bridge := fmt.Sprintf("put the node's address %s on a netdev bridge (the userspaceUplink setting does that)", underlay.Address)
 	switch {
 	case onUserspace && want == ovs.Kernel:
-		return "", fmt.Errorf("datapath is system, but the node's address is on %s, a port of a netdev bridge", underlay.Link)
+		return "", false, fmt.Errorf("datapath is system, but the node's address is on %s, a port of a netdev bridge", underlay.Link)
 	case onUserspace || l.config.UserspaceUplink:
-		return ovs.Userspace, nil
+		return ovs.Userspace, !onUserspace, nil
 	case want == ovs.Userspace:
-		return "", fmt.Errorf("the netdev datapath cannot send tunnel packets yet: %s", bridge)
+		return "", false, fmt.Errorf("the netdev datapath cannot send tunnel packets yet: %s", bridge)
 	case host.HasKernelDatapath():
-		return ovs.Kernel, nil
+		return ovs.Kernel, false, nil
 	case want == ovs.Kernel:
-		return "", fmt.Errorf("the kernel has no OVS datapath: %s", module)
+		return "", false, fmt.Errorf("the kernel has no OVS datapath: %s", module)
 	}
-	return "", fmt.Errorf("no OVS datapath can carry packets: %s, or %s", module, bridge)
+	return "", false, fmt.Errorf("no OVS datapath can carry packets: %s, or %s", module, bridge)
 }
 
 func (p plan) node(ports map[string]ovs.PortState) flows.Node {

@@ -91,7 +91,7 @@ func removeBridges(ctx context.Context, runDir string) error {
 		return fmt.Errorf("removing bridge %s needs Open vSwitch to run: %w", api.Bridge, err)
 	}
 	defer db.Close()
-	if err := db.RemoveBridge(ctx, api.Bridge); err != nil {
+	if err := errors.Join(db.RemoveBridge(ctx, api.Bridge), db.RemoveBridge(ctx, api.Uplink)); err != nil {
 		return fmt.Errorf("remove bridge %s: %w", api.Bridge, err)
 	}
 	for !db.Switch().Settled {

@@ -14,6 +14,8 @@ const (
 	Bridge  = "plait0"
 	Gateway = "plait-tun0"
 	Tunnel  = "plait-tunnel"
+	// Uplink is the bridge of the userspaceUplink setting.
+	Uplink = "plait-uplink"
 	// DevicePrefix begins the name of each of them, and of each pod's link.
 	DevicePrefix = "plait"
 )

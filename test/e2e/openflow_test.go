@@ -31,6 +31,7 @@ func everyShape(underlay netip.Addr) []of.Flow {
 	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("fd00:1::/64")}
 	return slices.Concat(
 		flows.Node{Address: underlay, Subnets: subnets, GatewayPort: 1, TunnelPort: 2}.Flows(),
+		flows.Uplink{Port: 9, MAC: flows.GatewayMAC(), Address: underlay, TunnelPort: 4789}.Flows(),
 		flows.Pod{Port: 3, Addresses: []netip.Addr{netip.MustParseAddr("10.244.1.2"), netip.MustParseAddr("fd00:1::2")}}.Flows(),
 		flows.Peer{Subnet: netip.MustParsePrefix("10.244.2.64/26"), Address: underlay.Next()}.Flows(),
 		flows.Peer{Subnet: netip.MustParsePrefix("fd00:2::/60"), Address: underlay.Next()}.Flows())

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
+	"path/filepath"
 	"sync"
+	"time"
 )
 
 // Gate is one node's way to the API server, which a test can cut.
@@ -13,12 +16,15 @@ type Gate struct {
 	mu    sync.Mutex
 	cut   bool
 	conns []net.Conn
+	// throttled, if set, takes the place of the API server.
+	throttled *http.Server
+	api       *API
 }
 
 // Gate makes the node's next agent go through a gate.
 func (n *Node) Gate() *Gate {
 	n.t.Helper()
-	port, underlay, g := apiPort+n.index, n.lab.Underlay, &Gate{}
+	port, underlay, g := apiPort+n.index, n.lab.Underlay, &Gate{api: n.lab.API}
 	n.Kubeconfig = n.lab.API.writeKubeconfig(port)
 	var listener net.Listener
 	Must(n.t, underlay.Do(func() (err error) {
@@ -42,6 +48,14 @@ func (n *Node) Gate() *Gate {
 func (g *Gate) join(client, server net.Conn) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if throttled := g.throttled; throttled != nil {
+		_ = server.Close()
+		g.conns = append(g.conns, client)
+		go func() {
+			_ = throttled.ServeTLS(&oneConn{client}, filepath.Join(g.api.dir, "server.crt"), filepath.Join(g.api.dir, "server.key"))
+		}()
+		return
+	}
 	if g.cut {
 		_, _ = client.Close(), server.Close()
 		return
@@ -65,9 +79,41 @@ func (g *Gate) Cut() {
 	g.cut, g.conns = true, nil
 }
 
-// Mend admits connections again.
+// Mend lets connections through to the API server again.
 func (g *Gate) Mend() {
+	g.Cut()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.cut = false
+	g.cut, g.throttled = false, nil
 }
+
+// Throttle answers every request with 429, as a server does under more load than
+// the lab can make. It returns the time of each request for Nodes.
+func (g *Gate) Throttle() <-chan time.Time {
+	requests := make(chan time.Time, 1000)
+	g.Cut()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.throttled = &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/api/v1/nodes" && len(requests) < cap(requests) {
+			requests <- time.Now()
+		}
+		http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
+	})}
+	return requests
+}
+
+// oneConn is a listener that has a single connection to give.
+type oneConn struct {
+	conn net.Conn
+}
+
+func (l *oneConn) Accept() (conn net.Conn, _ error) {
+	if conn, l.conn = l.conn, nil; conn == nil {
+		return nil, net.ErrClosed
+	}
+	return conn, nil
+}
+
+func (l *oneConn) Close() error   { return nil }
+func (l *oneConn) Addr() net.Addr { return &net.TCPAddr{} }

@@ -132,7 +132,7 @@ var options = []option{
 	{"datapath", "datapath", false, true, func(s *Settings) value { return oneOf(&s.Datapath, AutoDatapath, ovs.Kernel, ovs.Userspace) },
 		"OVS datapath: `auto|system|netdev`"},
 	{"userspaceUplink", "userspace-uplink", false, true, func(s *Settings) value { return boolean(&s.UserspaceUplink) },
-		"move the node's uplink onto a userspace bridge, for kernels without the openvswitch module"},
+		"put the node's uplink on a userspace bridge, for kernels without the openvswitch module"},
 	{"mtu", "mtu", false, false, func(s *Settings) value { return number(&s.MTU, 576, 65000, true) },
 		"MTU of pods in `bytes`; 0 derives it from the underlay"},
 	{"masquerade", "masquerade", false, false, func(s *Settings) value { return boolean(&s.Masquerade) },

@@ -59,7 +59,11 @@ func KeepGateway(_ context.Context, want Gateway, out *keep.Outcome) error {
 		out.Changed("set %s up", want.TunnelDevice)
 	}
 	if err == nil {
-		err = want.keepAddresses(link, out)
+		var addresses []netip.Prefix
+		for _, subnet := range want.Subnets {
+			addresses = append(addresses, netip.PrefixFrom(flows.Gateway(subnet), subnet.Bits()))
+		}
+		err = keepAddresses(link, addresses, out)
 	}
 	if err == nil {
 		err = want.keepNeighbour(link, out)
@@ -70,15 +74,13 @@ func KeepGateway(_ context.Context, want Gateway, out *keep.Outcome) error {
 	return nil
 }
 
-func (g Gateway) keepAddresses(link netlink.Link, out *keep.Outcome) error {
+// keepAddresses adds no route: the node's own subnet goes through the next hop like any other.
+func keepAddresses(link netlink.Link, want []netip.Prefix, out *keep.Outcome) error {
 	have, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err != nil {
 		return err
 	}
-	var missing []netip.Prefix
-	for _, subnet := range g.Subnets {
-		missing = append(missing, netip.PrefixFrom(flows.Gateway(subnet), subnet.Bits()))
-	}
+	missing, name := slices.Clone(want), link.Attrs().Name
 	for _, a := range have {
 		prefix, _ := netipx.FromStdIPNet(a.IPNet)
 		if i := slices.Index(missing, prefix); i >= 0 {
@@ -87,16 +89,15 @@ func (g Gateway) keepAddresses(link netlink.Link, out *keep.Outcome) error {
 			if err := netlink.AddrDel(link, &a); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
 				return fmt.Errorf("remove address %s: %w", prefix, err)
 			}
-			out.Changed("removed address %s from %s", prefix, api.Gateway)
+			out.Changed("removed address %s from %s", prefix, name)
 		}
 	}
 	for _, prefix := range missing {
-		// The node's own subnet is routed through the next hop like any other.
 		a := &netlink.Addr{IPNet: netipx.PrefixIPNet(prefix), Flags: unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD}
 		if err := netlink.AddrReplace(link, a); err != nil {
 			return fmt.Errorf("add address %s: %w", prefix, err)
 		}
-		out.Changed("added address %s to %s", prefix, api.Gateway)
+		out.Changed("added address %s to %s", prefix, name)
 	}
 	return nil
 }

@@ -17,7 +17,9 @@ type Rules struct {
 	Underlay netip.Addr
 	Subnets  []netip.Prefix
 	// Port is the tunnel's UDP port, or 0 for GRE.
-	Port       int
+	Port int
+	// Uplink is true if a userspace bridge listens on the underlay's link, beside the host.
+	Uplink     bool
 	Masquerade bool
 	Exempt     []netip.Prefix
 	// Nodes has the addresses of all nodes, if NeedsNodes.
@@ -85,6 +87,10 @@ func (r Rules) write(t table) {
 	rule := t.chain("prerouting", knftables.FilterType, knftables.PreroutingHook, knftables.RawPriority)
 	rule("pods reach the host through the switch only", `iifname "`+api.DevicePrefix+`*" iifname != "`+api.DevicePrefix+`-*" drop`)
 	rule("pods send no tunnel packets to this node", fromGateway, ip, "daddr", r.Underlay, tunnel, "drop")
+	if r.Uplink {
+		rule("the host has its own copy of these", `iifname "`+api.Uplink+`" drop`)
+		rule("the switch has its own copy of these", ip, "daddr", r.Underlay, tunnel, "drop")
+	}
 	rule("outer packets need no state", ip, "daddr", r.Underlay, tunnel, "notrack")
 
 	rule = t.chain("output", knftables.FilterType, knftables.OutputHook, knftables.RawPriority)

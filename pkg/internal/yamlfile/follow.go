@@ -67,7 +67,10 @@ func Follow(ctx context.Context, path string, changed func([]byte, error)) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-lost:
+		case err := <-lost:
+			if errors.Is(err, fsnotify.ErrEventOverflow) {
+				timer.Reset(quiet)
+			}
 		case event := <-events:
 			if name := filepath.Base(event.Name); name == filepath.Base(path) || name == "..data" {
 				timer.Reset(quiet)

@@ -1,0 +1,28 @@
+ARG BUILD_IMAGE=docker.io/library/golang:1.26-bookworm
+ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
+
+# The programs are cross-compiled, so only the last stage runs on the target's architecture.
+FROM --platform=$BUILDPLATFORM $BUILD_IMAGE AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+ARG TARGETARCH
+# The stock plugins run on the node, outside this image, so they are built to need no C library.
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w" -o /plugins/ tool
+COPY cmd cmd
+COPY flows flows
+COPY ovs ovs
+COPY pkg pkg
+ARG VERSION=dev
+RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
+    -ldflags "-s -w -X github.com/plait-net/plait/pkg/agent.release=$VERSION" -o /out/ ./cmd/...
+
+FROM $BASE_IMAGE
+ARG PACKAGES="openvswitch-switch nftables iptables iproute2 kmod"
+RUN apt-get update \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \
+    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb /etc/openvswitch/conf.db /etc/openvswitch/system-id.conf /var/lib/openvswitch/*
+COPY --from=build /out/ /usr/local/bin/
+COPY --from=build /plugins/ /usr/local/lib/cni/
+COPY deploy/plait-ovs /usr/local/bin/
+ENTRYPOINT ["plaitd"]

@@ -1,0 +1,28 @@
+{{- define "plait.labels" -}}
+app.kubernetes.io/name: plait
+app.kubernetes.io/component: {{ . }}
+{{- end -}}
+
+{{- define "plait.pod" -}}
+hostNetwork: true
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+enableServiceLinks: false
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- end -}}
+
+{{- define "plait.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (toString .Values.image.tag) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end -}}
+
+{{- define "plait.probe" -}}
+{{- if not (has .Values.health.host (list "" "0.0.0.0" "::")) -}}
+host: {{ .Values.health.host | quote }}, {{ end -}}
+port: {{ .Values.health.port }}
+{{- end -}}

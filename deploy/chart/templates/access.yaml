@@ -1,0 +1,45 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: plait
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: plait
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: plait
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plait}
+subjects:
+  - { kind: ServiceAccount, name: plait, namespace: {{ .Release.Namespace | quote }} }
+---
+# Events about Nodes belong in the default namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: plait
+  namespace: default
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: plait
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plait}
+subjects:
+  - { kind: ServiceAccount, name: plait, namespace: {{ .Release.Namespace | quote }} }

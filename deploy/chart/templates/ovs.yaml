@@ -1,0 +1,58 @@
+{{- if .Values.ovs.enabled -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: plait-ovs
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "plait.labels" "ovs" | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "plait.labels" "ovs" | nindent 6 }}
+  # Restarting the switch holds up new connections, so that is left to the administrator.
+  updateStrategy:
+    type: OnDelete
+  template:
+    metadata:
+      labels:
+        {{- include "plait.labels" "ovs" | nindent 8 }}
+    spec:
+      {{- include "plait.pod" . | nindent 6 }}
+      automountServiceAccountToken: false
+      containers:
+        - name: ovs
+          {{- include "plait.image" . | nindent 10 }}
+          command: [plait-ovs]
+          readinessProbe:
+            exec: {command: [plait-ovs, check]}
+            periodSeconds: 5
+            timeoutSeconds: 12
+          livenessProbe:
+            exec: {command: [plait-ovs, check]}
+            periodSeconds: 15
+            timeoutSeconds: 12
+            failureThreshold: 4
+          resources:
+            {{- toYaml .Values.ovs.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+              # NET_BROADCAST lets the switch hear of links in other namespaces.
+              add: [NET_ADMIN, NET_RAW, NET_BROADCAST, SYS_MODULE]
+          volumeMounts:
+            - {name: run, mountPath: /run/openvswitch}
+            - {name: database, mountPath: /var/lib/plait-ovs}
+            - {name: modules, mountPath: /lib/modules, readOnly: true}
+            - {name: tun, mountPath: /dev/net}
+      volumes:
+        - name: run
+          hostPath: {path: {{ .Values.ovs.runDir | quote }}, type: DirectoryOrCreate}
+        - name: database
+          hostPath: {path: /var/lib/plait-ovs, type: DirectoryOrCreate}
+        - name: modules
+          hostPath: {path: /lib/modules}
+        - name: tun
+          hostPath: {path: /dev/net, type: DirectoryOrCreate}
+{{- end }}

@@ -1,0 +1,46 @@
+image:
+  # No image is published: build one with "make image", and load or push it.
+  repository: plait
+  tag: dev
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The settings file, as docs/settings.md describes it. Agents follow it as it changes.
+settings: {}
+
+# The API server's URL, for clusters where its Service address does not work before the pod network does.
+apiServer: ""
+
+cni:
+  # The container runtime's directories on the node.
+  confDir: /etc/cni/net.d
+  binDir: /opt/cni/bin
+
+health:
+  # Where /healthz, /readyz and /metrics are served, in the node's network.
+  # Prometheus needs a host of 0.0.0.0.
+  host: 127.0.0.1
+  port: 9795
+
+# Tell NetworkManager and systemd-networkd to leave Plait's devices alone.
+# Turn this off where /etc is read-only.
+hostDropIns: true
+
+# Confine each agent to Plait's annotations and condition on its own Node.
+admissionPolicy: true
+
+agent:
+  maxUnavailable: 10%
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+
+ovs:
+  # Turn this off where the nodes run Open vSwitch themselves.
+  enabled: true
+  # The directory of its sockets on the node.
+  runDir: /run/openvswitch
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+
+# Replace each agent with "plaitd uninstall", which cleans its node.
+uninstall: false

@@ -1,0 +1,60 @@
+// Package deploy holds the chart and the manifests that are rendered from it.
+package deploy
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"sigs.k8s.io/yaml"
+)
+
+func render(t *testing.T, args ...string) string {
+	t.Helper()
+	cache, _ := os.UserCacheDir()
+	cmd := exec.Command("./render.sh", args...)
+	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+filepath.Join(cache, "plait", "bin"))
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v (\"make tools\" installs Helm)\n%s", cmd, err, out)
+	}
+	for document := range strings.SplitSeq(string(out), "\n---\n") {
+		if _, err := yaml.YAMLToJSONStrict([]byte(document)); err != nil {
+			t.Fatalf("%v in:\n%s", err, document)
+		}
+	}
+	return string(out)
+}
+
+func TestManifestsAgreeWithTheChart(t *testing.T) {
+	for _, name := range []string{"plait.yaml", "uninstall.yaml"} {
+		stored, err := os.ReadFile(name)
+		if diff := cmp.Diff(render(t, name), string(stored)); err != nil || diff != "" {
+			t.Errorf("%s is out of date; run make manifests: %v\n%s", name, err, diff)
+		}
+	}
+}
+
+func TestEachValueTakesEffect(t *testing.T) {
+	plain := render(t, "plait.yaml")
+	for values, text := range map[string]string{
+		"ovs.enabled=false":                "name: plait-ovs",
+		"ovs.runDir=/var/run/ovs":          `"/var/run/ovs"`,
+		"cni.binDir=/var/lib/rancher/bin":  `"/var/lib/rancher/bin"`,
+		"cni.confDir=/var/lib/rancher/net": `"/var/lib/rancher/net"`,
+		"apiServer=https://192.0.2.1:6443": "--api-server=https://192.0.2.1:6443",
+		"health.host=0.0.0.0":              "{port: 9795, path: /readyz}",
+		"health.host=::1,health.port=99":   "--health-address=[::1]:99",
+		"hostDropIns=false":                "/etc/NetworkManager",
+		"admissionPolicy=false":            "ValidatingAdmissionPolicy",
+		"settings.tunnel=gre":              "    tunnel: gre",
+		"image.tag=7":                      `"plait:7"`,
+	} {
+		if strings.Contains(render(t, "plait.yaml", "--set", values), text) == strings.Contains(plain, text) {
+			t.Errorf("%s makes no difference to %q", values, text)
+		}
+	}
+}

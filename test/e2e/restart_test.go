@@ -1,0 +1,314 @@
+package e2e
+
+import (
+	"errors"
+	"io"
+	"net"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+func mustLoseNothing(t *testing.T, ping *lab.Flood, stream *lab.Stream) {
+	t.Helper()
+	loss := ping.Stop()
+	t.Logf("%+v", loss)
+	lab.Must(t, errors.Join(stream.Stop(), lab.Expect(loss.Lost == 0 && loss.Sent > 0, "packets were lost: %+v", loss)))
+}
+
+func TestTrafficLosesNothingOverTwentyRestartsOfTheAgent(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{})
+	east := l.Nodes[0]
+	before := map[openflow.Flow]openflow.Entry{}
+	lab.Eventually(t, "the flows have an age", func() error {
+		for _, e := range east.Entries() {
+			if before[e.Flow] = e; e.Seconds < 2 {
+				return errors.New("not yet")
+			}
+		}
+		return nil
+	})
+	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
+	for i := range 20 {
+		if c := east.RestartAgent([]syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[i%2]).Counters; c != (api.Counters{}) {
+			t.Errorf("restart %d sent %+v", i, c)
+		}
+	}
+	mustLoseNothing(t, ping, stream)
+	for _, e := range east.Entries() {
+		if old, ok := before[e.Flow]; !ok || e.Seconds <= old.Seconds || e.Packets < old.Packets {
+			t.Errorf("%s had %d packets after %d s, and has %d after %d s", e.Flow, old.Packets, old.Seconds, e.Packets, e.Seconds)
+		}
+	}
+}
+
+func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{})
+	east := l.Nodes[0]
+	want := east.Flows()
+	east.Agent.Stop(syscall.SIGTERM)
+	// The agent before had its Route table at another number.
+	moved := strings.NewReplacer("table=50", "table=55", "goto_table:50", "goto_table:55").Replace(strings.Join(want, "\n"))
+	_, err := east.Feed(moved, "ovs-ofctl", "-O", "OpenFlow13", "--bundle", "replace-flows", api.Bridge, "-")
+	lab.Must(t, err)
+	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
+	east.StartAgent()
+	if c := east.WaitReady().Counters; c.Bundles != 1 || !slices.Equal(want, east.Flows()) {
+		t.Errorf("the new agent sent %+v, and the flows differ by:\n%s", c, cmp.Diff(want, east.Flows()))
+	}
+	mustLoseNothing(t, ping, stream)
+}
+
+func TestAgentThatRestartsWithoutTheAPIServerKeepsAndRestoresTheNetwork(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{Kubernetes: true})
+	east := l.Nodes[0]
+	l.Register(lab.Phantoms(0, 20)...)
+	east.WaitPeers(21)
+	want, leaving := traces(east), east.Pod("leaving")
+	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
+	l.API.Stop()
+	east.Agent.Stop(syscall.SIGKILL)
+	east.StartAgent()
+	east.WaitUnready("cannot read Nodes from the API server")
+	if s := east.WaitStatus("has read the switch", func(s api.Status) error { return lab.Expect(s.Peers == 21, "not yet") }); s.Counters != (api.Counters{}) {
+		t.Errorf("the agent sent %+v", s.Counters)
+	}
+	lab.Must(t, leaving.Del())
+	waitTraces(t, east, want)
+	mustLoseNothing(t, ping, stream)
+
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	east.StartVswitchd()
+	east.WaitLog("back into an empty switch")
+	waitTraces(t, east, want)
+	web.MustReach(db.Addresses...)
+
+	l.API.Start()
+	l.Unregister(lab.Phantom(0).Name)
+	east.WaitPeers(20)
+}
+
+func TestTrafficResumesWhenOVSIsKilledOrHangs(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{})
+	east := l.Nodes[0]
+	want, stream := mustState(t, east), web.Stream(lab.Echo(db.Addresses[0]))
+	for _, c := range []struct {
+		daemon       string
+		fail, revive func()
+	}{
+		{"ovs-vswitchd", func() { east.Vswitchd.Stop(syscall.SIGKILL) }, east.StartVswitchd},
+		{"ovsdb-server", func() { east.Database.Stop(syscall.SIGKILL) }, east.StartDatabase},
+		{"ovs-vswitchd", func() { east.Vswitchd.Signal(syscall.SIGSTOP) }, func() { east.Vswitchd.Signal(syscall.SIGCONT) }},
+		{"ovsdb-server", func() { east.Database.Signal(syscall.SIGSTOP) }, func() { east.Database.Signal(syscall.SIGCONT) }},
+	} {
+		ping := web.Flood(db.Addresses[0])
+		c.fail()
+		east.WaitUnready(c.daemon)
+		c.revive()
+		east.WaitReady()
+		waitState(t, east, "the same flows are back", want)
+		t.Logf("%s: %+v", c.daemon, ping.Stop())
+	}
+	lab.Must(t, stream.Stop())
+}
+
+func TestTrafficResumesWhenOVSComesBackWithAnEmptyDatabase(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{})
+	east := l.Nodes[0]
+	pods := []*lab.Pod{web, east.Pod("cache"), east.Pod("queue")}
+	want := mustState(t, east)
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	east.Database.Stop(syscall.SIGKILL)
+	east.Run("rm %s", lab.DatabaseFile)
+	east.StartDatabase()
+	east.StartVswitchd()
+	east.Connect()
+	waitState(t, east, "all pods are attached again", want)
+	for _, pod := range pods {
+		db.MustReach(pod.Addresses...)
+	}
+}
+
+func TestTrafficResumesWhenTheAgentDiedWithFlowRestoreWaitSet(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{})
+	east := l.Nodes[0]
+	want := east.Flows()
+	east.Agent.Stop(syscall.SIGKILL)
+	east.Vsctl("set Open_vSwitch . other_config:flow-restore-wait=true")
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	east.StartVswitchd()
+	east.StartAgent()
+	east.WaitReady()
+	if config := east.Vsctl("get Open_vSwitch . other_config"); config != "{}" || !slices.Equal(want, east.Flows()) {
+		t.Errorf("the agent is ready with other_config %s, and the flows differ by:\n%s", config, cmp.Diff(want, east.Flows()))
+	}
+	web.MustReach(db.Addresses...)
+}
+
+// startScript runs OVS as its DaemonSet does.
+func startScript(t *testing.T, n *lab.Node, env ...string) *lab.Process {
+	t.Helper()
+	script, err := filepath.Abs("../../deploy/plait-ovs")
+	lab.Must(t, err)
+	p := n.Start("env", append(env, script)...)
+	lab.Eventually(t, "the probe passes", func() error {
+		_, err := n.Try(script, "check")
+		return errors.Join(p.Running(), err)
+	})
+	return p
+}
+
+func TestTrafficGoesOnThroughAPlannedRestartOfOVS(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{})
+	east, west := l.AddBareNode("east"), l.AddNode("west")
+	script := startScript(t, east)
+	east.Connect()
+	l.Register(east.Member, west.Member)
+	east.StartAgent()
+	west.StartAgent()
+	east.WaitReady()
+	west.WaitReady()
+	web, db := east.Pod("web"), west.Pod("db")
+	web.MustReach(db.Addresses...)
+	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
+	lab.Must(t, web.Ping(db.Addresses[0], 100))
+
+	script.Stop(syscall.SIGTERM)
+	east.WaitUnready("Open vSwitch")
+	script = startScript(t, east)
+	east.WaitReady()
+	if lab.KernelDatapath() {
+		east.WaitLog("cleared flow-restore-wait")
+		mustLoseNothing(t, ping, stream)
+	} else { // the process is the datapath
+		t.Logf("%+v", ping.Stop())
+		lab.Must(t, stream.Stop())
+	}
+
+	t.Log("the script starts a daemon again that dies, and clears the flag by itself without an agent")
+	east.Agent.Stop(syscall.SIGKILL)
+	script.Stop(syscall.SIGTERM)
+	script = startScript(t, east, "RESTORE_SECONDS=1")
+	east.Run("kill -9 $(cat /run/openvswitch/ovs-vswitchd.pid)")
+	lab.Eventually(t, "the switch is back, and waits for nothing", func() error {
+		config, err := east.Try("sh", "-c", "ovs-appctl version >/dev/null && ovs-vsctl get Open_vSwitch . other_config")
+		return errors.Join(err, lab.Holds(config, "{}"), lab.Holds(script.Log(), "ended with status 137"))
+	})
+	script.Stop(syscall.SIGTERM)
+}
+
+func TestOVSScriptRefusesToStartBesideTheHostsOVS(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	script, err := filepath.Abs("../../deploy/plait-ovs")
+	lab.Must(t, err)
+	_, err = east.Try(script)
+	mustFail(t, err, "another Open vSwitch runs on this node", "ovs.enabled=false")
+	east.Pod("web")
+}
+
+// behindProxy restarts the agent with a proxy on its way to the bridge. pass sees
+// each message from the switch, may change it, and returns false to hang up instead.
+func behindProxy(t *testing.T, n *lab.Node, pass func(message []byte) bool) {
+	t.Helper()
+	n.Run("mkdir /run/proxy; ln -s /run/openvswitch/db.sock /run/proxy")
+	listener, err := net.Listen("unix", n.Outside("/run/proxy/plait0.mgmt"))
+	lab.Must(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for agent, err := listener.Accept(); err == nil; agent, err = listener.Accept() {
+			if bridge, err := net.Dial("unix", n.Outside("/run/openvswitch/plait0.mgmt")); err == nil {
+				go func() { _, _ = io.Copy(bridge, agent) }()
+				for m := make([]byte, 1<<16); ; {
+					if _, err := io.ReadFull(bridge, m[:8]); err != nil {
+						break
+					}
+					if _, err := io.ReadFull(bridge, m[8:be.Uint16(m[2:])]); err != nil || !pass(m) {
+						break
+					}
+					_, _ = agent.Write(m[:be.Uint16(m[2:])])
+				}
+				_ = bridge.Close()
+			}
+			_ = agent.Close()
+		}
+	}()
+	n.RestartAgent(syscall.SIGTERM, "--ovs-run-dir", "/run/proxy")
+}
+
+func TestCommitWhoseReplyIsLostLeavesNoOrphanFlow(t *testing.T) {
+	l, east := single(t, lab.Spec{})
+	before := east.Flows()
+	var armed atomic.Bool
+	committed, left := make(chan struct{}), make(chan struct{})
+	behindProxy(t, east, func(m []byte) bool {
+		const vendor, bundleControl, commitReply = 4, 2300, 5
+		if m[1] != vendor || be.Uint32(m[12:]) != bundleControl || be.Uint16(m[20:]) != commitReply || !armed.Swap(false) {
+			return true
+		}
+		close(committed)
+		<-left
+		return false
+	})
+	armed.Store(true)
+	l.Register(lab.Phantom(0))
+	<-committed
+	waitRoutes(t, east, lab.Phantom(0))
+	l.Unregister(lab.Phantom(0).Name)
+	close(left)
+	waitRoutes(t, east)
+	east.WaitPeers(0)
+	if diff := cmp.Diff(before, east.Flows()); diff != "" {
+		t.Errorf("the flows differ:\n%s", diff)
+	}
+}
+
+func TestSwitchWithoutAFlowMonitorIsPolled(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	behindProxy(t, east, func(m []byte) bool {
+		const multipartReply, vendor = 19, 0xffff
+		if m[1] == multipartReply && be.Uint16(m[8:]) == vendor {
+			if copy(m[8:], []byte{0, 1, 0, 4}); be.Uint32(m[4:]) == 0 {
+				m[1] = 3 // an update becomes an echo reply that nobody waits for
+			} else {
+				m[1] = 1 // and the answer to the request the refusal that OVS 2.17 gives
+			}
+		}
+		return true
+	})
+	east.Ofctl("del-flows")
+	east.WaitLog("back into an empty switch")
+}
+
+func TestThrottledAgentBacksOffAndCatchesUp(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{Kubernetes: true})
+	east := l.AddNode("east")
+	gate := east.Gate()
+	l.Register(east.Member, lab.Phantom(0))
+	east.StartAgent()
+	east.WaitPeers(1)
+	requests := gate.Throttle()
+	l.Register(lab.Phantom(1))
+	var gaps []float64
+	for last := <-requests; len(gaps) < 3; {
+		next := <-requests
+		gaps, last = append(gaps, next.Sub(last).Seconds()), next
+	}
+	if gaps[2] < 1 { // each wait is at least twice the shortest possible one before
+		t.Errorf("the seconds between the agent's requests are %.2f", gaps)
+	}
+	east.WaitWarning("cannot read Nodes", "too many requests")
+	east.WaitPeers(1)
+	gate.Mend()
+	east.WaitPeers(2)
+}

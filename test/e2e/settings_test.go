@@ -1,0 +1,128 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+const settingsFile = "/etc/plait/settings.yaml"
+
+// configure replaces the file as a kubelet does for a ConfigMap: by turning a link to a new directory.
+func configure(n *lab.Node, text string) {
+	dir := n.Run("mkdir -p /etc/plait; mktemp -d /etc/plait/..XXXXXX")
+	n.WriteFile(dir+"/settings.yaml", text)
+	n.Run("cd /etc/plait; ln -s %s ..data_tmp; mv -T ..data_tmp ..data; [ -L settings.yaml ] || ln -s ..data/settings.yaml", dir)
+}
+
+func TestSettingsFollowTheFileAndTheNodesLabels(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{Kubernetes: true, Flags: []string{"--config", settingsFile}})
+	east := l.AddNode("east")
+	l.Register(east.Member)
+	l.Underlay.Run("ip route add 10.244.1.0/24 via %s", east.Addresses[0])
+	const profiles = "profiles: [{name: edge, nodeSelector: {site: edge}, mtu: 1300, masquerade: false}]\n"
+	configure(east, profiles)
+	east.StartAgent()
+	first := east.WaitReady()
+	web := east.Pod("web")
+	announced := func(s api.Status) {
+		t.Helper()
+		lab.Eventually(t, "the Node has the settings' hash", func() error {
+			return lab.Holds(fmt.Sprint(l.API.Node("east").Annotations), api.AnnotationSettings+":"+s.SettingsHash, fmt.Sprint(api.AnnotationMTU, ":", s.MTU))
+		})
+	}
+	announced(first)
+
+	t.Log("a label brings a profile in")
+	l.API.Patch("/api/v1/nodes/east", `{"metadata": {"labels": {"site": "edge"}}}`)
+	edge := east.WaitWarning("default/web", "old MTU 1450 in place of 1300")
+	if edge.SettingsHash == first.SettingsHash {
+		t.Error("other settings have the same hash")
+	}
+	announced(edge)
+	waitSeenAs(t, web, l.Underlay.Addresses[0], web.Addresses[0])
+	lab.Must(t, lab.Holds(east.Pod("db").Run("ip link show eth0"), "mtu 1300"))
+
+	t.Log("a change that would split the cluster waits, and the rest of the file applies")
+	configure(east, profiles+"tunnel: gre\nlogLevel: debug\n")
+	l.API.WaitEvent("east", "SettingsPending", `tunnel changes from "vxlan" to "gre"`)
+	l.Register(lab.Phantom(0))
+	east.WaitLog("debug\tcommitted a bundle")
+	if s := east.RestartAgent(syscall.SIGTERM); s.Tunnel != "vxlan" || len(s.Pending) != 1 {
+		t.Errorf("under pods and unconfirmed, the tunnel is %s and %q is pending", s.Tunnel, s.Pending)
+	}
+
+	t.Log("a bad file changes nothing, even across a restart without the API server")
+	good := east.Status()
+	configure(east, "logLevel: info\nmasqerade: true\n")
+	l.API.WaitEvent("east", "SettingsRefused", "line 2", `"masqerade"`, `nearest is "masquerade"`)
+	east.WaitLog("line 2: unknown key")
+	east.Agent.Stop(syscall.SIGKILL)
+	gate := east.Gate()
+	gate.Cut()
+	east.StartAgent()
+	east.WaitStatus("runs the last good settings", func(s api.Status) error {
+		return lab.Expect(s.SettingsHash == good.SettingsHash && s.MTU == 1300, "it runs %v", s.Settings)
+	})
+	gate.Mend()
+
+	t.Log("once confirmed, the change is made at the next start")
+	configure(east, profiles+"tunnel: gre\nconfirm: [tunnel=gre]\n")
+	if s := east.RestartAgent(syscall.SIGTERM); s.Tunnel != "gre" || len(s.Pending) > 0 {
+		t.Errorf("the tunnel is %s, and %q is pending", s.Tunnel, s.Pending)
+	}
+}
+
+func TestHealthPortServesHealthAndMetricsAlone(t *testing.T) {
+	_, east := single(t, lab.Spec{Flags: []string{"--health-address", "127.0.0.1:9999"}})
+	get := func(path string) string {
+		return east.Run("curl -s --noproxy '*' -w ' %%{http_code}' http://127.0.0.1:9999%s", path)
+	}
+	lab.Must(t, lab.Holds(get("/readyz")+get("/v1/status")+get("/v1/pods"), "ok\n 200404 page not found\n 404404 page"))
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	east.Database.Stop(syscall.SIGKILL)
+	east.WaitUnready("ovsdb-server")
+	lab.Must(t, lab.Holds(get("/readyz"), "ovsdb-server is not running", " 503"))
+	lab.Must(t, lab.Holds(get("/healthz")+get("/metrics"), "ok\n 200", "plait_ready 0"))
+}
+
+func metrics(n *lab.Node) string {
+	return n.Run("curl -sS --unix-socket %s http://plaitd/metrics", api.DefaultSocket)
+}
+
+func TestEveryMetricThatAlertsDashboardAndDocsNameExists(t *testing.T) {
+	l, east := single(t, lab.Spec{})
+	east.Pod("web")
+	l.Register(lab.Phantom(0), member("wide", "192.0.2.20", "10.0.0.0/8"))
+	east.WaitPeers(1)
+	served := metrics(east)
+	lab.Must(t, lab.Holds(served, "plait_peers 1\n", "plait_pods 1\n", "plait_free_addresses 252\n", "plait_refused_nodes 1\n", "plait_bundle_flow_changes_count 3\n",
+		`plait_cni_seconds_count{result="ok",verb="add"} 1`, `plait_dropped_packets_total{reason="spoofed"} 0`))
+	name := regexp.MustCompile(`\b(plait|process|go)_[a-z_]+`)
+	for _, path := range []string{"deploy/monitoring/alerts.yaml", "deploy/monitoring/dashboard.json", "docs/monitoring.md"} {
+		text, err := os.ReadFile("../../" + path)
+		lab.Must(t, err)
+		if strings.HasPrefix(path, "deploy") {
+			_, err = yaml.YAMLToJSONStrict(text)
+			lab.Must(t, err)
+		}
+		names := name.FindAllString(string(text), -1)
+		if len(names) < 5 {
+			t.Errorf("%s names only %v", path, names)
+		}
+		for _, metric := range names {
+			if !regexp.MustCompile(`(?m)^(# TYPE )?` + metric + `[ {]`).MatchString(served) {
+				t.Errorf("%s names %s, which the agent does not serve", path, metric)
+			}
+		}
+	}
+}

@@ -1,0 +1,136 @@
+//go:build kind
+
+// Package kind tests the image and the manifests on a kind cluster. run.sh prepares for it.
+package kind
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/plait-net/plait/test/lab"
+)
+
+type cluster struct {
+	t     *testing.T
+	name  string
+	env   []string
+	nodes []string
+}
+
+func newCluster(t *testing.T) *cluster {
+	c := &cluster{t: t, name: fmt.Sprint("plait-test-", os.Getpid()), env: append(os.Environ(), "KUBECONFIG="+filepath.Join(t.TempDir(), "kubeconfig"))}
+	c.nodes = []string{c.name + "-control-plane", c.name + "-worker", c.name + "-worker2"}
+	patch, err := os.ReadFile(cmp.Or(os.Getenv("KIND_PATCH"), os.DevNull))
+	lab.Must(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			out, err := c.try("", `kubectl get nodes,pods -A -o wide; kubectl get events -A | tail -30
+				kubectl -n kube-system logs -l app.kubernetes.io/name=plait --prefix --tail 20`)
+			t.Log(out, err)
+		}
+		c.run("kind delete cluster --name %s", c.name)
+	})
+	c.feed(`kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+nodes: [{role: control-plane}, {role: worker}, {role: worker}]
+networking:
+  disableDefaultCNI: true
+`+string(patch), `kind create cluster --name %s --image "$NODE_IMAGE" --config -`, c.name)
+	return c
+}
+
+func (c *cluster) command(script string) *exec.Cmd {
+	cmd := exec.Command("bash", "-ec", "set -o pipefail; "+script)
+	cmd.Dir, cmd.Env = "../..", c.env
+	return cmd
+}
+
+func (c *cluster) try(input, format string, args ...any) (string, error) {
+	var stderr bytes.Buffer
+	cmd := c.command(fmt.Sprintf(format, args...))
+	cmd.Stdin, cmd.Stderr = strings.NewReader(input), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s%s", fmt.Sprintf(format, args...), err, out, &stderr)
+	}
+	return strings.TrimSpace(string(out)), err
+}
+
+func (c *cluster) feed(input, format string, args ...any) string {
+	c.t.Helper()
+	out, err := c.try(input, format, args...)
+	lab.Must(c.t, err)
+	return out
+}
+
+func (c *cluster) run(format string, args ...any) string {
+	c.t.Helper()
+	return c.feed("", format, args...)
+}
+
+// wait runs a script until it succeeds with output that holds want.
+func (c *cluster) wait(want, format string, args ...any) {
+	c.t.Helper()
+	for deadline := time.Now().Add(3 * time.Minute); ; time.Sleep(500 * time.Millisecond) {
+		out, err := c.try("", format, args...)
+		if err = cmp.Or(err, lab.Holds(out, want)); err == nil {
+			return
+		} else if time.Now().After(deadline) {
+			c.t.Fatalf("waited in vain for %s: %v", fmt.Sprintf(format, args...), err)
+		}
+	}
+}
+
+func (c *cluster) rollout() {
+	c.t.Helper()
+	c.run("kubectl -n kube-system rollout status daemonset/plait --timeout 4m")
+}
+
+// configure replaces the settings, and has the kubelets fetch them now and not at their next round.
+func (c *cluster) configure(settings string) {
+	c.t.Helper()
+	if _, err := os.Stat("/sys/module/openvswitch"); err != nil {
+		settings += "\nuserspaceUplink: true\n"
+	}
+	c.feed(settings, "kubectl -n kube-system create configmap plait --from-file settings.yaml=/dev/stdin --dry-run=client -o yaml | kubectl replace -f -")
+	c.run("kubectl -n kube-system annotate pods -l app.kubernetes.io/component=agent --overwrite touched=%d", time.Now().UnixNano())
+}
+
+// annotated waits until all Nodes have an annotation of Plait's.
+func (c *cluster) annotated(key, value string) {
+	c.t.Helper()
+	c.wait(strings.Repeat(value+";", len(c.nodes)), `kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.annotations.plait-net\.github\.io/%s};{end}'`, key)
+}
+
+// pod starts a web server that answers with its name, and returns its address.
+func (c *cluster) pod(name, node string) string {
+	c.t.Helper()
+	c.feed(fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: %s, labels: {app: %[1]s}}
+spec:
+  nodeName: %s
+  terminationGracePeriodSeconds: 0
+  containers:
+    - name: main
+      image: %s
+      imagePullPolicy: Never
+      command: [sh, -c, "cd /tmp; seq 20000 >index.html; echo %[1]s >>index.html; exec httpd -f -p 8080"]
+      ports: [{containerPort: 8080, hostPort: 8000}]
+      securityContext: {capabilities: {add: [NET_RAW]}}
+`, name, node, os.Getenv("WORKLOAD_IMAGE")), "kubectl apply -f -; kubectl wait pod/%s --for condition=Ready --timeout 3m", name)
+	return c.run("kubectl get pod %s -o jsonpath={.status.podIP}", name)
+}
+
+// fetch waits until a pod gets the whole page of another.
+func (c *cluster) fetch(from, address, server string) {
+	c.t.Helper()
+	c.wait("20000\n"+server, "kubectl exec %s -- timeout 5 wget -q -O - http://%s", from, address)
+}

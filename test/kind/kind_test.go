@@ -1,0 +1,218 @@
+//go:build kind
+
+package kind
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/plait-net/plait/test/lab"
+)
+
+// One cluster lives through all steps, each of which builds on those before.
+func TestLifeOfACluster(t *testing.T) {
+	c := newCluster(t)
+	s := &story{cluster: c}
+	for _, step := range []struct {
+		name string
+		run  func()
+	}{
+		{"one apply makes all nodes Ready", s.install},
+		{"pods reach each other over VXLAN", s.podToPod},
+		{"a Service and a host port work", s.serviceAndHostPort},
+		{"an agent may change only what is Plait's on its own Node", s.admission},
+		{"an upgrade and its rollback lose no packet", s.upgrade},
+		{"OVS comes back when its pod is deleted", s.restartOVS},
+		{"a good change of settings applies, and a bad one does not", s.settings},
+		{"pods reach each other over GRE", s.switchToGRE},
+		{"uninstalling cleans every node", s.uninstall},
+	} {
+		passed := t.Run(step.name, func(t *testing.T) { c.t = t; step.run() })
+		if c.t = t; !passed {
+			t.FailNow()
+		}
+	}
+}
+
+// web ── worker ══ tunnel ══ worker2 ── db
+type story struct {
+	*cluster
+	web, db string
+}
+
+func (s *story) install() {
+	s.run(`kind load docker-image --name %s plait:dev "$WORKLOAD_IMAGE"; kubectl apply -f deploy/plait.yaml`, s.name)
+	s.run("kubectl -n kube-system wait daemonset/plait-ovs --for jsonpath={.status.numberReady}=3 --timeout 3m")
+	if _, err := os.Stat("/sys/module/openvswitch"); err != nil {
+		s.t.Log("this kernel has no openvswitch module, so the agents must wait for the opt-in")
+		s.wait("userspaceUplink setting", "kubectl get events --field-selector reason=PlaitNotReady")
+		s.configure("")
+		s.run("kubectl -n kube-system delete pods -l app.kubernetes.io/component=agent")
+	}
+	s.rollout()
+	for _, node := range s.nodes {
+		s.run("kubectl wait node/%s --for condition=Ready --timeout 2m; kubectl wait node/%[1]s --for condition=NetworkUnavailable=False", node)
+	}
+}
+
+func (s *story) podToPod() {
+	s.annotated("tunnel", "vxlan:4789")
+	s.web, s.db = s.pod("web", s.nodes[1]), s.pod("db", s.nodes[2])
+	s.fetch("web", s.db+":8080", "db")
+	s.fetch("db", s.web+":8080", "web")
+	s.t.Log(s.run(`docker exec %s sh -c 'for p in plaitd ovs-vswitchd ovsdb-server; do ps -C $p -o comm=,rss=,time=,etime=; done'`, s.nodes[1]))
+}
+
+func (s *story) serviceAndHostPort() {
+	s.run("kubectl expose pod db --port 80 --target-port 8080")
+	service := s.run("kubectl get service db -o jsonpath={.spec.clusterIP}")
+	s.fetch("web", service, "db")
+	s.fetch("db", service, "db")
+	host := s.run("kubectl get pod db -o jsonpath={.status.hostIP}")
+	s.fetch("web", host+":8000", "db")
+	s.wait("20000\ndb", "docker exec %s curl -sS --noproxy '*' -m 5 http://%s:8000", s.nodes[0], host)
+}
+
+// on returns the pod of a component on a node.
+func (s *story) on(node, component string) string {
+	return s.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=%s --field-selector spec.nodeName=%s -o name", component, node)
+}
+
+func (s *story) admission() {
+	own := s.nodes[1]
+	token := s.run("kubectl -n kube-system create token plait --bound-object-kind Pod --bound-object-name %s", strings.TrimPrefix(s.on(own, "agent"), "pod/"))
+	server := s.run("kubectl config view -o jsonpath={.clusters[0].cluster.server}")
+	patch := func(node, body string) string {
+		return s.run(`curl -sSk --noproxy '*' -X PATCH -H 'Authorization: Bearer %s' -H 'Content-Type: application/strategic-merge-patch+json' \
+			-d '%s' '%s/api/v1/nodes/%s/status?dryRun=All'`, token, body, server, node)
+	}
+	const ours = `{"metadata":{"annotations":{"plait-net.github.io/mtu":"1"}}}`
+	lab.Must(s.t, lab.Holds(patch(own, ours), `"kind": "Node"`))
+	lab.Must(s.t, lab.Holds(patch(s.nodes[2], ours), "only its own Node"))
+	for body, want := range map[string]string{
+		`{"metadata":{"annotations":{"other":"1"}}}`:                         "only Plait's annotations",
+		`{"metadata":{"annotations":{"node.alpha.kubernetes.io/ttl":null}}}`: "only Plait's annotations",
+		`{"metadata":{"labels":{"site":"edge"}}}`:                            "nothing but",
+		`{"status":{"conditions":[{"type":"Ready","status":"False"}]}}`:      "only the NetworkUnavailable condition",
+		`{"status":{"capacity":{"pods":"1"}}}`:                               "nothing but",
+	} {
+		lab.Must(s.t, lab.Holds(patch(own, body), want))
+	}
+}
+
+func (s *story) flows() string {
+	return s.run("kubectl -n kube-system exec %s -- ovs-ofctl -O OpenFlow13 --no-stats dump-flows plait0", s.on(s.nodes[1], "ovs"))
+}
+
+// buildNext makes an image whose agent has its Route table at another number.
+func (s *story) buildNext() {
+	dir := s.t.TempDir()
+	source, err := filepath.Abs("../../flows/layout.go")
+	lab.Must(s.t, err)
+	s.feed(fmt.Sprintf(`{"Replace": {%q: %q}}`, source, dir+"/layout.go"), `cat >%[1]s/overlay.json
+		sed -E 's/(tableRoute +of.Table = )50/\155/' %[2]s >%[1]s/layout.go
+		CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -overlay %[1]s/overlay.json -o %[1]s/plaitd ./cmd/plaitd
+		printf 'FROM plait:dev\nCOPY plaitd /usr/local/bin/\n' | docker build -q -t plait:next -f - %[1]s
+		kind load docker-image --name %[3]s plait:next`, dir, source, s.name)
+}
+
+func (s *story) upgrade() {
+	s.buildNext()
+	ping := s.command("kubectl exec web -- sh -c 'echo $$ >/tmp/ping.pid; exec ping -i 0.01 -w 900 " + s.db + "'")
+	pipe, err := ping.StdoutPipe()
+	lab.Must(s.t, err)
+	lab.Must(s.t, ping.Start())
+	replies, log := bufio.NewReader(pipe), make(chan []byte)
+	_, err = replies.Peek(200) // the first replies
+	lab.Must(s.t, err)
+	go func() {
+		text, _ := io.ReadAll(replies)
+		log <- text
+	}()
+
+	switchPod := s.on(s.nodes[1], "ovs")
+	s.run("sed 's/plait:dev/plait:next/' deploy/plait.yaml | kubectl apply -l app.kubernetes.io/name=plait -f -")
+	s.rollout()
+	lab.Must(s.t, lab.Holds(s.flows(), "table=55"))
+	s.run("kubectl -n kube-system rollout undo daemonset/plait")
+	s.rollout()
+	if flows := s.flows(); strings.Contains(flows, "table=55") || s.on(s.nodes[1], "ovs") != switchPod {
+		s.t.Errorf("the switch's pod was replaced, or the rollback left:\n%s", flows)
+	}
+
+	s.run("kubectl exec web -- sh -c 'ping -c 1 %s && kill -INT $(cat /tmp/ping.pid)'", s.db)
+	text := string(<-log)
+	lab.Must(s.t, ping.Wait())
+	// The last request may have been on its way when the ping was stopped.
+	sent, _ := strconv.Atoi(regexp.MustCompile(`(\d+) packets transmitted`).FindStringSubmatch(text)[1])
+	answered := map[string]bool{}
+	for _, match := range regexp.MustCompile(`seq=(\d+) `).FindAllStringSubmatch(text, -1) {
+		answered[match[1]] = true
+	}
+	s.t.Logf("%d pings were sent, and %d answered", sent, len(answered))
+	for i := range sent - 1 {
+		if !answered[strconv.Itoa(i)] {
+			s.t.Fatalf("ping %d of %d was lost", i, sent)
+		}
+	}
+	if sent < 100 {
+		s.t.Error("that is too few to span the upgrade")
+	}
+}
+
+func (s *story) restartOVS() {
+	const bridge = "kubectl -n kube-system exec %s -- ovs-vsctl get bridge plait0 _uuid"
+	old := s.on(s.nodes[1], "ovs")
+	before := s.run(bridge, old)
+	s.run("kubectl -n kube-system delete %s", old)
+	s.fetch("web", s.db+":8080", "db")
+	s.wait(before, bridge, s.on(s.nodes[1], "ovs"))
+}
+
+func (s *story) settings() {
+	restarts := func() string {
+		return s.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=agent -o jsonpath={..containerID}")
+	}
+	before := restarts()
+	s.configure("mtu: 1400")
+	s.annotated("mtu", "1400")
+	s.wait("default/web", "kubectl get events --field-selector reason=PodsOutdated")
+	s.configure("mtu: 1300\nmasqerade: false")
+	s.wait("3", `kubectl get events --field-selector reason=SettingsRefused | grep -c 'line 2: unknown key "masqerade"'`)
+	s.pod("cache", s.nodes[0])
+	lab.Must(s.t, lab.Holds(s.run("kubectl exec cache -- ip link show eth0"), "mtu 1400"))
+	s.fetch("cache", s.web+":8080", "web")
+	if restarts() != before {
+		s.t.Error("an agent was restarted")
+	}
+}
+
+func (s *story) switchToGRE() {
+	s.configure("tunnel: gre\nconfirm: [tunnel=gre]")
+	s.wait(`"vxlan" to "gre"`, "kubectl get events --field-selector reason=SettingsPending")
+	s.run("kubectl -n kube-system delete pods -l app.kubernetes.io/component=agent")
+	s.annotated("tunnel", "gre:0")
+	lab.Must(s.t, lab.Holds(s.run("kubectl -n kube-system exec %s -- ovs-vsctl get interface plait-tunnel type", s.on(s.nodes[1], "ovs")), "gre"))
+	s.fetch("web", s.db+":8080", "db")
+}
+
+func (s *story) uninstall() {
+	s.run("kubectl delete pods web db; kubectl apply -f deploy/uninstall.yaml")
+	s.rollout()
+	s.run("kubectl delete -f deploy/plait.yaml --cascade=foreground")
+	s.annotated("tunnel", "")
+	for _, node := range s.nodes {
+		left := s.run(`docker exec %s sh -c 'ip -br link; ip route; nft list tables; find /etc /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait ! -type d' |
+			grep -e plait -e ovs- | grep -v -e kubernetes/ || true`, node)
+		if left != "" {
+			s.t.Errorf("%s still has:\n%s", node, left)
+		}
+	}
+}
