@@ -1,9 +1,10 @@
 PREFIX ?= /usr/local
 IMAGE ?= plait:dev
 VERSION ?= $(or $(shell git describe --always --dirty 2>/dev/null),dev)
-export PATH := $(PATH):/usr/sbin:/sbin:$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait/bin
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait
+export PATH := $(PATH):/usr/sbin:/sbin:$(CACHE)/bin
 
-.PHONY: help build install image manifests demo test test-kernel test-kind fuzz lint tools clean
+.PHONY: help build install image manifests demo test test-kernel test-kind bench fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -40,13 +41,17 @@ test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and tes
 	@test/tools.sh helm
 	test/kind/run.sh
 
+bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,repair picks parts
+	@test/tools.sh lab api test new-etcd
+	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)'
+
 fuzz: ## Run each fuzz target for FUZZTIME (20s)
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),20s) "$$(dirname "$$file")"; done
 
 lint: ## Run golangci-lint, with go vet and staticcheck, on all code
 	@test/tools.sh lint
-	$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait/bin/golangci-lint run ./...
+	$(CACHE)/bin/golangci-lint run ./...
 	actionlint
 
 tools: ## Install what the tests need

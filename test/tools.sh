@@ -4,6 +4,7 @@
 set -euo pipefail
 
 kubernetes_version=1.34.3
+etcd_version=v3.6.5
 golangci_version=v2.15.0
 releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/plait
@@ -89,6 +90,17 @@ go_tool() {
 	ln -sf "$dir/$name" "$cache/bin/"
 }
 
+# new_etcd builds the etcd that kubeadm expects. WatchList needs a newer one than Debian's.
+new_etcd() {
+	local dir=$cache/new-etcd
+	[[ ! -x $dir/etcd ]] || return 0
+	say "building etcd $etcd_version into $dir"
+	mkdir -p "$dir"
+	printf 'module etcd\n\ngo 1.24\n\nrequire go.etcd.io/etcd/server/v3 %s\n' $etcd_version >"$dir/go.mod"
+	printf 'package main\nimport ("os"; "go.etcd.io/etcd/server/v3/etcdmain")\nfunc main() { etcdmain.Main(os.Args) }\n' >"$dir/main.go"
+	CGO_ENABLED=0 go -C "$dir" build -mod=mod -ldflags '-s -w' -o etcd
+}
+
 if [[ $(uname) != Linux && $* != lint ]]; then
 	say "the lab needs Linux"
 	exit 1
@@ -109,6 +121,7 @@ for group; do
 		"$(dirname "$0")/unpack.sh" "$cache/network-manager" network-manager
 		;;
 	vm) packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xz:xz-utils ;;
+	new-etcd) new_etcd ;;
 	helm) have helm || conda helm kubernetes-helm helm || go_tool helm.sh/helm/v3/cmd/helm v3.19.0 ;;
 	kind)
 		go_tool sigs.k8s.io/kind v0.33.0

@@ -175,3 +175,12 @@ func TestAddReturnsOnlyWhenThePodIsReachable(t *testing.T) {
 		lab.Must(t, pod.Ping(first.Addresses[0], 100))
 	}
 }
+
+func TestTrafficOfManyConnectionsSharesTheDatapathsFlows(t *testing.T) {
+	l, web, db := pair(t, lab.Spec{})
+	l.Nodes[0].Vsctl("set Open_vSwitch . other_config:max-idle=600000") // so that none expires before it is counted
+	const slack = 4                                                     // for a retransmission or a reset, which takes another path once
+	if few, many := lab.CachedFlows(web, db, 10), lab.CachedFlows(web, db, 1000); few == 0 || many > few+slack {
+		t.Errorf("the datapath has %d flows after 10 connections, and %d after 1,000 more", few, many)
+	}
+}

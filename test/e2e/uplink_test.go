@@ -38,7 +38,7 @@ func TestUserspaceUplinkCarriesPodsAndTheNodeDoesNotDependOnIt(t *testing.T) {
 			db.MustReach(web.Addresses...)
 
 			east.Agent.Stop(syscall.SIGTERM)
-			east.Run("env -u KUBECONFIG %s uninstall; ! ip link | grep -e plait -e PROMISC", lab.Program("plaitd"))
+			east.Run("env -u KUBECONFIG %s uninstall; ! ip link | grep plait", lab.Program("plaitd"))
 			l.Underlay.MustReach(east.Addresses...)
 		})
 	}

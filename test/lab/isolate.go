@@ -162,5 +162,13 @@ func furnish() error {
 // scratch returns a directory in memory.
 func scratch() string { return filepath.Join(os.Getenv(envWork), "tmp") }
 
+// DiskDir returns a new directory that is not in memory, unless the machine's temporary files are.
+func DiskDir(t T) string {
+	dir, err := os.MkdirTemp(os.Getenv(envWork), "")
+	Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
 // Program returns the path of one of Plait's programs.
 func Program(name string) string { return filepath.Join(os.Getenv(envBin), name) }

@@ -150,6 +150,13 @@ func (l *Lab) Unregister(names ...string) {
 	l.writeNodesFile()
 }
 
+// Replace writes the nodes file anew.
+func (l *Lab) Replace(members ...Member) {
+	l.t.Helper()
+	l.members = members
+	l.writeNodesFile()
+}
+
 func (l *Lab) writeNodesFile() {
 	l.t.Helper()
 	text, err := json.Marshal(l.members)

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -142,4 +143,18 @@ func (n *Node) WaitDropped(reason string, least uint64) {
 func (n *Node) Settle() {
 	n.t.Helper()
 	n.Run("ovs-appctl revalidator/wait; ovs-appctl revalidator/wait")
+}
+
+// CachedFlows opens so many connections between two pods, and counts the flows
+// that the first one's datapath then has for them.
+func CachedFlows(from, to *Pod, connections int) int {
+	from.t.Helper()
+	from.WaitPing(to.Addresses[0])
+	for range connections {
+		conn, err := from.Dial("tcp", 0, Echo(to.Addresses[0]))
+		Must(from.t, err)
+		_, err = Exchange(conn, 1)
+		Must(from.t, errors.Join(err, conn.Close()))
+	}
+	return strings.Count(from.Node.Run("ovs-appctl dpctl/dump-flows"), "eth_type(0x0800)")
 }

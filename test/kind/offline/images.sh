@@ -5,7 +5,7 @@ here=$(dirname "$0")
 
 inputs=$({ echo "$ROOT" && go version && cat go.sum "$here"/{images.sh,node.Dockerfile,node-entrypoint}; } | sha256sum | cut -c1-12)
 if docker image inspect "plait.test/made-from:$inputs" >/dev/null 2>&1; then exit; fi
-docker system prune --all --force >/dev/null
+docker image prune --force >/dev/null
 work=$(mktemp -d "$PARTS/images.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 path='ENV PATH=/usr/local/go/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
@@ -48,7 +48,7 @@ cp -r --no-preserve=mode "$KIND_SOURCE/images/base/files/." "$node/"
 cp -L "$(command -v kubeadm)" "$(command -v kubelet)" "$(command -v kubectl)" "$node/usr/bin/"
 cp "$here/node-entrypoint" "$node/usr/local/bin/"
 echo -n "${NODE_IMAGE##*:}" >"$node/kind/version"
-echo '{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: standard}, provisioner: kubernetes.io/no-provisioner}' \
+printf '%s\n' 'apiVersion: storage.k8s.io/v1' 'kind: StorageClass' 'metadata: {name: standard}' 'provisioner: kubernetes.io/no-provisioner' \
 	>"$node/kind/manifests/default-storage.yaml"
 
 echo '#include <unistd.h>
@@ -60,7 +60,7 @@ for name in $(kubeadm config images list --kubernetes-version "${NODE_IMAGE##*:}
 	case $name in
 	*/kube-proxy:*) image "$name" "$(command -v kube-proxy)" "$(command -v nft)" ;;
 	*/kube-*) image "$name" "$(command -v "$(basename "${name%:*}")")" ;;
-	*/etcd:*) image "$name" "$PARTS/etcd" ;;
+	*/etcd:*) image "$name" "$(command -v etcd)" ;;
 	*) continue ;;
 	esac
 	names+=("$name")

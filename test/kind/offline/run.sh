@@ -11,21 +11,9 @@ fi
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/plait
 export PARTS=$cache/kind-offline
 mkdir -p "$PARTS"
-test/tools.sh kind-offline
+test/tools.sh kind-offline new-etcd
 test/unpack.sh --alone "$PARTS/docker" docker.io tini containerd runc busybox-static
-export PATH=$PARTS/docker/usr/bin:$PARTS/docker/usr/sbin:$PATH
-
-if [[ ! -x $PARTS/etcd ]]; then
-	echo "Building the etcd that kubeadm expects."
-	(
-		cd "$(mktemp -d "$PARTS/etcd.XXXXXX")"
-		printf 'package main\nimport ("os"; "go.etcd.io/etcd/server/v3/etcdmain")\nfunc main() { etcdmain.Main(os.Args) }\n' >main.go
-		printf 'module etcd\n\ngo 1.24\n' >go.mod
-		go get go.etcd.io/etcd/server/v3@v3.6.5
-		CGO_ENABLED=0 go build -mod=mod -ldflags '-s -w' -o ../etcd
-		rm -r "$PWD"
-	) 2> >(grep -v '^go: ' >&2) &
-fi
+export PATH=$cache/new-etcd:$PARTS/docker/usr/bin:$PARTS/docker/usr/sbin:$PATH
 
 # The root holds the packages that the two Dockerfiles install, downloaded and not yet installed.
 packages=$(sed -n 's/^ARG PACKAGES="\(.*\)"/\1/p' Dockerfile test/kind/offline/node.Dockerfile | xargs)
@@ -38,8 +26,6 @@ if [[ ! -e $ROOT ]]; then
 		bookworm "$ROOT.part"
 	mv "$ROOT.part" "$ROOT"
 fi
-wait
-[[ -x $PARTS/etcd ]]
 
 KIND_SOURCE=$(cd / && go mod download -json "sigs.k8s.io/kind@$(kind version | cut -d' ' -f2)" | sed -n 's/.*"Dir": "\(.*\)",/\1/p')
 export KIND_SOURCE

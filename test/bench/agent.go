@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+func (b *bench) number(text, pattern string) float64 {
+	match := regexp.MustCompile(pattern).FindStringSubmatch(text)
+	if match == nil {
+		b.Fatalf("nothing matches %s in %.300s", pattern, text)
+	}
+	value, err := strconv.ParseFloat(match[1], 64)
+	lab.Must(b, err)
+	return value
+}
+
+// eventToSwitch returns the sum of the agent's own readings, in milliseconds, and their count.
+func (b *bench) eventToSwitch(n *lab.Node) (sum, count float64) {
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", n.Outside(api.DefaultSocket))
+	}}}
+	reply, err := client.Get("http://plaitd/metrics")
+	lab.Must(b, err)
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	lab.Must(b, err)
+	return 1000 * b.number(string(text), `plait_event_to_switch_seconds_sum (\S+)`), b.number(string(text), `plait_event_to_switch_seconds_count (\S+)`)
+}
+
+// join returns the milliseconds from the agent's knowing of a change until it is committed.
+func (b *bench) join(n *lab.Node, peers int, change func()) float64 {
+	sum, count := b.eventToSwitch(n)
+	b.quiet(n)
+	logged := len(n.Agent.Log())
+	change()
+	b.logged(n, logged, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers))
+	after, countAfter := b.eventToSwitch(n)
+	lab.Must(b, lab.Expect(countAfter == count+1, "the change took %.0f bundles", countAfter-count))
+	return after - sum
+}
+
+// logged waits for a line past an offset in the agent's log, and returns its time.
+// It looks seldom, so as not to take the processor from what is measured.
+func (b *bench) logged(n *lab.Node, offset int, pattern string) time.Time {
+	line := regexp.MustCompile(`(?m)^(\S+)\t\w+\t` + pattern)
+	for deadline := time.Now().Add(lab.Patience()); time.Now().Before(deadline); {
+		time.Sleep(50 * time.Millisecond)
+		if match := line.FindStringSubmatch(n.Agent.Log()[offset:]); match != nil {
+			when, err := time.Parse("2006-01-02T15:04:05.000Z0700", match[1])
+			lab.Must(b, err)
+			return when
+		}
+	}
+	b.Fatalf("the agent never logged %s", pattern)
+	return time.Time{}
+}
+
+// busy returns the processor time that a process has used, in milliseconds.
+func (b *bench) busy(p *lab.Process) (total float64) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+	for _, path := range threads {
+		if text, err := os.ReadFile(path); err == nil {
+			total += b.number(string(text), `^(\d+)`) / 1e6
+		}
+	}
+	return total
+}
+
+// quiet waits until the node's daemons have finished the work of the last round.
+func (b *bench) quiet(n *lab.Node, others ...*lab.Process) {
+	busy := func() (total float64) {
+		for _, p := range append(others, n.Vswitchd, n.Agent) {
+			if p != nil {
+				total += b.busy(p)
+			}
+		}
+		return total
+	}
+	lab.Eventually(b, "the node is idle", func() error {
+		before := busy()
+		time.Sleep(100 * time.Millisecond)
+		return lab.Expect(busy()-before < 8, "it is busy")
+	})
+}
+
+// peak returns the most memory that the agent has had resident, in MiB.
+func (b *bench) peak(n *lab.Node) float64 {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.Agent.PID()))
+	lab.Must(b, err)
+	return b.number(string(text), `VmHWM:\s+(\d+)`) / 1024
+}
+
+// verify checks that the switch has exactly the members' flows, and the host a route for the last.
+func (b *bench) verify(n *lab.Node, members []lab.Member, routes bool) {
+	want := map[string]bool{}
+	for _, f := range peerFlows(members) {
+		want[f.String()] = true
+	}
+	for _, e := range n.Entries() {
+		if text := e.String(); flows.KindOf(e.Cookie) == flows.KindPeer {
+			lab.Must(b, lab.Expect(want[text], "the switch holds %s", text))
+			delete(want, text)
+		}
+	}
+	lab.Must(b, lab.Expect(len(want) == 0, "the switch lacks %d flows", len(want)))
+	if routes {
+		lab.Eventually(b, "each peer has a route", func() error {
+			count := strings.Count(n.Run("ip route show proto 112"), "/26")
+			return lab.Expect(count == len(members), "%d have", count)
+		})
+	}
+}

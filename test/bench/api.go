@@ -1,0 +1,126 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/test/lab"
+)
+
+// api has the agent read 5,000 Nodes from a real API server.
+func (b *bench) api() {
+	l := lab.Start(b, lab.Spec{Kubernetes: true, Flags: debug}, "east")
+	n, members := l.Nodes[0], lab.Phantoms(0, peers)
+	l.Register(members[:50]...)
+	amongFew := show("one join among 50, from event until committed", "ms", b.loneJoins(l, 50))
+	n.Agent.Stop(syscall.SIGTERM)
+	l.Register(members[50:]...)
+	b.starts(l, members)
+
+	n.StartAgent()
+	amongMany := show("one join among 5,000, from event until committed", "ms", b.loneJoins(l, peers))
+	before, busy := n.Status().Counters, b.busy(n.Agent)
+	l.API.Heartbeat(members...)
+	busy = b.busy(n.Agent) - busy
+	b.join(n, peers+1, func() { l.Register(lab.Phantom(peers)) }) // after which all updates have been seen
+	after := n.Status().Counters
+	show("5,000 status updates: the agent's processor time for each", "µs", samples{1000 * busy / peers})
+	b.report.atMost("5,000 status updates, messages sent to OVS", float64(after.FlowChanges-before.FlowChanges-2+after.Transactions-before.Transactions), 0)
+
+	n.Agent.Stop(syscall.SIGTERM)
+	one := peerFlows(lab.Phantoms(peers+1, 1))
+	add, remove := b.encode(n, openflow.Changes{Add: one}), b.encode(n, openflow.Changes{Delete: one})
+	var floor samples
+	for range 3 * b.rounds {
+		floor = append(floor, b.replay(n, add))
+		b.replay(n, remove)
+	}
+	b.report.atMost("one join among 5,000, times a one-peer bundle", amongMany/show("a one-peer bundle among 5,000, pre-encoded", "ms", floor), 3)
+	b.report.atMost("one join among 5,000, times the same among 50", amongMany/amongFew, 1.5)
+}
+
+func (b *bench) loneJoins(l *lab.Lab, present int) (took samples) {
+	n, joining := l.Nodes[0], lab.Phantom(peers)
+	for range 3 * b.rounds {
+		n.WaitPeers(present)
+		took = append(took, b.join(n, present+1, func() { l.Register(joining) }))
+		l.Unregister(joining.Name)
+	}
+	n.WaitPeers(present)
+	return took
+}
+
+func (b *bench) list(l *lab.Lab) (took float64) {
+	b.quiet(l.Nodes[0], l.API.Server)
+	return timed(func() {
+		stream, err := l.API.Client.Get().AbsPath("/api/v1/nodes").Param("resourceVersion", "0").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(context.Background())
+		lab.Must(b, err)
+		defer stream.Close()
+		size, err := io.Copy(io.Discard, stream)
+		lab.Must(b, err)
+		lab.Must(b, lab.Expect(size > 8000*peers, "the list has only %d bytes", size))
+	})
+}
+
+// lists counts the requests for Nodes that the API server has answered with a list.
+func (b *bench) lists(l *lab.Lab) (count float64) {
+	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(context.Background())
+	lab.Must(b, err)
+	for line := range strings.Lines(string(text)) {
+		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`) {
+			count += b.number(line, `\} (\S+)`)
+		}
+	}
+	return count
+}
+
+// start runs an agent, and returns the milliseconds until its log has each of the lines.
+func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float64) {
+	n, lists := l.Nodes[0], b.lists(l)
+	b.quiet(n, l.API.Server)
+	began := time.Now()
+	n.Agent = n.Start("env", append([]string{fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList), lab.Program("plaitd")}, n.AgentArgs()...)...)
+	for _, line := range lines {
+		took = append(took, milliseconds(b.logged(n, 0, line).Sub(began)))
+	}
+	lab.Must(b, lab.Expect((b.lists(l) == lists) == watchList, "WatchList is %t, but the agent did the opposite; is etcd recent enough?", watchList))
+	return took
+}
+
+func (b *bench) starts(l *lab.Lab, members []lab.Member) {
+	n := l.Nodes[0]
+	floorOnce := b.floorOf(n, members)
+	var floor, list samples
+	var cold, coldReady, memory, again, againMemory [2]samples
+	changed := 0
+	for range b.rounds {
+		floor, list = append(floor, floorOnce()), append(list, b.list(l))
+		for i, watchList := range []bool{false, true} {
+			n.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
+			took := b.start(l, watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
+			cold[i], coldReady[i], memory[i] = append(cold[i], took[0]), append(coldReady[i], took[1]), append(memory[i], b.peak(n))
+			b.verify(n, members, true)
+			n.Agent.Stop(syscall.SIGTERM)
+
+			again[i], againMemory[i] = append(again[i], b.start(l, watchList, "ready")[0]), append(againMemory[i], b.peak(n))
+			changed += n.Status().Counters.FlowChanges
+			n.Agent.Stop(syscall.SIGTERM)
+		}
+	}
+	least := show("reading the protobuf list of 5,000 Nodes", "ms", list) + show("5,000 peers: the floor", "ms", floor)
+	for i, how := range []string{"with a list", "with WatchList"} {
+		b.report.atMost("cold start "+how+", times (list + floor)", show("cold start "+how+", from exec until in the switch", "ms", cold[i])/least, 2)
+		ready := show("cold start "+how+", until ready", "ms", coldReady[i])
+		b.report.atMost("restart "+how+", times a cold start", show("restart "+how+", until ready", "ms", again[i])/ready, 1)
+		peak := max(show("cold start "+how+", peak memory", "MiB", memory[i]), show("restart "+how+", peak memory", "MiB", againMemory[i]))
+		b.report.atMost("peak memory "+how+", MiB", peak, 50)
+	}
+	b.report.atMost("restart, flows changed", float64(changed), 0)
+}

@@ -1,0 +1,126 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+const stockBridge = `{"cniVersion": "1.0.0", "name": "stock", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "mtu": 1450,
+	"ipam": {"type": "host-local", "ranges": [[{"subnet": "10.99.0.0/24"}]]}}]}`
+
+// pods compares ADD with the reference plugins'. Both keep their leases on a real disk.
+func (b *bench) pods() {
+	l := lab.New(b, lab.Spec{})
+	n := l.AddNode("east")
+	n.Run("mkdir -p /var/lib/cni/networks; mount --bind %s /var/lib/cni/networks", lab.DiskDir(b))
+	n.InstallPlugins("bridge", "host-local")
+	l.Register(n.Member)
+	n.StartAgent()
+	n.WaitReady()
+	b.add(n, stockBridge, 1) // its first ADD makes the bridge
+	for _, count := range []int{1, 110} {
+		var stock, plait samples
+		for range max(b.rounds/2, 3*b.rounds/count) {
+			stock, plait = append(stock, b.add(n, stockBridge, count)), append(plait, b.add(n, "", count))
+		}
+		name := fmt.Sprintf("ADD of %d at once", count)
+		b.report.atMost(name+", times bridge with host-local", show(name+": Plait", "ms", plait)/show(name+": bridge with host-local", "ms", stock), 1)
+	}
+}
+
+func (b *bench) add(n *lab.Node, conf string, count int) float64 {
+	pods := make([]*lab.Pod, count)
+	for i := range pods {
+		pods[i] = n.Sandbox(fmt.Sprint("pod-", i))
+		pods[i].Conf = conf
+	}
+	all := func(f func(*lab.Pod) error) {
+		var calls sync.WaitGroup
+		failures := make([]error, count)
+		for i, pod := range pods {
+			calls.Go(func() { failures[i] = f(pod) })
+		}
+		calls.Wait()
+		lab.Must(b, errors.Join(failures...))
+	}
+	b.quiet(n)
+	took := timed(func() { all((*lab.Pod).Add) })
+	all(func(p *lab.Pod) error { defer p.Destroy(); return p.Del() })
+	return took
+}
+
+// traffic compares the pipeline with flows that only forward.
+func (b *bench) traffic() {
+	l := lab.Start(b, lab.Spec{}, "east", "west")
+	pods := []*lab.Pod{l.Nodes[0].Pod("web"), l.Nodes[1].Pod("db")}
+	for _, pod := range pods {
+		pod.Run("ip neighbour replace %s lladdr %s dev eth0", pod.Node.Gateways()[0], flows.GatewayMAC())
+	}
+	withPeers := func(count int) float64 {
+		l.Replace(append(lab.Phantoms(0, count-1), l.Nodes[0].Member, l.Nodes[1].Member)...)
+		for _, n := range l.Nodes {
+			n.RestartAgent(syscall.SIGTERM)
+			n.WaitPeers(count)
+		}
+		return b.throughput(pods[0], pods[1])
+	}
+	var bare, few, many samples
+	for range b.rounds {
+		many, few = append(many, withPeers(peers)), append(few, withPeers(2))
+		for i, pod := range pods {
+			pod.Node.Agent.Stop(syscall.SIGTERM)
+			_, err := pod.Node.Feed(fmt.Sprintf(`in_port=%[1]s,actions=set_field:%[2]s->tun_dst,set_field:1->tun_id,output:%[3]s
+				in_port=%[3]s,actions=set_field:%[4]s->eth_dst,output:%[1]s`, pod.Link(), l.Nodes[1-i].Member.Address, api.Tunnel, flows.PodMAC(pod.Addresses[0])),
+				"ovs-ofctl", "-O", "OpenFlow13", "replace-flows", api.Bridge, "-")
+			lab.Must(b, err)
+		}
+		bare = append(bare, b.throughput(pods[0], pods[1]))
+	}
+	plait := show("TCP between nodes: Plait with 2 peers", "Mbit/s", few)
+	b.report.atLeast("TCP, times bare forwarding flows", plait/show("TCP between nodes: bare forwarding flows", "Mbit/s", bare), 0.8)
+	b.report.atLeast("TCP with 5,000 peers, times the same with 2", show("TCP between nodes: Plait with 5,000 peers", "Mbit/s", many)/plait, 1)
+
+	withPeers(2)
+	first, last := lab.CachedFlows(pods[0], pods[1], 10), lab.CachedFlows(pods[0], pods[1], 1000)
+	show("datapath flows after 10 connections", "", samples{float64(first)})
+	show("datapath flows after 1,000 more", "", samples{float64(last)})
+	b.report.atMost("datapath flows that 1,000 connections add", float64(max(last-first, 0)), 0)
+}
+
+// throughput sends for two seconds, and returns the megabits per second that arrive.
+func (b *bench) throughput(from, to *lab.Pod) float64 {
+	from.WaitPing(to.Addresses[0])
+	b.quiet(from.Node, to.Node.Agent, to.Node.Vswitchd)
+	var listener net.Listener
+	lab.Must(b, to.Do(func() (err error) {
+		listener, err = net.Listen("tcp4", ":0")
+		return err
+	}))
+	defer listener.Close()
+	sender, err := from.Dial("tcp", 0, netip.AddrPortFrom(to.Addresses[0], listener.Addr().(*net.TCPAddr).AddrPort().Port()))
+	lab.Must(b, err)
+	defer sender.Close()
+	receiver, err := listener.Accept()
+	lab.Must(b, err)
+	defer receiver.Close()
+	go func() {
+		for block, err := strings.Repeat("x", 128<<10), error(nil); err == nil; {
+			_, err = io.WriteString(sender, block)
+		}
+	}()
+	const span = 2 * time.Second
+	lab.Must(b, receiver.SetDeadline(time.Now().Add(span)))
+	size, _ := io.Copy(io.Discard, receiver)
+	return float64(size) * 8 / 1e6 / span.Seconds()
+}

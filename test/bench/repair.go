@@ -1,0 +1,52 @@
+package main
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+// repair measures how long each fault lasts, under a ping across nodes every millisecond.
+func (b *bench) repair() {
+	l := lab.Start(b, lab.Spec{Families: lab.DualStack}, "east", "west")
+	east := l.Nodes[0]
+	web, db := east.Pod("web"), l.Nodes[1].Pod("db")
+	measure := func(name string, limit float64, disturb func() time.Time, logged string) {
+		var took, gaps samples
+		for range 3 {
+			east.RestartAgent(syscall.SIGTERM) // or the same fault again would count as a fight
+			ping := web.Flood(db.Addresses[0])
+			offset := len(east.Agent.Log())
+			began := disturb()
+			took = append(took, max(milliseconds(b.logged(east, offset, "repaired .*"+logged).Sub(began)), 0))
+			east.WaitReady()
+			gaps = append(gaps, milliseconds(ping.Stop().Gap))
+		}
+		b.report.atMost(name+", ms", show(name+": until repaired", "ms", took), limit)
+		show(name+": pings lost for", "ms", gaps)
+	}
+	for _, fault := range lab.Faults(web) {
+		measure(fault.Name, map[bool]float64{false: 1000, true: 10000}[fault.Polled], func() time.Time {
+			began := time.Now()
+			east.Run("%s", fault.Command)
+			return began
+		}, fault.Logged)
+	}
+	restart := func() time.Time {
+		east.Vswitchd.Stop(syscall.SIGKILL)
+		east.WaitStatus("has noticed", func(s api.Status) error { return lab.Expect(s.SwitchDown, "not yet") })
+		began := time.Now()
+		east.StartVswitchd()
+		return began
+	}
+	measure("ovs-vswitchd killed and started", 1000, restart, "empty switch")
+	l.Register(lab.Phantoms(0, peers)...)
+	measure("the same with 5,000 peers", 1000, restart, "empty switch")
+	measure("a flow added among 5,000 peers", 1000, func() time.Time {
+		began := time.Now()
+		east.Ofctl("add-flow", "priority=999,actions=drop")
+		return began
+	}, "removed")
+}
