@@ -4,7 +4,7 @@ VERSION ?= $(or $(shell git describe --always --dirty 2>/dev/null),dev)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait
 export PATH := $(PATH):/usr/sbin:/sbin:$(CACHE)/bin
 
-.PHONY: help build install image manifests demo test test-kernel test-kind bench fuzz lint tools clean
+.PHONY: help build install image manifests demo test test-kernel test-kind bench soak fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -15,6 +15,8 @@ build: ## Build the programs into bin
 install: build ## Copy the programs into PREFIX/bin (/usr/local/bin)
 	install -d $(DESTDIR)$(PREFIX)/bin
 	install -m 755 bin/plait* $(DESTDIR)$(PREFIX)/bin
+	ln -sf plaitctl $(DESTDIR)$(PREFIX)/bin/kubectl-plait
+	ln -sf plaitctl $(DESTDIR)$(PREFIX)/bin/kubectl_complete-plait
 
 image: ## Build the container image IMAGE (plait:dev); PLATFORM=linux/arm64 cross-builds
 	DOCKER_BUILDKIT=1 docker build --tag $(IMAGE) --build-arg VERSION=$(VERSION) $(if $(PLATFORM),--platform $(PLATFORM)) \
@@ -44,6 +46,9 @@ test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and tes
 bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,repair picks parts
 	@test/tools.sh lab api test new-etcd
 	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)'
+
+soak: tools ## Run the chaos test for SOAK (20m) with a random seed, or with SEED
+	PLAIT_LAB_SEED=$(or $(SEED),random) go test ./test/e2e -count=1 -v -timeout 0 -run TestChaos -soak $(or $(SOAK),20m)
 
 fuzz: ## Run each fuzz target for FUZZTIME (20s)
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \

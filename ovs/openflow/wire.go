@@ -151,6 +151,9 @@ func appendFlowMod(b []byte, xid uint32, f Flow, cmd command) []byte {
 	return seal(b, start)
 }
 
+// AppendBinary appends the message that adds the flow, which "ovs-ofctl ofp-parse" can put into words.
+func (f Flow) AppendBinary(b []byte) ([]byte, error) { return appendFlowMod(b, 0, f, commandAdd), nil }
+
 // dumpRequest is an ofp_flow_stats_request for the flows whose cookie has the given bits.
 func dumpRequest(xid uint32, cookie, mask Cookie) []byte {
 	b := append(appendHeader(nil, typeMultipartRequest, xid), 0, 1, 0, 0, 0, 0, 0, 0, allTables, 0, 0, 0)

@@ -18,6 +18,7 @@ import (
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/ipam"
+	"github.com/plait-net/plait/pkg/internal/podname"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
@@ -49,7 +50,7 @@ func (a *agent) addPod(r *http.Request) (api.Interface, error) {
 	}
 	pod, err := a.pods.Add(r.Context(), request, s.plan.subnets, s.plan.mtu)
 	if err != nil {
-		a.log.Warn("cannot add a pod", zap.String("pod", pods.Name(request.Namespace, request.Name)), zap.Error(err))
+		a.log.Warn("cannot add a pod", zap.String("pod", podname.Of(request.Namespace, request.Name)), zap.Error(err))
 		return api.Interface{}, fail(codeOf(err), "%v", err)
 	}
 	ctx, cancel = context.WithTimeout(r.Context(), attachTime)

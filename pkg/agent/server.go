@@ -120,7 +120,7 @@ func (a *agent) listNodes(*http.Request) ([]api.Node, error) {
 	members := a.view.Members()
 	nodes := make([]api.Node, len(members))
 	for i, m := range members {
-		if nodes[i] = (api.Node{Name: m.Name, Address: m.Underlay, Subnets: m.Subnets}); m.Problem != nil {
+		if nodes[i] = (api.Node{Name: m.Name, Address: m.Underlay, Subnets: m.Subnets, Tunnel: m.Tunnel, MTU: m.MTU}); m.Problem != nil {
 			nodes[i].Problem = m.Problem.Error()
 		}
 	}

@@ -195,6 +195,7 @@ func (a *agent) status() api.Status {
 		Peers: s.peers, Pods: len(a.pods.List()), FreeAddresses: a.pods.Free(s.plan.subnets), Flows: s.flows,
 		Settings: s.config.Values(), SettingsHash: s.config.Hash(), Profiles: s.config.Profiles, Pending: s.config.Pending,
 		Counters: s.counters,
+		Paths:    api.Paths{OVSRunDir: a.flags.OVSRunDir, CNIConf: a.flags.CNIConf, CNIBinDir: a.flags.CNIBinDir, HostRoot: a.flags.HostRoot},
 	}
 	status.Counters.Repairs = journal.Repairs
 	if s.unready != nil {

@@ -93,6 +93,9 @@ type Node struct {
 	Name    string         `json:"name"`
 	Address netip.Addr     `json:"address"`
 	Subnets []netip.Prefix `json:"subnets"`
+	// Tunnel and MTU are what its own agent announces, if it does.
+	Tunnel string `json:"tunnel,omitempty"`
+	MTU    int    `json:"mtu,omitempty"`
 	// Problem says why it is left out of the overlay.
 	Problem string `json:"problem,omitempty"`
 }
@@ -132,6 +135,15 @@ type Status struct {
 	Pending []string `json:"pending,omitempty"`
 
 	Counters Counters `json:"counters"`
+	Paths    Paths    `json:"paths"`
+}
+
+// Paths are places that the agent uses, as it sees them.
+type Paths struct {
+	OVSRunDir string `json:"ovsRunDir"`
+	CNIConf   string `json:"cniConf"`
+	CNIBinDir string `json:"cniBinDir"`
+	HostRoot  string `json:"hostRoot"`
 }
 
 // Counters count since the agent started.

@@ -71,7 +71,7 @@ func (n *Node) State() ([]string, error) {
 		ip neighbour show dev plait-tun0 nud permanent
 		nft --stateless list table inet plait
 		cat /proc/sys/net/ipv4/ip_forward `+ConfFile+`
-		grep -r -s '' `+LeaseDir+` | grep -v last_reserved || true`)
+		ls `+LeaseDir+` | grep -v last_reserved || true`)
 	text = linkDetails.ReplaceAllString(portNumbers.ReplaceAllString(text, "port"), "$1 $2 $4 $5")
 	lines := strings.Split(text, "\n")
 	slices.Sort(lines)

@@ -110,7 +110,7 @@ func BuildPrograms(dir string, build Build, flags ...string) error {
 		return nil
 	}
 	if build == Checked {
-		return errors.Join(compile("0", commands+"plait-cni"), compile("1", "-race", commands+"plaitd"))
+		return errors.Join(compile("0", commands+"plait-cni", commands+"plaitctl"), compile("1", "-race", commands+"plaitd"))
 	}
 	return compile("0", commands+"...")
 }

@@ -21,10 +21,13 @@ type Node struct {
 	Addresses []netip.Addr
 	// Subnets has its pods' addresses, IPv4 first.
 	Subnets []netip.Prefix
+	// Tunnel and MTU are what its agent announces, if it does. They are only passed on.
+	Tunnel string
+	MTU    int
 }
 
 func (n Node) equal(o Node) bool {
-	return n.Name == o.Name && n.Created == o.Created && n.Underlay == o.Underlay &&
+	return n.Name == o.Name && n.Created == o.Created && n.Underlay == o.Underlay && n.Tunnel == o.Tunnel && n.MTU == o.MTU &&
 		slices.Equal(n.Addresses, o.Addresses) && slices.Equal(n.Subnets, o.Subnets)
 }
 

@@ -122,3 +122,17 @@ func (d daemon) reload(ctx context.Context, root string) error {
 	}
 	return nil
 }
+
+// MissingDropIns returns, for each installed daemon that may take over Plait's devices, a file that it lacks.
+func MissingDropIns(root string) map[string]string {
+	missing := map[string]string{}
+	for _, daemon := range daemons {
+		_, absent := os.Stat(filepath.Join(root, daemon.sign))
+		for path, content := range daemon.files {
+			if absent == nil && !holds(filepath.Join(root, path), strings.NewReader(content), 0o644) {
+				missing[daemon.name] = max(missing[daemon.name], "/"+path)
+			}
+		}
+	}
+	return missing
+}

@@ -127,3 +127,11 @@ func rulesetGeneration() uint32 {
 	}
 	return binary.BigEndian.Uint32(attributes[i].Data)
 }
+
+// HasRules returns an error unless Plait's table is there, with its masquerade rules.
+func HasRules(ctx context.Context) error {
+	if rules, _ := listTable(ctx, tableName); !bytes.Contains(rules, []byte("masquerade")) {
+		return fmt.Errorf("nftables table inet %s is missing or has lost its rules", tableName)
+	}
+	return nil
+}

@@ -129,3 +129,15 @@ func removeForwarding() (failures error) {
 	}
 	return failures
 }
+
+// BlockedForwarding names the iptables backends whose FORWARD chain drops pod traffic.
+func BlockedForwarding(ipv6 bool) (programs []string) {
+	for _, b := range backends {
+		if ipt, _ := b.open(); ipt != nil && b.ipv6 == ipv6 {
+			if missing, _, _ := missingAccepts(ipt); len(missing) > 0 {
+				programs = append(programs, b.program)
+			}
+		}
+	}
+	return programs
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -83,8 +84,13 @@ func decodeNode(d *decoder, b []byte, self string) (n node) {
 			created, _ := protowire.ConsumeVarint(seconds)
 			n.Created = int64(created)
 		case 12:
-			if key, value := d.pair(value); string(key) == api.AnnotationUnderlay {
+			switch key, value := d.pair(value); string(key) {
+			case api.AnnotationUnderlay:
 				n.Underlay = parseAddress(value)
+			case api.AnnotationTunnel:
+				n.Tunnel = string(value[:min(len(value), 20)])
+			case api.AnnotationMTU:
+				n.MTU, _ = strconv.Atoi(string(value))
 			}
 		}
 	}

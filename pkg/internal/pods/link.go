@@ -35,6 +35,17 @@ func Links() ([]string, error) {
 	return slices.Sorted(maps.Keys(links)), err
 }
 
+// FromLinks returns the pods that links describe, for a reader that is not the agent.
+func FromLinks() (pods []Pod, err error) {
+	links, err := listLinks()
+	for name, link := range links {
+		if pod, ok := FromAlias(name, link.Attrs().Alias); ok {
+			pods = append(pods, pod)
+		}
+	}
+	return pods, err
+}
+
 func findLink(name string) (netlink.Link, error) {
 	link, err := netlink.LinkByName(name)
 	switch {

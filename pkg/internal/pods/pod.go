@@ -3,7 +3,6 @@
 package pods
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"net/netip"
 	"regexp"
@@ -20,7 +19,7 @@ type Pod struct {
 	Link string
 	// Index tells that link from an earlier one of the same name.
 	Index int
-	// Name is what Name makes of the Pod's, or "" if the runtime gave none.
+	// Name is what podname makes of the Pod's, or "" if the runtime gave none.
 	Name string
 	// Addresses has one or two, IPv4 first.
 	Addresses []netip.Addr
@@ -51,20 +50,6 @@ func linkOf(holder api.Attachment) string {
 }
 
 const restored = "-"
-
-// Name returns namespace/name, ending in a hash if it is too long for a link's alias.
-func Name(namespace, name string) string {
-	const longest = 170
-	full := namespace + "/" + name
-	switch {
-	case name == "":
-		return ""
-	case len(full) <= longest:
-		return full
-	}
-	sum := sha256.Sum256([]byte(full))
-	return fmt.Sprintf("%s~%x", full[:longest-17], sum[:8])
-}
 
 // alias returns the record that the pod's link carries. Later releases read it.
 func (p Pod) alias() string {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/podname"
 )
 
 // Running pods carry these across an upgrade, so they can never change.
@@ -20,10 +21,10 @@ func TestStoredNamesAndAliasesKeepTheirForm(t *testing.T) {
 
 func TestLongestAliasFitsTheKernelsLimit(t *testing.T) {
 	namespace, name := strings.Repeat("n", 63), strings.Repeat("p", 252)
-	pod := Pod{MTU: 65000, Name: Name(namespace, name+"a"), Addresses: []netip.Addr{
+	pod := Pod{MTU: 65000, Name: podname.Of(namespace, name+"a"), Addresses: []netip.Addr{
 		netip.MustParseAddr("100.100.100.100"), netip.MustParseAddr("fd00:1111:2222:3333:4444:5555:6666:7777"),
 	}}
-	if len(pod.alias()) > 255 || pod.Name == Name(namespace, name+"b") {
+	if len(pod.alias()) > 255 || pod.Name == podname.Of(namespace, name+"b") {
 		t.Errorf("%q is too long, or stands for two pods", pod.alias())
 	}
 }

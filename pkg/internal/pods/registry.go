@@ -14,6 +14,7 @@ import (
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/ipam"
+	"github.com/plait-net/plait/pkg/internal/podname"
 )
 
 // ErrNoLink means that a pod's veth does not exist.
@@ -161,7 +162,7 @@ func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) 
 			return Pod{}, err
 		}
 	}
-	pod.Index, pod.MTU, pod.Name = link.Attrs().Index, mtu, Name(request.Namespace, request.Name)
+	pod.Index, pod.MTU, pod.Name = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name)
 	if _, err := pod.restore(link); err != nil {
 		if !known {
 			err = errors.Join(err, r.store.Release(pod.Addresses...))
