@@ -21,7 +21,10 @@ metadata:
   name: plait
 rules:
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, namespaces, pods]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes/status]

@@ -27,6 +27,8 @@ const (
 	KindDrop     Kind = 2    // a counted drop, identified by its Drop
 	KindPeer     Kind = 3    // a peer's subnet
 	KindPod      Kind = 4    // a local pod, identified by its first address
+	KindPolicy   Kind = 5    // a policy's rule, identified by its id; id 0 is for what rules share
+	KindAudit    Kind = 6    // a Drop that only counts
 	KindOperator Kind = 0xff // added by hand, and left alone
 )
 
@@ -76,6 +78,8 @@ const (
 	dropUnsupported
 	dropInvalid
 	dropNoRoute
+	dropIngress
+	dropEgress
 )
 
 var drops = map[Drop]struct{ name, meaning string }{
@@ -88,6 +92,8 @@ var drops = map[Drop]struct{ name, meaning string }{
 	dropUnsupported: {"unsupported", "it is of a protocol or address family that this node does not carry"},
 	dropInvalid:     {"invalid", "conntrack finds that it fits no connection"},
 	dropNoRoute:     {"no_route", "no pod or peer has its destination address"},
+	dropIngress:     {"ingress_policy", "a NetworkPolicy isolates the destination, and no rule allows this"},
+	dropEgress:      {"egress_policy", "a NetworkPolicy isolates the source, and no rule allows this"},
 }
 
 // DropOf returns the reason that a cookie names, if it names one.
@@ -101,3 +107,17 @@ func (d Drop) String() string { return drops[d].name }
 
 // Meaning says why such a packet is dropped.
 func (d Drop) Meaning() string { return drops[d].meaning }
+
+// AuditOf returns the reason for which a flow with that cookie would drop, if policies were enforced.
+func AuditOf(c of.Cookie) (Drop, bool) {
+	d, known := DropOf(cookie(KindDrop, uint64(c)))
+	return d, known && KindOf(c) == KindAudit
+}
+
+// RuleOf returns the id of the rule that a cookie names, or 0.
+func RuleOf(c of.Cookie) uint32 {
+	if KindOf(c) != KindPolicy {
+		return 0
+	}
+	return uint32(c)
+}

@@ -15,8 +15,8 @@ const (
 	tableARP           of.Table = 20
 	tableTrack         of.Table = 30
 	tableSteer         of.Table = 35
-	tableEgressPolicy  of.Table = 40
-	tableRoute         of.Table = 50
+	tableRoute         of.Table = 40
+	tableEgressPolicy  of.Table = 50
 	tableIngressPolicy of.Table = 60
 	tableCommit        of.Table = 70
 	tableOutput        of.Table = 80
@@ -26,7 +26,7 @@ const (
 func Tables() map[of.Table]string {
 	return map[of.Table]string{
 		tableClassify: "Classify", tableGuard: "Guard", tableARP: "ARP", tableTrack: "Track", tableSteer: "Steer",
-		tableEgressPolicy: "EgressPolicy", tableRoute: "Route", tableIngressPolicy: "IngressPolicy",
+		tableRoute: "Route", tableEgressPolicy: "EgressPolicy", tableIngressPolicy: "IngressPolicy",
 		tableCommit: "Commit", tableOutput: "Output",
 	}
 }

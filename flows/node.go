@@ -23,8 +23,8 @@ func (n Node) Flows() []of.Flow {
 	n.arp(r)
 	n.track(r)
 	n.steer(r)
-	r.add(tableEgressPolicy, priorityMiss, everything, of.Goto(tableRoute))
 	n.route(r)
+	r.add(tableEgressPolicy, priorityMiss, everything, of.Goto(tableIngressPolicy))
 	r.add(tableIngressPolicy, priorityMiss, everything, of.Goto(tableCommit))
 	n.commit(r)
 	n.output(r)
@@ -114,10 +114,11 @@ func (n Node) steer(r *rules) {
 		// The host must see both directions of these, or it finds them invalid.
 		r.add(tableSteer, priorityNormal, of.Where(from(s), state(0, of.CTNew), marked(originUnknown)), toGateway(tableOutput))
 	}
-	r.add(tableSteer, priorityMiss, everything, of.Goto(tableEgressPolicy))
+	r.add(tableSteer, priorityMiss, everything, of.Goto(tableRoute))
 }
 
-// route sends to the host what no pod's or peer's flow claims.
+// route sends to the host what no pod's or peer's flow claims. That skips the
+// policy tables: only the host knows where a Service's address leads.
 func (n Node) route(r *rules) {
 	for _, subnet := range n.Subnets {
 		f := familyOf(subnet.Addr())

@@ -26,7 +26,7 @@ func (p Peer) Flows() []of.Flow {
 	packets := inner.packets()
 	r.add(tableGuard, priorityNormal, of.Where(packets, inner.src.Prefix(p.Subnet), outer.tunSrc.Addr(p.Address)), admit)
 	r.add(tableRoute, priorityNormal, of.Where(packets, inner.dst.Prefix(p.Subnet)),
-		of.Do(of.Set(outer.tunDst.Addr(p.Address)), toTunnel).Goto(tableCommit))
+		of.Do(of.Set(outer.tunDst.Addr(p.Address)), toTunnel).Goto(tableEgressPolicy))
 	return r.flows
 }
 

@@ -27,7 +27,7 @@ func (p Pod) Flows() []of.Flow {
 			r.answerARP(addr, mac)
 		}
 		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(addr)),
-			of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(regPort.Is(uint64(p.Port))), of.Set(to(sidePod))).Goto(tableIngressPolicy))
+			of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(regPort.Is(uint64(p.Port))), of.Set(to(sidePod))).Goto(tableEgressPolicy))
 	}
 	return r.flows
 }

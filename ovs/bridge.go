@@ -17,7 +17,7 @@ type Bridge struct {
 	Name     string
 	Datapath Datapath
 	Tables   map[openflow.Table]string
-	// Labels go into external_ids, beside any that others put there.
+	// Labels go into external_ids, beside any that others put there. An empty one is removed.
 	Labels map[string]string
 	// Ports need not list the bridge's own port.
 	Ports []Port
@@ -89,7 +89,11 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 	}
 	labels := stringMap{}
 	maps.Copy(labels, have.ExternalIDs)
-	maps.Copy(labels, want.Labels)
+	for key, value := range want.Labels {
+		if labels[key] = value; value == "" {
+			delete(labels, key)
+		}
+	}
 	if !maps.Equal(labels, have.ExternalIDs) {
 		row["external_ids"] = labels
 	}

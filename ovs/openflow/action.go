@@ -13,9 +13,10 @@ const (
 	actionSetField = 25
 	actionVendor   = 0xffff
 
-	nxMove      = 6
-	nxOutputReg = 15
-	nxConntrack = 35
+	nxMove        = 6
+	nxOutputReg   = 15
+	nxConjunction = 34
+	nxConntrack   = 35
 
 	instructionGoto  = 1
 	instructionApply = 4
@@ -53,6 +54,12 @@ func Move(from, to Field) Action {
 		b = be.AppendUint32(b, uint32(f))
 	}
 	return Action{finish(b)}
+}
+
+// Conjunction makes a flow one alternative of a clause, counted from 1. A packet
+// that fits every clause is looked up again with ConjID set to id.
+func Conjunction(id uint32, clause, clauses uint8) Action {
+	return Action{finish(be.AppendUint32(append(beginNicira(nxConjunction), clause-1, clauses), id))}
 }
 
 // Track looks the packet up in a conntrack zone and continues in a table.

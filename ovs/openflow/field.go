@@ -29,6 +29,8 @@ const (
 	IPProto Field = classBasic | 10<<9 | 1
 	IPv4Src Field = classBasic | 11<<9 | 4
 	IPv4Dst Field = classBasic | 12<<9 | 4
+	TCPDst  Field = classBasic | 14<<9 | 2
+	SCTPDst Field = classBasic | 18<<9 | 2
 	UDPDst  Field = classBasic | 16<<9 | 2
 	ARPOp   Field = classBasic | 21<<9 | 2
 	ARPSpa  Field = classBasic | 22<<9 | 4
@@ -42,6 +44,9 @@ const (
 	Reg0       Field = classNicira | 0<<9 | 4
 	Reg1       Field = classNicira | 1<<9 | 4
 	Reg2       Field = classNicira | 2<<9 | 4
+	IPFrag     Field = classNicira | 26<<9 | 1
+	IPTTL      Field = classNicira | 29<<9 | 1
+	ConjID     Field = classNicira | 37<<9 | 4
 	TunIPv4Src Field = classNicira | 31<<9 | 4
 	TunIPv4Dst Field = classNicira | 32<<9 | 4
 	PktMark    Field = classNicira | 33<<9 | 4
@@ -71,6 +76,9 @@ const (
 	CTTracked
 )
 
+// LaterFragment matches the fragments that lack a transport header.
+func LaterFragment() Term { return IPFrag.Masked(3, 3) }
+
 // notation is the way ovs-ofctl writes a field's value.
 type notation uint8
 
@@ -81,6 +89,7 @@ const (
 	asMAC
 	asAddress
 	asCTState
+	asFragment
 )
 
 type fieldInfo struct {
@@ -99,6 +108,11 @@ var fields = map[Field]fieldInfo{
 	IPProto:    {"ip_proto", asDecimal, 0},
 	IPv4Src:    {"ip_src", asAddress, classLegacy | 7<<9 | 4},
 	IPv4Dst:    {"ip_dst", asAddress, classLegacy | 8<<9 | 4},
+	TCPDst:     {"tcp_dst", asDecimal, 0},
+	SCTPDst:    {"sctp_dst", asDecimal, 0},
+	IPFrag:     {"nw_frag", asFragment, 0},
+	IPTTL:      {"nw_ttl", asDecimal, 0},
+	ConjID:     {"conj_id", asDecimal, 0},
 	UDPDst:     {"udp_dst", asDecimal, 0},
 	ARPOp:      {"arp_op", asDecimal, 0},
 	ARPSpa:     {"arp_spa", asAddress, classLegacy | 16<<9 | 4},

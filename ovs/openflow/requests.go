@@ -42,6 +42,15 @@ func (c *Conn) Monitor(ctx context.Context, changed func()) error {
 	return nil
 }
 
+// MatchFirstFragments lets flows see the ports in a packet's first fragment. It
+// holds for the whole bridge, until ovs-vswitchd restarts.
+func (c *Conn) MatchFirstFragments(ctx context.Context) error {
+	const fragNXMatch = 3
+	return c.request(ctx, func(xid uint32) []byte {
+		return appendMessage(appendMessage(nil, typeSetConfig, xid, []byte{0, fragNXMatch, 0, 0}), typeBarrierRequest, xid, nil)
+	}, anyReply)
+}
+
 // Forget drops the connections to and from addr in a conntrack zone. OVS before
 // 3.1 cannot select by address, so there it drops the whole zone.
 //

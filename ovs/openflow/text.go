@@ -53,6 +53,11 @@ func (n Names) value(t Term) string {
 		return n.port(Port(t.Uint()))
 	case asCTState:
 		return ctStateText(t.Uint(), bigEndian(mask))
+	case asFragment:
+		if t == LaterFragment() {
+			return "later"
+		}
+		return fmt.Sprintf("unknown(%x/%x)", value, mask)
 	case asDecimal:
 		if t.exact() {
 			return strconv.FormatUint(t.Uint(), 10)
@@ -155,6 +160,9 @@ func (n Names) actions(list []byte) (parts []string) {
 
 // niciraAction returns "" for an action that it cannot put into words exactly.
 func (n Names) niciraAction(subtype uint16, b []byte) string {
+	if subtype == nxConjunction {
+		return fmt.Sprintf("conjunction(%d,%d/%d)", be.Uint32(b[2:]), int(b[0])+1, b[1])
+	}
 	if len(b) < 14 {
 		return ""
 	}

@@ -32,6 +32,7 @@ const (
 	typeEchoRequest      messageType = 2
 	typeEchoReply        messageType = 3
 	typeVendor           messageType = 4
+	typeSetConfig        messageType = 9
 	typeFlowMod          messageType = 14
 	typeMultipartRequest messageType = 18
 	typeMultipartReply   messageType = 19

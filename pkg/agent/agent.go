@@ -26,6 +26,7 @@ const (
 	dirtyNodes dirty = 1 << iota
 	dirtySettings
 	dirtyPods
+	dirtyPolicies
 	dirtyLinks
 	dirtyDatabase
 	dirtyFlows // by someone else
@@ -51,6 +52,8 @@ type agent struct {
 	self   atomic.Pointer[kube.Self]
 	// nodesFile has the error from the last reading of that file.
 	nodesFile atomic.Pointer[error]
+	// policed is the version of the policies that the host enforces.
+	policed atomic.Pointer[policing]
 	// unmonitored is true if the switch cannot announce changes to its flows.
 	unmonitored atomic.Bool
 
@@ -178,9 +181,7 @@ func (a *agent) followNodes(ctx context.Context) {
 // sourceTrouble returns why the nodes that the agent knows may be out of date.
 func (a *agent) sourceTrouble() error {
 	if a.kube != nil {
-		if err := a.kube.Trouble(); err != nil {
-			return fmt.Errorf("cannot read Nodes from the API server: %w", err)
-		}
+		return a.kube.Trouble()
 	} else if err := a.nodesFile.Load(); err != nil {
 		return *err
 	}

@@ -27,6 +27,7 @@ type duties struct {
 	gateway    *keep.Duty[host.Gateway]
 	routes     *keep.Duty[routing]
 	firewall   *keep.Duty[host.Rules]
+	policies   *keep.Duty[policing]
 	forwarding *keep.Duty[[]netip.Prefix]
 	dropIns    *keep.Duty[string]
 	cni        *keep.Duty[host.CNI]
@@ -43,12 +44,12 @@ type duty interface {
 }
 
 func (d *duties) all() []duty {
-	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.forwarding, d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node}
+	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.policies, d.forwarding, d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node}
 }
 
 // vital returns the duties without which a new pod would not work.
 func (d *duties) vital() []duty {
-	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.forwarding}
+	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.policies, d.forwarding}
 }
 
 func newDuties(a *agent) *duties {
@@ -60,6 +61,7 @@ func newDuties(a *agent) *duties {
 		gateway:    keep.NewDuty(crew, "gateway", often, host.KeepGateway),
 		routes:     keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
 		firewall:   keep.NewDuty(crew, "firewall", often, new(host.Firewall).Keep),
+		policies:   keep.NewDuty(crew, "policy rules", often, a.policyKeeper()),
 		forwarding: keep.NewDuty(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
 		dropIns:    keep.NewDuty(crew, "drop-ins", often, new(host.DropIns).Keep),
 		cni:        keep.NewDuty(crew, "CNI files", filesEvery, new(host.Installer).Keep),
@@ -103,6 +105,9 @@ func (l *loop) assign() {
 	d.gateway.Want(host.Gateway{Subnets: p.subnets, MTU: p.mtu, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
 	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
 	d.forwarding.Want(p.subnets)
+	if l.policy.loaded { // until then, the table of the agent before stays
+		d.policies.Want(l.policy.host)
+	}
 	rules := host.Rules{
 		Underlay: p.underlay.Address, Subnets: p.subnets, Port: p.port, Uplink: p.uplink,
 		Masquerade: l.config.Masquerade, Exempt: l.config.MasqueradeExempt,

@@ -14,6 +14,7 @@ import (
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
 const (
@@ -22,8 +23,12 @@ const (
 	restoreTime = 10 * time.Second
 )
 
-// owner is a peer's subnet, a pod's first address as a prefix, or zero for the pipeline.
-type owner = netip.Prefix
+// owner is a peer's subnet, a pod's first address, or zero for the pipeline. Of
+// the policies' flows, it is a member's address, or zero for all others.
+type owner struct {
+	prefix netip.Prefix
+	policy bool
+}
 
 // attachment is where a pod is on the switch.
 type attachment struct {
@@ -38,6 +43,10 @@ type flowState struct {
 	// wanted has the pods whose flows are in table, and attached those whose
 	// flows are in the switch, by link. Neither map is changed once made.
 	wanted, attached map[string]attachment
+	// judged has the pods whose policies are in the switch.
+	judged []pods.Pod
+	// policySince is when the oldest event of policies arrived that is not yet there.
+	policySince time.Time
 	// synced is the connection over which the switch was last made right, at syncedAt.
 	synced   *openflow.Conn
 	syncedAt time.Time
@@ -74,7 +83,9 @@ func (l *loop) wantLocalFlows() {
 	f.wanted = wanted
 }
 
-func (a attachment) owner() owner { return netip.PrefixFrom(a.address, a.address.BitLen()) }
+func (a attachment) owner() owner {
+	return owner{prefix: netip.PrefixFrom(a.address, a.address.BitLen())}
+}
 
 // syncFlows sends what differs, in one bundle.
 func (l *loop) syncFlows(ctx context.Context) {
@@ -103,15 +114,18 @@ func (l *loop) syncFlows(ctx context.Context) {
 		f.err, f.synced = fmt.Errorf("program the switch: %w", err), nil
 		return
 	}
-	f.attached = f.wanted
+	f.attached, f.judged = f.wanted, l.policy.judged
 	if sent.Len() > 0 {
 		f.bundles, f.changes = f.bundles+1, f.changes+sent.Len()
 		if since := l.peers.since; !since.IsZero() {
 			l.metrics.eventToSwitch.Observe(time.Since(since).Seconds())
 		}
+		if !f.policySince.IsZero() {
+			l.metrics.policyToSwitch.Observe(time.Since(f.policySince).Seconds())
+		}
 		l.log.Debug("committed a bundle", zap.Int("added", len(sent.Add)), zap.Int("deleted", len(sent.Delete)), zap.Int("peers", l.peers.count))
 	}
-	l.peers.since = time.Time{}
+	l.peers.since, f.policySince = time.Time{}, time.Time{}
 	f.err = l.endRestore(ctx)
 }
 
@@ -125,6 +139,9 @@ func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Change
 	first, held := f.syncedAt.IsZero(), managed(entries)
 	if first && !l.peers.loaded {
 		l.adoptPeers(held)
+	}
+	if first && !l.policy.loaded {
+		l.adoptPolicies(held)
 	}
 	sent, drift, err := f.table.Sync(ctx, conn, held)
 	if err != nil {
@@ -155,7 +172,7 @@ func managed(entries []openflow.Entry) []openflow.Flow {
 func (l *loop) adoptPeers(held []openflow.Flow) {
 	for _, flow := range held {
 		if peer, ok := flows.PeerOf(flow); ok && !peer.Subnet.IsSingleIP() {
-			l.flows.table.Set(peer.Subnet, peer.Flows())
+			l.flows.table.Set(owner{prefix: peer.Subnet}, peer.Flows())
 			l.peers.standIn = append(l.peers.standIn, peer.Subnet)
 		}
 	}
@@ -189,7 +206,7 @@ func (l *loop) endRestore(ctx context.Context) error {
 	}
 	// Without its peers, or the flows of other owners' bridges, the switch would
 	// drop what the cache still forwards.
-	complete := l.peers.loaded || len(l.peers.standIn) > 0
+	complete := l.peers.loaded && l.policy.loaded || len(l.peers.standIn) > 0
 	for name, datapath := range db.Switch().Bridges {
 		complete = complete && (datapath != ovs.Kernel || name == l.ports.sent.Name)
 	}

@@ -45,6 +45,7 @@ type loop struct {
 	// planErr says why the plan is missing or out of date.
 	planErr error
 	ports   portState
+	policy  policyState
 	flows   flowState
 	told    told
 }
@@ -65,6 +66,7 @@ type peerState struct {
 }
 
 func (l *loop) run(ctx context.Context) {
+	defer l.policy.stop(ctx)
 	l.wake(^dirty(0))
 	timer := time.NewTimer(checkEvery)
 	defer timer.Stop()
@@ -109,6 +111,7 @@ func (l *loop) step(ctx context.Context) {
 	if l.todo&dirtySettings != 0 {
 		l.config = l.settings.State(l.kube == nil || l.self.Load() != nil)
 		l.level.SetLevel(l.config.LogLevel)
+		l.followPolicies(ctx)
 	}
 	if l.todo&(dirtyNodes|dirtySettings) != 0 {
 		l.settle()
@@ -116,7 +119,14 @@ func (l *loop) step(ctx context.Context) {
 	if l.todo&(dirtyNodes|dirtySettings|dirtyLinks|dirtyDatabase) != 0 {
 		l.replan()
 	}
+	if l.todo&dirtyPods != 0 {
+		l.ports.pods = l.pods.List()
+	}
 	if l.plan.valid() {
+		// Policies come first, so that a pod's go into the switch no later than the pod.
+		if l.todo&(dirtyPods|dirtyPolicies|dirtySettings|dirtyDatabase) != 0 {
+			l.compilePolicies(ctx)
+		}
 		if l.todo&(dirtyPods|dirtyLinks|dirtyDatabase) != 0 {
 			l.syncPorts(ctx)
 		}
@@ -150,17 +160,17 @@ func (l *loop) settle() {
 	}
 	if !p.loaded {
 		for _, subnet := range p.standIn {
-			l.flows.table.Set(subnet, nil)
+			l.flows.table.Set(owner{prefix: subnet}, nil)
 		}
 		p.loaded, p.standIn, p.count = true, nil, 0
 		l.todo |= dirtyDatabase
 	}
 	for _, route := range update.Routes {
 		if route.Via.IsValid() {
-			l.flows.table.Set(route.Subnet, flows.Peer{Subnet: route.Subnet, Address: route.Via}.Flows())
+			l.flows.table.Set(owner{prefix: route.Subnet}, flows.Peer{Subnet: route.Subnet, Address: route.Via}.Flows())
 			p.count++
 		} else {
-			l.flows.table.Set(route.Subnet, nil)
+			l.flows.table.Set(owner{prefix: route.Subnet}, nil)
 			p.count--
 		}
 	}

@@ -11,13 +11,15 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/internal/host"
 )
 
 type metrics struct {
-	registry                             *prometheus.Registry
-	batchSize, commitTime, eventToSwitch prometheus.Histogram
-	repairs                              *prometheus.CounterVec
-	cni                                  *prometheus.HistogramVec
+	registry                                             *prometheus.Registry
+	batchSize, commitTime, eventToSwitch, policyToSwitch prometheus.Histogram
+	repairs                                              *prometheus.CounterVec
+	cni                                                  *prometheus.HistogramVec
 }
 
 func newMetrics(a *agent) *metrics {
@@ -35,6 +37,9 @@ func newMetrics(a *agent) *metrics {
 		}),
 		eventToSwitch: with.NewHistogram(prometheus.HistogramOpts{
 			Name: "plait_event_to_switch_seconds", Help: "Time from the oldest node event of a batch until it is committed.", Buckets: seconds,
+		}),
+		policyToSwitch: with.NewHistogram(prometheus.HistogramOpts{
+			Name: "plait_policy_to_switch_seconds", Help: "Time from the oldest policy, pod or namespace event of a bundle until it is committed.", Buckets: seconds,
 		}),
 		repairs: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "plait_repairs_total", Help: "Outside changes that the agent undid.",
@@ -94,26 +99,38 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	out <- prometheus.MustNewConstMetric(
 		prometheus.NewDesc("plait_info", "The agent's version and set-up.", []string{"version", "tunnel", "datapath", "settings_hash"}, nil),
 		prometheus.GaugeValue, 1, s.Version, s.Tunnel, s.Datapath, s.SettingsHash)
-	drops := prometheus.NewDesc("plait_dropped_packets_total", "Packets that the switch dropped.", []string{"reason"}, nil)
-	for reason, packets := range c.drops() {
-		out <- prometheus.MustNewConstMetric(drops, prometheus.CounterValue, float64(packets), reason.String())
+	dropped, audited := c.drops()
+	for desc, counts := range map[*prometheus.Desc]map[flows.Drop]uint64{
+		prometheus.NewDesc("plait_dropped_packets_total", "Packets that were dropped.", []string{"reason"}, nil):                  dropped,
+		prometheus.NewDesc("plait_audited_packets_total", "Packets that enforcing policies would drop.", []string{"reason"}, nil): audited,
+	} {
+		for reason, packets := range counts {
+			out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(packets), reason.String())
+		}
 	}
 }
 
-// drops reads the switch's own counters. There are none while it is down.
-func (a *agent) drops() map[flows.Drop]uint64 {
+// drops reads the counters of the switch and the host. There are none while the switch is down.
+func (a *agent) drops() (dropped, audited map[flows.Drop]uint64) {
 	conn, err := a.bridge.get()
 	if err != nil {
-		return nil
+		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), workTime)
 	defer cancel()
-	entries, _ := conn.Dump(ctx, flows.KindDrop.Cookie(), flows.KindMask)
-	packets := map[flows.Drop]uint64{}
-	for _, e := range entries {
-		if reason, ok := flows.DropOf(e.Cookie); ok {
-			packets[reason] += e.Packets
+	count := func(kind flows.Kind, reasonOf func(openflow.Cookie) (flows.Drop, bool), inForce bool) map[flows.Drop]uint64 {
+		packets := map[flows.Drop]uint64{flows.Ingress.Drop(): 0, flows.Egress.Drop(): 0}
+		entries, _ := conn.Dump(ctx, kind.Cookie(), flows.KindMask)
+		for _, e := range entries {
+			if reason, ok := reasonOf(e.Cookie); ok {
+				packets[reason] += e.Packets
+			}
 		}
+		if inForce {
+			packets[flows.Egress.Drop()] += host.Denied(ctx)
+		}
+		return packets
 	}
-	return packets
+	audit := a.state.Load().hostHas.audit
+	return count(flows.KindDrop, flows.DropOf, !audit), count(flows.KindAudit, flows.AuditOf, audit)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/ipam"
 	"github.com/plait-net/plait/pkg/internal/podname"
 	"github.com/plait-net/plait/pkg/internal/pods"
@@ -44,9 +45,14 @@ func (a *agent) addPod(r *http.Request) (api.Interface, error) {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), readyTime)
 	defer cancel()
-	s, ready := a.await(ctx, func(s *state) bool { return s.unready == nil })
-	if !ready {
-		return api.Interface{}, fail(api.CodeUnavailable, "the Plait agent is not ready: %v", s.unready)
+	s, _ := a.await(ctx, func(s *state) bool {
+		if err = s.unready; err == nil && s.policies != nil && s.config.NetworkPolicy == config.PolicyEnforce {
+			err = s.policies.Knows(request.Namespace, request.Name, request.UID)
+		}
+		return err == nil
+	})
+	if err != nil {
+		return api.Interface{}, fail(api.CodeUnavailable, "the Plait agent is not ready: %v", err)
 	}
 	pod, err := a.pods.Add(r.Context(), request, s.plan.subnets, s.plan.mtu)
 	if err != nil {
@@ -57,9 +63,12 @@ func (a *agent) addPod(r *http.Request) (api.Interface, error) {
 	defer cancel()
 	s, _ = a.await(ctx, func(s *state) bool {
 		_, exists := a.pods.Get(pod.Link)
-		return s.detached(pod) == nil || !exists
+		return s.detached(pod) == nil && s.policed(pod) || !exists
 	})
-	if err := s.detached(pod); err != nil {
+	if err = s.detached(pod); err == nil && !s.policed(pod) {
+		err = cmp.Or(s.unready, a.sourceTrouble(), errors.New("its NetworkPolicies are not in force yet"))
+	}
+	if err != nil {
 		// The pod stays, for the caller to try again or delete it.
 		return api.Interface{}, fail(api.CodeUnavailable, "pod %s is not attached to bridge %s: %v", pod, api.Bridge, err)
 	}

@@ -35,6 +35,7 @@ type portState struct {
 	transactions int
 	// numbers is what ovs-vswitchd made of each port.
 	numbers map[string]ovs.PortState
+	labels  map[string]string
 	pods    []pods.Pod
 	// err says why the rows may be wrong.
 	err error
@@ -66,14 +67,13 @@ func (l *loop) syncPorts(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, workTime)
 	defer cancel()
 	p := &l.ports
-	p.pods = l.pods.List()
 	db, err := l.database.get()
 	if err == nil {
 		if err = l.writeRows(ctx, db); err != nil {
 			l.postpone(dirtyDatabase, retryEvery)
 		}
 		bridge, _ := db.Bridge(api.Bridge)
-		p.numbers = bridge.Ports
+		p.numbers, p.labels = bridge.Ports, bridge.Labels
 	}
 	p.err = err
 	l.wantLocalFlows()
@@ -93,6 +93,11 @@ func (l *loop) writeRows(ctx context.Context, db *ovs.Database) error {
 		device := have.Ports[pod.Link].Device
 		return device != 0 && device != pod.Index
 	}))
+	for d, value := range isolationLabels(l.policy.policies) {
+		if l.policy.loaded {
+			want.Labels[isolationKeys[d]] = value
+		}
+	}
 	repair := reflect.DeepEqual(want, p.sent)
 	if wait := l.journal.Wait(subjectBridge); repair && wait > 0 {
 		l.postpone(dirtyDatabase, wait)

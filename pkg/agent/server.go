@@ -74,6 +74,8 @@ func (a *agent) socketRoutes() *http.ServeMux {
 	mux.Handle("GET /v1/status", route(func(*http.Request) (api.Status, error) { return a.status(), nil }))
 	mux.Handle("GET /v1/nodes", route(a.listNodes))
 	mux.Handle("GET /v1/flows", route(a.listFlows))
+	mux.Handle("GET /v1/policies", route(a.listPolicies))
+	mux.Handle("POST /v1/egress-rule", route(a.egressRule))
 	mux.Handle("POST /v1/pause", route(a.pause))
 	mux.Handle("GET /v1/pods", route(a.listPods))
 	mux.Handle("POST /v1/pods", route(timed(a, "add", a.addPod)))

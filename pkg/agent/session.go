@@ -126,6 +126,10 @@ func (a *agent) keepBridge(ctx context.Context) {
 		if err != nil {
 			return nil, err
 		}
+		if err := conn.MatchFirstFragments(ctx); err != nil { // for the ports in policies
+			conn.Close()
+			return nil, err
+		}
 		err = conn.Monitor(ctx, a.waker(dirtyFlows))
 		refused := errors.As(err, new(openflow.Error))
 		if a.unmonitored.Store(refused); err != nil && !refused {

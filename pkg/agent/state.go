@@ -17,6 +17,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/kube"
 	"github.com/plait-net/plait/pkg/internal/pods"
+	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
 // state is what the loop has achieved, for other goroutines to read. It is never changed.
@@ -29,6 +30,12 @@ type state struct {
 	warnings   []warning
 	attached   map[string]attachment
 	ports      map[string]ovs.PortState
+
+	// policies is nil while they are off. judged has the pods whose policies are in
+	// the switch, and hostNeeds is the version of the host's rules that goes with that.
+	policies           *policy.Store
+	judged             []pods.Pod
+	hostNeeds, hostHas policing
 
 	peers, flows int
 	counters     api.Counters
@@ -66,7 +73,9 @@ func (l *loop) unable() error {
 	if !l.peers.loaded && l.config.Usable {
 		err = cmp.Or(l.sourceTrouble(), err, errNotLoaded)
 	}
-	err = cmp.Or(err, l.planErr, l.ports.err, l.flows.err)
+	if err = cmp.Or(err, l.planErr, l.ports.err, l.flows.err); err == nil && !l.policy.loaded {
+		err = cmp.Or(l.sourceTrouble(), policy.ErrNotLoaded)
+	}
 	for _, d := range l.duties.vital() {
 		_, failure := d.State()
 		err = cmp.Or(err, failure)
@@ -89,7 +98,10 @@ func (l *loop) publish() {
 		plan: l.plan, config: l.config, unready: l.unready(), switchDown: down != nil, warnings: l.warnings(),
 		attached: l.flows.attached, ports: l.ports.numbers, peers: l.peers.count, flows: l.flows.table.Len(),
 		counters: api.Counters{Bundles: l.flows.bundles, FlowChanges: l.flows.changes, Transactions: l.ports.transactions},
-		outdated: make(chan struct{}),
+		policies: l.policy.store, judged: l.flows.judged, hostNeeds: l.policy.host, outdated: make(chan struct{}),
+	}
+	if has := l.policed.Load(); has != nil {
+		s.hostHas = *has
 	}
 	old := l.state.Swap(s)
 	close(old.outdated)
@@ -162,7 +174,7 @@ type told struct {
 
 func (l *loop) tellReadiness(unready error) {
 	lasting := 500 * time.Millisecond // the steps of a normal start are not worth a warning
-	if errors.Is(unready, keep.ErrPending) || errors.Is(unready, errNotLoaded) {
+	if errors.Is(unready, keep.ErrPending) || errors.Is(unready, errNotLoaded) || errors.Is(unready, policy.ErrNotLoaded) {
 		lasting = 10 * time.Second
 	}
 	t := &l.told

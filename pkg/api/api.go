@@ -54,9 +54,10 @@ func (a Attachment) Link() string {
 // AddRequest asks for addresses and flows for a veth that exists already.
 type AddRequest struct {
 	Attachment
-	// Namespace and Name are the Pod's, if there is one.
+	// Namespace, Name and UID are the Pod's, if there is one.
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
+	UID       string `json:"uid,omitempty"`
 }
 
 // Pod is a pod on this node.
@@ -98,6 +99,34 @@ type Node struct {
 	MTU    int    `json:"mtu,omitempty"`
 	// Problem says why it is left out of the overlay.
 	Problem string `json:"problem,omitempty"`
+}
+
+// Policy is a NetworkPolicy that selects pods of this node.
+type Policy struct {
+	// Name is namespace/name.
+	Name string       `json:"name"`
+	Pods []netip.Addr `json:"pods"`
+	// Isolates has "ingress", "egress" or both.
+	Isolates []string `json:"isolates"`
+	Rules    []Rule   `json:"rules"`
+}
+
+// Rule is one of a policy's ingress or egress rules.
+type Rule struct {
+	Direction string `json:"direction"`
+	// Number counts the rules of that direction from 1.
+	Number int `json:"number"`
+	// Allows is the rule in words.
+	Allows string `json:"allows"`
+	// IDs are its conjunctions in the switch.
+	IDs []uint32 `json:"ids"`
+}
+
+// Connection is one that a pod of this node might open.
+type Connection struct {
+	Protocol    string         `json:"protocol"`
+	Source      netip.Addr     `json:"source"`
+	Destination netip.AddrPort `json:"destination"`
 }
 
 // Status is the state of an agent.

@@ -52,6 +52,18 @@ func (c *Client) Flows(ctx context.Context) (flows []string, err error) {
 	return flows, err
 }
 
+// Policies returns the NetworkPolicies that select the node's pods, by name.
+func (c *Client) Policies(ctx context.Context) (policies []Policy, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/policies", nil, &policies)
+	return policies, err
+}
+
+// EgressRule returns the id of a rule that allows a connection, or 0 if none does.
+func (c *Client) EgressRule(ctx context.Context, connection Connection) (id uint32, err error) {
+	err = c.call(ctx, http.MethodPost, "/v1/egress-rule", connection, &id)
+	return id, err
+}
+
 // Add returns once the pod's flows are in the switch. It may be repeated.
 func (c *Client) Add(ctx context.Context, request AddRequest) (result Interface, err error) {
 	err = c.call(ctx, http.MethodPost, "/v1/pods", request, &result)

@@ -20,7 +20,7 @@ import (
 
 type flowsOptions struct {
 	*options
-	table, pod, peer             string
+	table, pod, peer, policy     string
 	hit, watch, diff, raw, graph bool
 }
 
@@ -36,6 +36,7 @@ func (o *options) flowsCommand() *cobra.Command {
 	flags.StringVar(&f.table, "table", "", "only this table, by `name` or number")
 	flags.StringVar(&f.pod, "pod", "", "only the flows of this `namespace/pod`, on its node")
 	flags.StringVar(&f.peer, "peer", "", "only the flows that lead to or from this `node`")
+	flags.StringVar(&f.policy, "policy", "", "only the flows of this `namespace/policy`")
 	flags.BoolVar(&f.hit, "hit", false, "only flows that have matched a packet")
 	flags.BoolVarP(&f.watch, "watch", "w", false, "go on to print changes")
 	flags.BoolVar(&f.diff, "diff", false, "show how the switch differs from what the agent wants; exit status 1 if it does")
@@ -52,6 +53,9 @@ func (o *options) flowsCommand() *cobra.Command {
 // where returns the node to ask. A pod says which that is, and on a node that
 // can reach no other, --node can only mean the flows for that peer.
 func (f *flowsOptions) where(ctx context.Context) (string, error) {
+	if f.policy != "" {
+		f.policy = f.qualify(f.policy)
+	}
 	if f.pod != "" {
 		f.pod = f.qualify(f.pod)
 		if f.node == "" {
@@ -106,8 +110,8 @@ func (f *flowsOptions) checkFilters(reply inspect.Reply) error {
 	for kind, name := range f.owners() {
 		owners := map[string]bool{}
 		for _, flow := range reply.Flows {
-			if flow.Kind == kind {
-				owners[flow.Owner] = true
+			for _, owner := range ownersOf(flow, kind) {
+				owners[owner] = true
 			}
 		}
 		switch {
@@ -123,7 +127,7 @@ func (f *flowsOptions) checkFilters(reply inspect.Reply) error {
 
 // owners returns the owner of each kind that the flags name.
 func (f *flowsOptions) owners() map[string]string {
-	owners := map[string]string{"pod": f.pod, "peer": f.peer}
+	owners := map[string]string{"pod": f.pod, "peer": f.peer, "policy": f.policy}
 	maps.DeleteFunc(owners, func(_, name string) bool { return name == "" })
 	return owners
 }
@@ -131,9 +135,22 @@ func (f *flowsOptions) owners() map[string]string {
 func (f *flowsOptions) filter(all []inspect.Flow) []inspect.Flow {
 	owners := f.owners()
 	return slices.DeleteFunc(append([]inspect.Flow{}, all...), func(flow inspect.Flow) bool {
-		return f.table != "" && !strings.EqualFold(flow.Table, f.table) || f.hit && flow.Packets == 0 ||
-			len(owners) > 0 && (flow.Owner == "" || owners[flow.Kind] != flow.Owner)
+		owned := len(owners) == 0
+		for kind, name := range owners {
+			owned = owned || slices.Contains(ownersOf(flow, kind), name)
+		}
+		return !owned || f.table != "" && !strings.EqualFold(flow.Table, f.table) || f.hit && flow.Packets == 0
 	})
+}
+
+func ownersOf(flow inspect.Flow, kind string) []string {
+	switch kind {
+	case "policy":
+		return flow.Policies
+	case flow.Kind:
+		return []string{flow.Owner}
+	}
+	return nil
 }
 
 var (

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
@@ -41,11 +43,11 @@ func (o *options) anyNode(ctx context.Context) (string, error) {
 	if o.node != "" || o.onNode() && o.context == "" {
 		return o.node, nil
 	}
-	c, err := o.cluster()
-	if err != nil {
-		return "", err
+	if c, err := o.cluster(); err == nil && o.via == "" {
+		return c.anyAgent(ctx)
 	}
-	return c.anyAgent(ctx)
+	names, err := o.nodeNames(ctx)
+	return append(names, "")[0], err
 }
 
 // nodeNames lists the cluster's nodes.
@@ -55,8 +57,17 @@ func (o *options) nodeNames(ctx context.Context) (names []string, err error) {
 		agents, err := c.agents(ctx)
 		return slices.Sorted(maps.Keys(agents)), err
 	}
-	if o.node == "" && !o.onNode() {
-		return nil, errors.New("with --via, name a node to start from with --node")
+	if o.node == "" && (!o.onNode() || o.context != "") {
+		if errors.Is(err, errNoCluster) {
+			return nil, errors.New("with --via, name a node to start from with --node")
+		} else if err != nil {
+			return nil, err
+		}
+		list, err := get[corev1.NodeList](ctx, c, "/api/v1/nodes")
+		for _, n := range list.Items {
+			names = append(names, n.Name)
+		}
+		return names, err
 	}
 	reply, err := o.ask(ctx, o.node, inspect.Request{Operation: inspect.OpNodes})
 	for _, n := range reply.Nodes {

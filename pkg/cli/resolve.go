@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/plait-net/plait/pkg/api"
@@ -168,59 +167,4 @@ func (t *tracer) locate(ctx context.Context, addr netip.Addr) end {
 		}
 	}
 	return e
-}
-
-// service is a Service's port, and where kube-proxy sends it.
-type service struct {
-	name     string
-	problem  string
-	backends []netip.AddrPort
-}
-
-// findService returns nil unless an address is a Service's, or a node port on a node.
-func (t *tracer) findService(ctx context.Context, to netip.AddrPort, onNode bool) *service {
-	c, err := t.cluster()
-	if err != nil {
-		return nil
-	}
-	list, _ := get[corev1.ServiceList](ctx, c, "/api/v1/services")
-	for _, s := range list.Items {
-		own := slices.Contains(slices.Concat(s.Spec.ClusterIPs, s.Spec.ExternalIPs), to.Addr().String()) ||
-			slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(i corev1.LoadBalancerIngress) bool { return i.IP == to.Addr().String() })
-		i := slices.IndexFunc(s.Spec.Ports, func(p corev1.ServicePort) bool {
-			return strings.EqualFold(string(p.Protocol), t.protocol) && (own && (int(p.Port) == int(to.Port()) || !t.portGiven) || onNode && int(p.NodePort) == int(to.Port()))
-		})
-		found := &service{name: s.Namespace + "/" + s.Name}
-		if i < 0 && own {
-			found.problem = fmt.Sprintf("has no %s port %d", t.protocol, to.Port())
-			return found
-		} else if i < 0 {
-			continue
-		}
-		endpoints, err := get[discoveryv1.EndpointSliceList](ctx, c, "/apis/discovery.k8s.io/v1/namespaces/"+s.Namespace+"/endpointslices", "labelSelector", discoveryv1.LabelServiceName+"="+s.Name)
-		if found.backends = backends(endpoints, s.Spec.Ports[i].Name, to.Addr()); err != nil {
-			found.problem = "has backends that cannot be read: " + err.Error()
-		} else if len(found.backends) == 0 {
-			found.problem = "has no ready backend"
-		}
-		return found
-	}
-	return nil
-}
-
-func backends(list discoveryv1.EndpointSliceList, port string, like netip.Addr) (ready []netip.AddrPort) {
-	for _, slice := range list.Items {
-		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
-			return p.Port != nil && (p.Name == nil && port == "" || p.Name != nil && *p.Name == port)
-		})
-		for _, e := range slice.Endpoints {
-			if i < 0 || len(e.Addresses) == 0 || e.Conditions.Ready != nil && !*e.Conditions.Ready {
-				continue
-			}
-			if addr, err := netip.ParseAddr(e.Addresses[0]); err == nil && addr.Is4() == like.Is4() {
-				ready = append(ready, netip.AddrPortFrom(addr, uint16(*slice.Ports[i].Port)))
-			}
-		}
-	}
-	return ready
 }

@@ -84,6 +84,9 @@ func (t *tracer) run(ctx context.Context, source, destination string) (journey, 
 	if err != nil {
 		return journey{}, err
 	}
+	if from.kind == endPod {
+		packet.Client = packet.Source.Addr()
+	}
 	if from.kind == endOutside { // it comes in by the destination's node
 		from.node = cmp.Or(t.node, to.node, node)
 	}
@@ -195,48 +198,8 @@ func (t *tracer) follow(ctx context.Context, node string, p inspect.Packet) (leg
 		if leg.Outcome != inspect.Tunnelled || len(legs) > 1 || !t.everywhere() {
 			return legs, last, verdict, nil
 		}
-		node, p.Side, p.Peer = leg.To, inspect.FromTunnel, leg.Address
+		node, p.Side, p.Peer, p.Client = leg.To, inspect.FromTunnel, leg.Address, netip.Addr{}
 	}
-}
-
-// throughService traces to the host, and from there to each backend, as kube-proxy would send it on.
-func (t *tracer) throughService(ctx context.Context, from, to end, p inspect.Packet, s *service) (j journey, err error) {
-	const most = 5
-	j = journey{Outcome: inspect.ToHost, Source: p.Source, Destination: p.Destination}
-	if from.kind == endPod {
-		if j.Request, _, j.Verdict, err = t.follow(ctx, from.node, p); err != nil || j.Request[0].Outcome != inspect.ToHost {
-			j.Outcome = inspect.Dropped
-			return j, err
-		}
-		p.Side = inspect.FromGateway
-	}
-	node := from.node
-	if to.kind == endNode { // a node port, where kube-proxy masquerades
-		node = to.node
-	}
-	j.Verdict = fmt.Sprintf("handed to the host %s, where kube-proxy takes over: Service %s ", t.nameOf(ctx, node), s.name)
-	if s.problem != "" {
-		j.Verdict, j.Outcome = j.Verdict+s.problem, inspect.Dropped
-		return j, nil
-	}
-	reached := 0
-	for _, backend := range s.backends[:min(len(s.backends), most)] {
-		onward := p
-		if onward.Destination = backend; to.kind == endNode {
-			onward.Side, onward.Source = inspect.FromGateway, t.viaGateway(ctx, node, inspect.Packet{Side: inspect.FromHost, Source: netip.AddrPortFrom(p.Destination.Addr(), p.Source.Port())}).Source
-		}
-		b, err := t.travel(ctx, node, t.locate(ctx, backend.Addr()), onward)
-		if err != nil {
-			return j, err
-		}
-		if j.Backends = append(j.Backends, b); b.Outcome != inspect.Dropped {
-			reached++
-		}
-	}
-	if j.Verdict += fmt.Sprintf("has %d backends; of the %d traced, %d can be reached", len(s.backends), len(j.Backends), reached); reached < len(j.Backends) {
-		j.Outcome = inspect.Dropped
-	}
-	return j, nil
 }
 
 func (t *tracer) print(j journey, prefix string) {

@@ -97,7 +97,10 @@ func add(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	request := api.AddRequest{Attachment: c.Attachment, Namespace: argument(c.args.Args, "K8S_POD_NAMESPACE"), Name: argument(c.args.Args, "K8S_POD_NAME")}
+	request := api.AddRequest{
+		Attachment: c.Attachment, Namespace: argument(c.args.Args, "K8S_POD_NAMESPACE"),
+		Name: argument(c.args.Args, "K8S_POD_NAME"), UID: argument(c.args.Args, "K8S_POD_UID"),
+	}
 	iface, err := c.agent.Add(ctx, request)
 	for deadline := time.Now().Add(patience); unavailable(err) && time.Now().Before(deadline); {
 		time.Sleep(50 * time.Millisecond)

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -27,7 +28,7 @@ func step(format string, args ...any) { fmt.Printf("\n== "+format+"\n", args...)
 
 // show prints a command, and what it says on a host.
 func show(h *lab.Host, command string) {
-	fmt.Printf("%s$ %s\n%s\n", h.Name, command, h.Run("PATH=%s:$PATH; %s", lab.Program(""), command))
+	fmt.Printf("%s$ %s\n%s\n", h.Name, command, h.Run("export PATH=%s:$PATH KUBECONFIG=/dev/null; %s", lab.Program(""), command))
 }
 
 func demo(t lab.T, stay bool) {
@@ -58,8 +59,11 @@ func demo(t lab.T, stay bool) {
 	}
 
 	step("The flows that carried them")
-	const hit = "ovs-ofctl -O OpenFlow13 --names dump-flows plait0 | grep -v n_packets=0 | sed 's/.*table=/table=/; s/n_bytes=[0-9]*, //'"
-	show(east.Host, hit)
+	show(east.Host, "plaitctl flows --hit")
+
+	step("The way of one packet, and a check of the node")
+	show(east.Host, fmt.Sprintf("plaitctl trace web %s", pods[1].Addresses[0]))
+	show(east.Host, "plaitctl doctor")
 
 	step("Registering 1,000 more nodes")
 	before, began := east.Status(), time.Now()
@@ -86,10 +90,11 @@ func lookAround(t lab.T, l *lab.Lab, pods []*lab.Pod) {
 		east.Run("mkdir -p /run/netns; ln -s %s /run/netns/%s", pod.Path(), pod.Name)
 		names = append(names, pod.Name)
 	}
-	fmt.Printf("The pods are %s. Try:\n  ip netns exec web ping %s\n  ovs-vsctl show\n  ip route\n", strings.Join(names, ", "), pods[1].Addresses[0])
-	shell := exec.Command("bash", "--norc", "-i")
+	fmt.Printf("The pods are %s. Try:\n  ip netns exec web ping %s\n  plaitctl status\n  plaitctl flows --graph\n  plaitctl trace web db\n", strings.Join(names, ", "), pods[1].Addresses[0])
+	east.WriteFile("/run/bashrc", fmt.Sprintf("PS1='east# '; alias plaitctl='plaitctl --via %s'", l.Via()))
+	shell := exec.Command("bash", "--rcfile", "/run/bashrc", "-i")
 	shell.Stdin, shell.Stdout, shell.Stderr = os.Stdin, os.Stdout, os.Stderr
-	shell.Env = append(os.Environ(), "PS1=east# ", "PATH="+lab.Program("")+":"+os.Getenv("PATH"), "KUBECONFIG="+east.Kubeconfig)
+	shell.Env = append(os.Environ(), "HISTFILE=", "PATH="+lab.Program("")+":"+os.Getenv("PATH"), "KUBECONFIG="+cmp.Or(east.Kubeconfig, os.DevNull))
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C belongs to what runs in the shell
 	lab.Must(t, east.Do(shell.Start))
 	_ = shell.Wait() // its status is that of the user's last command

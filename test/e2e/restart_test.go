@@ -57,7 +57,7 @@ func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	want := east.Flows()
 	east.Agent.Stop(syscall.SIGTERM)
 	// The agent before had its Route table at another number.
-	moved := strings.NewReplacer("table=50", "table=55", "goto_table:50", "goto_table:55").Replace(strings.Join(want, "\n"))
+	moved := strings.NewReplacer("table=40", "table=45", "goto_table:40", "goto_table:45").Replace(strings.Join(want, "\n"))
 	_, err := east.Feed(moved, "ovs-ofctl", "-O", "OpenFlow13", "--bundle", "replace-flows", api.Bridge, "-")
 	lab.Must(t, err)
 	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))

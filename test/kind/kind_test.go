@@ -27,6 +27,8 @@ func TestLifeOfACluster(t *testing.T) {
 		{"one apply makes all nodes Ready", s.install},
 		{"pods reach each other over VXLAN", s.podToPod},
 		{"a Service and a host port work", s.serviceAndHostPort},
+		{"plaitctl works from a workstation", s.workstation},
+		{"a NetworkPolicy is enforced", s.policy},
 		{"an agent may change only what is Plait's on its own Node", s.admission},
 		{"an upgrade and its rollback lose no packet", s.upgrade},
 		{"OVS comes back when its pod is deleted", s.restartOVS},
@@ -80,6 +82,41 @@ func (s *story) serviceAndHostPort() {
 	s.wait("20000\ndb", "docker exec %s curl -sS --noproxy '*' -m 5 http://%s:8000", s.nodes[0], host)
 }
 
+func (s *story) workstation() {
+	dir := s.t.TempDir()
+	s.run("CGO_ENABLED=0 go build -trimpath -o %s/kubectl-plait ./cmd/plaitctl", dir)
+	s.env = append(s.env, "PATH="+dir+":"+os.Getenv("PATH"))
+	s.wait("No fault found on 3 nodes", "kubectl plait doctor")
+	s.wait(s.nodes[2], "kubectl plait nodes")
+	s.wait(s.nodes[1]+" is ready", "kubectl plait status --node %s", s.nodes[1])
+	s.wait("pod default/db", "kubectl plait flows --pod db")
+	s.wait("delivered to default/db on "+s.nodes[2]+", and the reply comes back", "kubectl plait trace web db --port 8080")
+	s.wait("Service default/db can reach 1 of the 1", "kubectl plait trace web $(kubectl get service db -o jsonpath={.spec.clusterIP})")
+	s.wait(s.nodes[1]+"/agent.log", "kubectl plait bundle %s/b.tgz; tar tf %[1]s/b.tgz; ! tar xOf %[1]s/b.tgz | grep -e 'PRIVATE KEY' -e eyJhbGci", dir)
+
+	// Tunnel packets from one worker to the other are lost, before any switch sees them.
+	far := s.run("kubectl get pod db -o jsonpath={.status.hostIP}")
+	s.run(`docker exec %s nft 'table netdev cut { chain c { type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 drop; }; }'`, s.nodes[1], far)
+	report := s.run("! kubectl plait doctor")
+	lab.Must(s.t, lab.Holds(report, "Pairs of nodes that fail", s.nodes[1]+" > "+s.nodes[2], "works, but the tunnel does not", "on 3 nodes: 2."))
+	s.run("docker exec %s nft delete table netdev cut", s.nodes[1])
+}
+
+func (s *story) policy() {
+	s.feed(`apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: db}
+spec:
+  podSelector: {matchLabels: {app: db}}
+  ingress: [{from: [{podSelector: {matchLabels: {role: client}}}]}]
+`, "kubectl apply -f -")
+	s.wait("NetworkPolicy default/db isolates", "! kubectl plait trace web db --port 8080")
+	s.wait("", "! kubectl exec web -- timeout 2 wget -q -O /dev/null http://%s:8080", s.db)
+	s.run("kubectl label pod web role=client")
+	s.fetch("web", s.db+":8080", "db")
+	s.run("kubectl delete networkpolicy db")
+}
+
 // on returns the pod of a component on a node.
 func (s *story) on(node, component string) string {
 	return s.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=%s --field-selector spec.nodeName=%s -o name", component, node)
@@ -117,7 +154,7 @@ func (s *story) buildNext() {
 	source, err := filepath.Abs("../../flows/layout.go")
 	lab.Must(s.t, err)
 	s.feed(fmt.Sprintf(`{"Replace": {%q: %q}}`, source, dir+"/layout.go"), `cat >%[1]s/overlay.json
-		sed -E 's/(tableRoute +of.Table = )50/\155/' %[2]s >%[1]s/layout.go
+		sed -E 's/(tableRoute +of.Table = )40/\145/' %[2]s >%[1]s/layout.go
 		CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -overlay %[1]s/overlay.json -o %[1]s/plaitd ./cmd/plaitd
 		printf 'FROM plait:dev\nCOPY plaitd /usr/local/bin/\n' | docker build -q -t plait:next -f - %[1]s
 		kind load docker-image --name %[3]s plait:next`, dir, source, s.name)
@@ -140,10 +177,10 @@ func (s *story) upgrade() {
 	switchPod := s.on(s.nodes[1], "ovs")
 	s.run("sed 's/plait:dev/plait:next/' deploy/plait.yaml | kubectl apply -l app.kubernetes.io/name=plait -f -")
 	s.rollout()
-	lab.Must(s.t, lab.Holds(s.flows(), "table=55"))
+	lab.Must(s.t, lab.Holds(s.flows(), "table=45"))
 	s.run("kubectl -n kube-system rollout undo daemonset/plait")
 	s.rollout()
-	if flows := s.flows(); strings.Contains(flows, "table=55") || s.on(s.nodes[1], "ovs") != switchPod {
+	if flows := s.flows(); strings.Contains(flows, "table=45") || s.on(s.nodes[1], "ovs") != switchPod {
 		s.t.Errorf("the switch's pod was replaced, or the rollback left:\n%s", flows)
 	}
 

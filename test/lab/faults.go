@@ -22,7 +22,7 @@ func Faults(pod *Pod) []Fault {
 	faults := []Fault{
 		{"all flows deleted", ofctl + "del-flows plait0", "flows back into an empty switch", false},
 		{"a peer's flows deleted", ofctl + "del-flows plait0 cookie=0x7003000000000000/0xffff000000000000", "put back cookie=0x7003", false},
-		{"a flow changed", ofctl + "mod-flows plait0 table=40,actions=drop", "table=40", false},
+		{"a flow changed", ofctl + "mod-flows plait0 table=50,actions=drop", "table=50", false},
 		{"a flow added", ofctl + "add-flow plait0 priority=999,actions=normal", "removed cookie=0x0", false},
 		{"the tunnel port deleted", "ovs-vsctl del-port plait-tunnel", "added port plait-tunnel", false},
 		{"the tunnel's options changed", "ovs-vsctl set interface plait-tunnel options:key=7", "set options of port plait-tunnel", false},

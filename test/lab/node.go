@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -205,6 +207,27 @@ func (n *Node) WaitPeers(count int) api.Status {
 func (n *Node) WaitLog(parts ...string) {
 	n.t.Helper()
 	Eventually(n.t, "the agent on "+n.Name+" logs", func() error { return Holds(n.Agent.Log(), parts...) })
+}
+
+// Via returns a program for plaitctl's --via, which reaches the lab's nodes as ssh would.
+func (l *Lab) Via() string {
+	script := "#!/bin/sh\nnode=$1; shift 2\ncase $node in\n"
+	for _, n := range l.Nodes {
+		script += fmt.Sprintf("%s) exec nsenter --net=%s --mount=/proc/1/fd/%d %s \"$@\";;\n", n.Name, n.Path(), n.mnt.Fd(), Program("plaitctl"))
+	}
+	path := filepath.Join(l.dir, "via")
+	// Written by another process, since a child that ours forks meanwhile would keep the file busy.
+	_, err := l.Underlay.Feed(script+"esac\necho no route to host >&2; exit 255\n", "sh", "-c", `cat >"$0"; chmod +x "$0"`, path)
+	Must(l.t, err)
+	return path
+}
+
+// Plaitctl runs the CLI, which sees no kubeconfig unless given one, and returns all that it prints and its exit status.
+func (h *Host) Plaitctl(args ...string) (string, int) {
+	out, _ := h.Try("sh", append([]string{"-c", `KUBECONFIG=/dev/null "$0" "$@" 2>&1; printf %3d $?`, Program("plaitctl")}, args...)...)
+	status, err := strconv.Atoi(strings.TrimSpace(out[max(0, len(out)-3):]))
+	Must(h.t, err)
+	return out[:len(out)-3], status
 }
 
 // Gateways returns the gateway's addresses.

@@ -239,3 +239,12 @@ func (s *Stream) Stop() error {
 }
 
 func timedOut(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }
+
+// Knock sends a datagram to an echo service, and reports whether an answer to it
+// or an earlier one comes within a millisecond.
+func Knock(conn net.Conn) bool {
+	_ = conn.SetDeadline(time.Now().Add(time.Millisecond))
+	_, _ = conn.Write([]byte("knock"))
+	n, _ := conn.Read(make([]byte, 200))
+	return n > 0
+}

@@ -24,6 +24,16 @@ const (
 	Geneve Tunnel = "geneve"
 )
 
+// PolicyMode is what becomes of NetworkPolicies.
+type PolicyMode string
+
+// The modes.
+const (
+	PolicyEnforce PolicyMode = "enforce"
+	PolicyAudit   PolicyMode = "audit"
+	PolicyOff     PolicyMode = "off"
+)
+
 // AutoDatapath leaves the choice of datapath to the agent.
 const AutoDatapath ovs.Datapath = "auto"
 
@@ -42,11 +52,12 @@ type Settings struct {
 	MTU              int
 	Masquerade       bool
 	MasqueradeExempt []netip.Prefix
+	NetworkPolicy    PolicyMode
 	LogLevel         zapcore.Level
 }
 
 func defaults() Settings {
-	return Settings{Tunnel: VXLAN, WidestIPv4: 16, WidestIPv6: 48, Datapath: AutoDatapath, Masquerade: true}
+	return Settings{Tunnel: VXLAN, WidestIPv4: 16, WidestIPv6: 48, Datapath: AutoDatapath, Masquerade: true, NetworkPolicy: PolicyEnforce}
 }
 
 // Port returns the tunnel's UDP port, or 0 for GRE.
@@ -139,6 +150,8 @@ var options = []option{
 		"give traffic that leaves the cluster the node's address"},
 	{"masqueradeExempt", "masquerade-exempt", false, false, func(s *Settings) value { return prefixes(&s.MasqueradeExempt) },
 		"`CIDRs` that pods reach under their own address, separated by commas"},
+	{"networkPolicy", "network-policy", false, false, func(s *Settings) value { return oneOf(&s.NetworkPolicy, PolicyEnforce, PolicyAudit, PolicyOff) },
+		"what becomes of NetworkPolicies: `enforce|audit|off`; audit only counts"},
 	{"logLevel", "log-level", false, false, func(s *Settings) value { return level(&s.LogLevel) },
 		"least `level` that is logged: debug, info, warn or error"},
 }

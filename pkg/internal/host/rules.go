@@ -98,6 +98,12 @@ func (r Rules) write(t table) {
 	rule("pods have one way out", toGateway, "icmp type redirect drop")
 	rule("pods have one way out", toGateway, "icmpv6 type nd-redirect drop")
 
+	rule = t.chain("origin", knftables.FilterType, knftables.OutputHook, knftables.FilterPriority)
+	for _, subnet := range r.Subnets {
+		// Not by oifname, which is stale after a Service's translation. IPVS forwards through this hook too.
+		rule("no policy keeps this node's processes from its pods", ipWord(subnet.Addr()), "daddr", subnet, "fib saddr type local", markAsHost(subnet.Addr()))
+	}
+
 	// This hook sees where a packet really goes, after a Service's translation.
 	rule = t.chain("forward", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority+"-10")
 	rule("masqueraded, these would pass for a node's tunnel packets", fromGateway, toOthers, tunnel, "counter drop")

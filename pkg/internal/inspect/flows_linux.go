@@ -18,17 +18,22 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
 // glossary has the names for the numbers in flows.
 type glossary struct {
 	openflow.Names
-	owners map[openflow.Cookie]string
+	owners   map[openflow.Cookie]string
+	policies []api.Policy
+	// rules has the policy of each rule's id.
+	rules map[uint32]*api.Policy
 }
 
 func (n *node) glossary() glossary {
 	state := n.state()
-	g := glossary{openflow.Names{Ports: map[openflow.Port]string{}, Tables: state.Tables}, map[openflow.Cookie]string{}}
+	g := glossary{Names: openflow.Names{Ports: map[openflow.Port]string{}, Tables: state.Tables}, owners: map[openflow.Cookie]string{}}
+	g.addPolicies(n)
 	if len(g.Tables) == 0 {
 		g.Tables = flows.Tables()
 	}
@@ -48,12 +53,18 @@ func (n *node) glossary() glossary {
 }
 
 var kinds = map[flows.Kind]string{
-	flows.KindPipeline: "pipeline", flows.KindDrop: "drop", flows.KindPeer: "peer", flows.KindPod: "pod", flows.KindOperator: "operator",
+	flows.KindPipeline: "pipeline", flows.KindDrop: "drop", flows.KindPeer: "peer", flows.KindPod: "pod", flows.KindPolicy: "policy", flows.KindOperator: "operator",
 }
 
 func (g glossary) owner(c openflow.Cookie) (kind, owner string) {
 	if drop, ok := flows.DropOf(c); ok {
 		return "drop", drop.String()
+	}
+	if drop, ok := flows.AuditOf(c); ok {
+		return "audit", drop.String()
+	}
+	if p := g.rules[flows.RuleOf(c)]; p != nil {
+		return "policy", p.Name
 	}
 	return cmp.Or(kinds[flows.KindOf(c)], "foreign"), g.owners[c]
 }
@@ -90,6 +101,9 @@ func (n *node) flows() (reply Reply, err error) {
 		}
 		if f.Kind, f.Owner = g.owner(e.Cookie); n.Raw || n.Diff {
 			f.Raw = e.String()
+		}
+		if f.Policies = g.served(e.Flow, f.Actions); f.Kind == "policy" {
+			f.Owner = strings.Join(keep.Abridge(f.Policies), ",")
 		}
 		reply.Flows[i] = f
 	}

@@ -67,13 +67,15 @@ type Flow struct {
 	Priority int    `json:"priority"`
 	Match    string `json:"match"`
 	Actions  string `json:"actions"`
-	// Kind is pipeline, drop, peer, pod, policy, operator or foreign. Owner says which one, where there are many.
-	Kind    string `json:"kind"`
-	Owner   string `json:"owner,omitempty"`
-	Cookie  string `json:"cookie"`
-	Packets uint64 `json:"packets"`
-	Bytes   uint64 `json:"bytes"`
-	Seconds uint32 `json:"seconds"`
+	// Kind is pipeline, drop, peer, pod, policy, audit, operator or foreign. Owner says which one, where there are many.
+	Kind  string `json:"kind"`
+	Owner string `json:"owner,omitempty"`
+	// Policies names those that the flow serves.
+	Policies []string `json:"policies,omitempty"`
+	Cookie   string   `json:"cookie"`
+	Packets  uint64   `json:"packets"`
+	Bytes    uint64   `json:"bytes"`
+	Seconds  uint32   `json:"seconds"`
 	// Raw is in the syntax of ovs-ofctl add-flows.
 	Raw string `json:"raw,omitempty"`
 	// Change is "missing" or "unwanted" in a diff, and "added" or "removed" in a watch.
@@ -100,6 +102,8 @@ type Packet struct {
 	Protocol    string         `json:"protocol"`
 	Source      netip.AddrPort `json:"source"`
 	Destination netip.AddrPort `json:"destination"`
+	// Client is the pod of this node whose egress rules the host judges it by, if there is one.
+	Client netip.Addr `json:"client,omitzero"`
 	// Reply makes it part of a connection that its destination opened.
 	Reply bool `json:"reply,omitempty"`
 }

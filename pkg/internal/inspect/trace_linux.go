@@ -51,7 +51,7 @@ func (n *node) describe(p Packet, local []api.Pod) (protocol goovs.Protocol, ter
 	if ports[port].Number == 0 {
 		return "", nil, fmt.Errorf("%s is not a port of bridge %s on node %s; run plaitctl doctor", port, api.Bridge, n.name())
 	}
-	add("in_port=%d,dl_src=%s,dl_dst=%s,nw_ttl=64", ports[port].Number, mac, flows.GatewayMAC())
+	add("in_port=%d,dl_src=%s,dl_dst=%s,nw_ttl=%d", ports[port].Number, mac, flows.GatewayMAC(), map[bool]int{true: flows.HostTTL, false: 64}[p.Side == FromHost])
 	protocol, echo := goovs.Protocol(p.Protocol), map[bool]int{false: 8, true: 0}
 	if source.Is4() {
 		add("nw_src=%s,nw_dst=%s", source, destination)
@@ -120,7 +120,10 @@ func (n *node) trace() (Leg, error) {
 	if len(hits) == 0 {
 		return Leg{}, fmt.Errorf("cannot read this trace:\n%s", text)
 	}
-	return n.judge(hits, local), nil
+	g := n.glossary()
+	leg := n.judge(g, hits, local)
+	n.police(g, hits, &leg)
+	return leg, nil
 }
 
 // hit is a table that a traced packet passes, and what the tracer says of it.
@@ -168,8 +171,8 @@ var (
 	tableNumber  = regexp.MustCompile(`(goto_table:|table=)\d+`)
 )
 
-func (n *node) judge(hits []hit, local []api.Pod) Leg {
-	g, leg := n.glossary(), Leg{Node: n.name(), Address: n.address(), Outcome: Dropped}
+func (n *node) judge(g glossary, hits []hit, local []api.Pod) Leg {
+	leg := Leg{Node: n.name(), Address: n.address(), Outcome: Dropped}
 	out := ""
 	for _, h := range hits {
 		for i, action := range h.actions {

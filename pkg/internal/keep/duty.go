@@ -17,6 +17,8 @@ type Outcome struct {
 	Changes []string
 	// Warnings describes what is amiss, but is not ours to change.
 	Warnings []string
+	// Expected says that the changes are no repair, though the wish is an old one.
+	Expected bool
 }
 
 // Changed adds to Changes.
@@ -133,7 +135,7 @@ func (d *Duty[W]) Run(ctx context.Context) {
 		case errors.Is(err, ErrStale):
 			continue
 		case len(outcome.Changes) == 0:
-		case want == met:
+		case want == met && !outcome.Expected:
 			d.crew.Journal.Record(d.subject, outcome.Changes)
 		default:
 			d.crew.Log.Info("updated the "+d.subject, zap.Strings("changes", Abridge(outcome.Changes)))

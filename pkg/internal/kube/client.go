@@ -3,9 +3,11 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -30,7 +32,8 @@ type Client struct {
 
 	mu      sync.Mutex
 	servers []netip.Addr
-	trouble error
+	// troubles has the last failure of each watch that fails.
+	troubles map[string]error
 	// conns has the latest connection from each local address.
 	conns map[netip.Addr]net.Conn
 }
@@ -42,7 +45,7 @@ func Connect(kubeconfig, server string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{conns: map[netip.Addr]net.Conn{}}
+	c := &Client{conns: map[netip.Addr]net.Conn{}, troubles: map[string]error{}}
 	scheme := runtime.NewScheme()
 	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
 	metav1.AddToGroupVersion(scheme, *config.GroupVersion)
@@ -122,15 +125,20 @@ func (c *Client) Servers() []netip.Addr {
 	return c.servers
 }
 
-// Trouble returns why the last list or watch failed, or nil if it did not.
+// Trouble returns why a list or watch is failing, or nil if none is.
 func (c *Client) Trouble() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.trouble
+	if len(c.troubles) == 0 {
+		return nil
+	}
+	return cmp.Or(c.troubles[nodesPath], c.troubles[slices.Min(slices.Collect(maps.Keys(c.troubles)))])
 }
 
-func (c *Client) setTrouble(err error) {
+func (c *Client) setTrouble(watch string, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.trouble = err
+	if c.troubles[watch] = err; err == nil {
+		delete(c.troubles, watch)
+	}
 }

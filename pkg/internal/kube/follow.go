@@ -3,7 +3,11 @@ package kube
 import (
 	"bufio"
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"net"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -27,14 +31,15 @@ type Sink[T any] interface {
 
 // resource is a collection of objects, and the way to read one.
 type resource[T any] struct {
-	client   *Client
-	path     string
-	selector string
-	decode   func(*decoder, []byte) T
+	client     *Client
+	kind, path string
+	selector   string
+	decode     func(*decoder, []byte) T
 }
 
 // follow feeds sink until ctx ends. client-go's reflector does the retries and relists.
 func (r resource[T]) follow(ctx context.Context, sink Sink[T]) {
+	defer r.client.setTrouble(r.path+r.selector, nil)
 	backoff := wait.Backoff{Duration: 400 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 10, Cap: 10 * time.Second}
 	source := &cache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: r.watch}
 	options := cache.ReflectorOptions{Name: r.path, TypeDescription: r.path, Backoff: &backoff}
@@ -61,9 +66,23 @@ func (r resource[T]) open(ctx context.Context, o metav1.ListOptions, watching bo
 	}
 	stream, err := request.Stream(ctx)
 	if refused := apierrors.IsInvalid(err) && o.SendInitialEvents != nil; !refused && ctx.Err() == nil {
-		r.client.setTrouble(err)
+		r.client.setTrouble(r.path+r.selector, r.explain(err))
 	}
 	return stream, err
+}
+
+// explain leaves out the URL, which differs with every attempt.
+func (r resource[T]) explain(err error) error {
+	if wrapper := new(url.Error); errors.As(err, &wrapper) {
+		err = wrapper.Err
+	}
+	if network := new(net.OpError); errors.As(err, &network) {
+		err = fmt.Errorf("%s: %w", network.Addr, network.Err)
+	}
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot read %s from the API server: %w", r.kind, err)
 }
 
 func (r resource[T]) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -27,6 +26,8 @@ type Self struct {
 	NetworkAvailable bool
 }
 
+const nodesPath = "/api/v1/nodes"
+
 type node struct {
 	cluster.Node
 	self *Self
@@ -36,7 +37,7 @@ type node struct {
 // self to own, until ctx ends.
 func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.View, own func(Self)) {
 	decode := func(d *decoder, b []byte) node { return decodeNode(d, b, self) }
-	resource[node]{client: c, path: "/api/v1/nodes", decode: decode}.follow(ctx, nodeSink{view, own})
+	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode}.follow(ctx, nodeSink{view, own})
 }
 
 type nodeSink struct {
@@ -64,25 +65,14 @@ func (s nodeSink) Replace(nodes []node) {
 }
 
 func decodeNode(d *decoder, b []byte, self string) (n node) {
-	var meta, spec, status []byte
-	for number, value := range d.fields(b) {
-		switch number {
-		case 1:
-			meta = value
-		case 2:
-			spec = value
-		case 3:
-			status = value
-		}
-	}
+	meta, spec, status := d.parts(b)
 	for number, value := range d.fields(meta) {
 		switch number {
 		case 1:
 			n.Name = string(value)
 		case 8:
 			seconds, _ := d.pair(value)
-			created, _ := protowire.ConsumeVarint(seconds)
-			n.Created = int64(created)
+			n.Created = int64(varint(seconds))
 		case 12:
 			switch key, value := d.pair(value); string(key) {
 			case api.AnnotationUnderlay:
@@ -200,7 +190,7 @@ func (c *Client) Announce(ctx context.Context, name string, annotations map[stri
 	}
 	body, err := json.Marshal(patch)
 	if err == nil {
-		err = c.rest.Patch(types.StrategicMergePatchType).AbsPath("/api/v1/nodes", name, "status").Body(body).Do(ctx).Error()
+		err = c.rest.Patch(types.StrategicMergePatchType).AbsPath(nodesPath, name, "status").Body(body).Do(ctx).Error()
 	}
 	if err != nil {
 		return fmt.Errorf("update Node %s: %w", name, err)

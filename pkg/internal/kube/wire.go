@@ -54,16 +54,24 @@ func (d *decoder) fields(b []byte) func(func(protowire.Number, []byte) bool) {
 	}
 }
 
-// pair returns the first two fields of a message, such as a map's entry.
-func (d *decoder) pair(b []byte) (first, second []byte) {
+// parts returns the first three fields of a message, such as an object's metadata, spec and status.
+func (d *decoder) parts(b []byte) (first, second, third []byte) {
 	for number, value := range d.fields(b) {
 		switch number {
 		case 1:
 			first = value
 		case 2:
 			second = value
+		case 3:
+			third = value
 		}
 	}
+	return first, second, third
+}
+
+// pair returns the first two, such as the key and value of a map's entry.
+func (d *decoder) pair(b []byte) (first, second []byte) {
+	first, second, _ = d.parts(b)
 	return first, second
 }
 

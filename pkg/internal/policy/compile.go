@@ -1,0 +1,316 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"iter"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/plait-net/plait/flows"
+)
+
+// Local is a pod that is attached to this node.
+type Local struct {
+	// Name is namespace/name, or "" if it is no Pod.
+	Name      string
+	Addresses []netip.Addr
+}
+
+// Node is this node as it is now. Within its subnets, its own pods alone say who has an address.
+type Node struct {
+	Subnets []netip.Prefix
+	Pods    []Local
+}
+
+func (n Node) equal(o Node) bool {
+	return slices.Equal(n.Subnets, o.Subnets) && slices.EqualFunc(n.Pods, o.Pods, func(a, b Local) bool {
+		return a.Name == b.Name && slices.Equal(a.Addresses, b.Addresses)
+	})
+}
+
+// rule is a grant as it applies to this node. One with named ports gives a rule for each of their numbers.
+type rule struct {
+	flows.Rule
+	grant *grant
+	// port is set for an egress rule whose peers must have that port.
+	port NamedPort
+}
+
+// compiled is the result of the last Compile that succeeded.
+type compiled struct {
+	node  Node
+	local map[netip.Addr]*Pod
+	// selected has the addresses of the pods that each policy isolates here.
+	selected map[*Policy][]netip.Addr
+	rules    []*rule
+	policies flows.Policies
+	// members has the indexes of the rules that each single address is a peer of.
+	members map[netip.Addr][]int32
+	// hosts has the same for ipBlocks of one address, and candidates the pod selectors that apply in a namespace.
+	hosts      map[netip.Addr][]int32
+	candidates map[string][]candidate
+	needsPods  bool
+	// hostVersion rises whenever ForHost may give another result.
+	hostVersion int
+}
+
+type candidate struct {
+	rule int32
+	// pods is nil if the rule's blocks decide.
+	pods *selector
+}
+
+// Update is what a Compile has changed.
+type Update struct {
+	// Policies is as it is now. Changed is false if its Flows are as before.
+	Policies flows.Policies
+	Changed  bool
+	// Members has the rules of each address whose flows may differ.
+	Members map[netip.Addr][]*flows.Rule
+	// NeedsPods is true while a rule needs the Pods of the whole cluster.
+	NeedsPods   bool
+	HostVersion int
+	// Since is when the first of the events arrived.
+	Since time.Time
+}
+
+// Compile works out what has changed. While it lacks a list that it needs, it
+// changes nothing and returns ErrNotLoaded, with NeedsPods set.
+func (s *Store) Compile(node Node) (Update, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := &s.compiled
+	if s.policies.objects == nil || len(s.policies.objects) > 0 && (s.own.objects == nil || s.namespaces.objects == nil) {
+		return Update{}, ErrNotLoaded
+	}
+	u := Update{Members: map[netip.Addr][]*flows.Rule{}, Since: s.since}
+	if s.rulesStale || !node.equal(c.node) {
+		next := s.compileRules(node)
+		if next.needsPods && s.all.objects == nil {
+			return Update{NeedsPods: true}, ErrNotLoaded
+		}
+		s.adopt(next)
+		u.Changed = true
+	}
+	if s.membersStale {
+		c.candidates = map[string][]candidate{}
+		for _, addrs := range [...]iter.Seq[netip.Addr]{maps.Keys(c.members), maps.Keys(c.hosts), maps.Keys(c.local), maps.Keys(s.claims)} {
+			for addr := range addrs {
+				s.staleAddresses[addr] = true
+			}
+		}
+	}
+	for addr := range s.staleAddresses {
+		s.compileMember(addr, &u)
+	}
+	s.rulesStale, s.membersStale, s.staleAddresses, s.since = false, false, map[netip.Addr]bool{}, time.Time{}
+	u.Policies, u.NeedsPods, u.HostVersion = c.policies, c.needsPods, c.hostVersion
+	return u, nil
+}
+
+// adopt takes new rules. If only their pods differ, the peers stay as they are.
+func (s *Store) adopt(next compiled) {
+	c := &s.compiled
+	same := slices.Equal(c.node.Subnets, next.node.Subnets) && slices.EqualFunc(c.rules, next.rules, func(a, b *rule) bool {
+		return a.ID == b.ID && a.grant == b.grant && a.port == b.port
+	})
+	s.membersStale = s.membersStale || !same
+	for _, local := range [...]map[netip.Addr]*Pod{c.local, next.local} {
+		for addr := range local {
+			if old, now := c.local[addr], next.local[addr]; old == nil || now == nil || old.Name != now.Name || !old.equal(now) {
+				s.staleAddresses[addr] = true
+			}
+		}
+	}
+	next.members, next.candidates, next.hostVersion = c.members, c.candidates, c.hostVersion
+	if next.members == nil {
+		next.members = map[netip.Addr][]int32{}
+	}
+	if len(c.selected) > 0 || len(next.selected) > 0 {
+		next.hostVersion++
+	}
+	*c = next
+}
+
+func (s *Store) compileRules(node Node) compiled {
+	c := compiled{node: node, local: map[netip.Addr]*Pod{}, selected: map[*Policy][]netip.Addr{}, hosts: map[netip.Addr][]int32{}}
+	byNamespace := map[string][]*Pod{}
+	for _, local := range node.Pods {
+		namespace, _, _ := strings.Cut(local.Name, "/")
+		pod := &Pod{Namespace: namespace, Name: local.Name, Addresses: local.Addresses}
+		if object := s.own.objects[local.Name]; object != nil {
+			pod.Labels, pod.Ports = object.Labels, object.Ports
+		}
+		byNamespace[namespace] = append(byNamespace[namespace], pod)
+		for _, addr := range local.Addresses {
+			c.local[addr] = pod
+		}
+	}
+	var relevant []*Policy
+	for _, p := range s.policies.objects {
+		if len(byNamespace[p.namespace]) > 0 {
+			relevant = append(relevant, p)
+		}
+	}
+	// In order of name, so that every start resolves a clash of ids alike.
+	slices.SortFunc(relevant, func(a, b *Policy) int { return cmp.Compare(a.name, b.name) })
+	ids := map[uint32]bool{0: true}
+	for _, p := range relevant {
+		var targets []*Pod
+		for _, pod := range byNamespace[p.namespace] {
+			// A pod whose labels are unknown might be selected, so it is isolated.
+			selected := p.pods.selects(pod.Labels)
+			if selected {
+				targets = append(targets, pod)
+			}
+			if selected || !pod.Labels.known() {
+				c.selected[p] = append(c.selected[p], pod.Addresses...)
+			}
+		}
+		for d, grants := range p.grants {
+			if p.isolates[d] {
+				c.policies.Isolated[d] = append(c.policies.Isolated[d], c.selected[p]...)
+			}
+			for _, g := range grants {
+				if len(targets) > 0 {
+					c.needsPods = c.needsPods || g.needsPods()
+					s.compileGrant(&c, g, targets, ids)
+				}
+			}
+		}
+	}
+	for d := range c.policies.Isolated {
+		slices.SortFunc(c.policies.Isolated[d], netip.Addr.Compare)
+		c.policies.Isolated[d] = slices.Compact(c.policies.Isolated[d])
+	}
+	return c
+}
+
+func (s *Store) compileGrant(c *compiled, g *grant, targets []*Pod, ids map[uint32]bool) {
+	add := func(port NamedPort, ports []flows.Ports, targets []*Pod) {
+		hash := fnv.New32a()
+		hash.Write(fmt.Appendf(nil, "%s %d %d %s %d %d", g.policy.name, g.direction, g.index, port.Name, port.Protocol, port.Number))
+		r := &rule{grant: g, Rule: flows.Rule{ID: hash.Sum32(), Direction: g.direction, Ports: ports}}
+		for ids[r.ID] {
+			r.ID++
+		}
+		ids[r.ID] = true
+		for _, pod := range targets {
+			r.Pods = append(r.Pods, pod.Addresses...)
+		}
+		if g.direction == flows.Egress {
+			r.port = port
+		}
+		for _, block := range g.blocks {
+			switch {
+			case r.port.Number != 0: // only pods have named ports
+			case block.IsSingleIP():
+				c.hosts[block.Addr()] = append(c.hosts[block.Addr()], int32(len(c.rules)))
+			default:
+				r.Blocks = append(r.Blocks, block)
+			}
+		}
+		c.rules, c.policies.Rules = append(c.rules, r), append(c.policies.Rules, r.Rule)
+	}
+	if g.anyPort || len(g.ports) > 0 {
+		add(NamedPort{}, g.ports, targets)
+	}
+	for _, name := range g.names {
+		// A name is looked up in the pod that the connection goes to.
+		servers := map[uint16][]*Pod{}
+		for _, pod := range c.localPods(g.direction, targets) {
+			for _, port := range pod.Ports {
+				if port.PortName == name && !slices.Contains(servers[port.Number], pod) {
+					servers[port.Number] = append(servers[port.Number], pod)
+				}
+			}
+		}
+		if g.direction == flows.Egress {
+			for _, number := range slices.AppendSeq(slices.Collect(maps.Keys(servers)), maps.Keys(s.numbers[name])) {
+				servers[number] = targets
+			}
+		}
+		for _, number := range slices.Sorted(maps.Keys(servers)) {
+			add(NamedPort{name, number}, []flows.Ports{{Protocol: name.Protocol, First: number, Last: number}}, servers[number])
+		}
+	}
+}
+
+// localPods returns the pods of this node that a connection under a rule can go to.
+func (c *compiled) localPods(d flows.Direction, targets []*Pod) []*Pod {
+	if d == flows.Ingress {
+		return targets
+	}
+	return slices.Collect(maps.Values(c.local))
+}
+
+// holder returns the pod that has an address.
+func (s *Store) holder(addr netip.Addr) *Pod {
+	c := &s.compiled
+	if c.local[addr] != nil || len(s.claims[addr]) == 0 || slices.ContainsFunc(c.node.Subnets, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+		return c.local[addr]
+	}
+	// A pod that is ending may still report an address that another has by now.
+	return slices.MaxFunc(s.claims[addr], func(a, b *Pod) int {
+		if a.Leaving != b.Leaving {
+			return map[bool]int{true: -1, false: 1}[a.Leaving]
+		}
+		return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+func (s *Store) candidatesIn(namespace string) []candidate {
+	c := &s.compiled
+	found, ok := c.candidates[namespace]
+	if ok {
+		return found
+	}
+	for i, r := range c.rules {
+		for j, p := range r.grant.peers {
+			if p.namespaces == nil && r.grant.policy.namespace == namespace || p.namespaces != nil && namespace != "" && p.namespaces.selects(s.namespaces.objects[namespace].Labels) {
+				found = append(found, candidate{int32(i), &r.grant.peers[j].pods})
+			}
+		}
+		if r.port.Number != 0 && len(r.grant.blocks) > 0 {
+			found = append(found, candidate{int32(i), nil})
+		}
+	}
+	c.candidates[namespace] = found
+	return found
+}
+
+func (s *Store) compileMember(addr netip.Addr, u *Update) {
+	c := &s.compiled
+	indexes := slices.Clone(c.hosts[addr])
+	if pod := s.holder(addr); pod != nil && len(c.rules) > 0 {
+		for _, k := range s.candidatesIn(pod.Namespace) {
+			r := c.rules[k.rule]
+			if (k.pods == nil && r.grant.covers(addr) || k.pods != nil && k.pods.selects(pod.Labels)) && (r.port.Number == 0 || slices.Contains(pod.Ports, r.port)) {
+				indexes = append(indexes, k.rule)
+			}
+		}
+	}
+	slices.Sort(indexes)
+	indexes = slices.Compact(indexes)
+	old := c.members[addr]
+	// After new rules, the same indexes may mean others.
+	if len(old)+len(indexes) == 0 || !s.membersStale && slices.Equal(old, indexes) {
+		return
+	}
+	if c.members[addr] = indexes; len(indexes) == 0 {
+		delete(c.members, addr)
+	}
+	u.Members[addr] = make([]*flows.Rule, len(indexes))
+	for i, index := range indexes {
+		u.Members[addr][i] = &c.rules[index].Rule
+	}
+	egress := func(i int32) bool { return c.rules[i].Direction == flows.Egress }
+	if s.membersStale || slices.ContainsFunc(old, egress) || slices.ContainsFunc(indexes, egress) {
+		c.hostVersion++
+	}
+}
