@@ -43,7 +43,7 @@ test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and tes
 	@test/tools.sh helm
 	test/kind/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,repair picks parts
+bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,cli,repair picks parts
 	@test/tools.sh lab api test new-etcd
 	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)'
 
@@ -54,10 +54,11 @@ fuzz: ## Run each fuzz target for FUZZTIME (20s)
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),20s) "$$(dirname "$$file")"; done
 
-lint: ## Run golangci-lint, with go vet and staticcheck, on all code
+lint: ## Run golangci-lint, with go vet and staticcheck, on all code; cross-build plaitctl
 	@test/tools.sh lint
 	$(CACHE)/bin/golangci-lint run ./...
 	actionlint
+	for system in darwin windows; do GOOS=$$system go build -o /dev/null ./cmd/plaitctl || exit; done
 
 tools: ## Install what the tests need
 	@test/tools.sh lab api test helm

@@ -82,3 +82,10 @@ func TestPeerCostsTwoFlowsAndCanBeReadBackFromThem(t *testing.T) {
 		}
 	}
 }
+
+func TestPeerFlowsTakeFewAllocations(t *testing.T) {
+	peer := Peer{prefix("10.244.2.0/24"), addr("192.0.2.12")}
+	if count := testing.AllocsPerRun(10, func() { peer.Flows() }); count > 6 {
+		t.Errorf("they take %v", count)
+	}
+}

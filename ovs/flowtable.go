@@ -68,23 +68,24 @@ func (t *FlowTable[Owner]) Commit(ctx context.Context, to Committer) (openflow.C
 	return t.send(ctx, to, t.due())
 }
 
+// due compares all changed owners together, so a flow that only passes to another is not sent.
 func (t *FlowTable[Owner]) due() openflow.Changes {
-	changes := openflow.Changes{Add: make([]openflow.Flow, 0, 2*len(t.committed))}
+	var have []openflow.Flow
+	want := make([]openflow.Flow, 0, 2*len(t.committed))
 	for owner, old := range t.committed {
-		if len(old) == 0 {
-			changes.Add = append(changes.Add, t.wanted[owner]...)
-			continue
-		}
-		changes = diff(changes, slices.Values(old), len(old), slices.Values(t.wanted[owner]))
+		have, want = append(have, old...), append(want, t.wanted[owner]...)
 	}
-	return changes
+	if len(have) == 0 {
+		return openflow.Changes{Add: want}
+	}
+	return diff(have, slices.Values(want))
 }
 
 // Sync makes a bridge that holds the given flows hold the wanted ones, in one
 // bundle. It returns all that it sent, and the part of that which was not due
 // anyway: the drift.
 func (t *FlowTable[Owner]) Sync(ctx context.Context, to Committer, held []openflow.Flow) (sent, drift openflow.Changes, err error) {
-	changes := diff(openflow.Changes{}, slices.Values(held), len(held), t.All())
+	changes := diff(held, t.All())
 	if len(t.committed) < len(t.wanted) {
 		drift = without(changes, t.due())
 	}
@@ -102,10 +103,10 @@ func (t *FlowTable[Owner]) send(ctx context.Context, to Committer, changes openf
 	return changes, nil
 }
 
-// diff appends the changes that turn the n flows of have into want.
-func diff(changes openflow.Changes, have iter.Seq[openflow.Flow], n int, want iter.Seq[openflow.Flow]) openflow.Changes {
-	left := make(map[openflow.Key]openflow.Flow, n)
-	for f := range have {
+// diff returns the changes that turn have into want.
+func diff(have []openflow.Flow, want iter.Seq[openflow.Flow]) (changes openflow.Changes) {
+	left := make(map[openflow.Key]openflow.Flow, len(have))
+	for _, f := range have {
 		left[f.Key()] = f
 	}
 	for f := range want {

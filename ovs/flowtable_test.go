@@ -64,3 +64,15 @@ func TestSwitchHoldsTheWantedFlowsWhateverCameBefore(t *testing.T) {
 		}
 	}
 }
+
+func TestFlowThatPassesToAnotherOwnerIsNotSent(t *testing.T) {
+	var table FlowTable[int]
+	held, flows := &model{flows: map[of.Key]of.Flow{}}, []of.Flow{{Table: 1}}
+	for owner, want := range []int{1, 0} {
+		table.Set(owner-1, nil)
+		table.Set(owner, flows)
+		if sent, err := table.Commit(t.Context(), held); err != nil || sent.Len() != want {
+			t.Errorf("giving it to owner %d sends %+v: %v", owner, sent, err)
+		}
+	}
+}

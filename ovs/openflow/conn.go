@@ -180,6 +180,11 @@ func (c *Conn) exchange(k *call, b []byte) error {
 	case <-k.replied:
 		return nil
 	case <-c.done:
+	}
+	select {
+	case <-k.replied: // before the end
+		return nil
+	default:
 		return c.Err()
 	}
 }

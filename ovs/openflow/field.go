@@ -77,7 +77,7 @@ const (
 )
 
 // LaterFragment matches the fragments that lack a transport header.
-func LaterFragment() Term { return IPFrag.Masked(3, 3) }
+func LaterFragment() Term { return IPFrag.Is(3) }
 
 // notation is the way ovs-ofctl writes a field's value.
 type notation uint8

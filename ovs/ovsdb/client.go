@@ -168,6 +168,9 @@ func (c *Client) call(ctx context.Context, method string, params []any, handle f
 	case err := <-k.result:
 		return err
 	case <-c.done:
+		if len(k.result) > 0 { // the answer came before the end
+			return <-k.result
+		}
 		return c.Err()
 	}
 }

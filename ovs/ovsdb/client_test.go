@@ -24,9 +24,19 @@ func scripted(t *testing.T, reply io.Reader) *Client {
 			_, _ = io.Copy(theirs, reply)
 		}
 	}()
-	c := open(ours)
+	c := open(buffered{ours})
 	t.Cleanup(c.Close)
 	return c
+}
+
+// buffered takes writes after the far end has hung up, so that all it has sent is still read.
+type buffered struct {
+	net.Conn
+}
+
+func (c buffered) Write(b []byte) (int, error) {
+	_, _ = c.Conn.Write(b)
+	return len(b), nil
 }
 
 func TestBadReplyFailsTheTransaction(t *testing.T) {

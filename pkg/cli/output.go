@@ -38,18 +38,24 @@ func emit[T any](o *options, result T, text func()) error {
 		return nil
 	}
 	data, err := json.MarshalIndent(result, "", "  ")
-	if o.format == "yaml" {
-		data, err = yaml.Marshal(result)
+	if data = append(escape(data), '\n'); err == nil && o.format == "yaml" {
+		data, err = yaml.JSONToYAML(data)
 	}
-	// Both formats let some control characters through, and both read this escape.
-	for _, r := range strings.TrimSpace(string(data)) + "\n" {
+	_, _ = o.out.Write(escape(data))
+	return err
+}
+
+// escape rewrites the control characters that JSON and YAML let through, in a way that both read.
+func escape(data []byte) []byte {
+	out := make([]byte, 0, len(data)+1)
+	for _, r := range string(data) {
 		if r != '\n' && !unicode.IsPrint(r) && r <= 0xffff {
-			_, _ = fmt.Fprintf(o.out, `\u%04x`, r)
+			out = fmt.Appendf(out, `\u%04x`, r)
 		} else {
-			_, _ = o.out.WriteRune(r)
+			out = utf8.AppendRune(out, r)
 		}
 	}
-	return err
+	return out
 }
 
 // plain writes out the characters that a terminal would obey.

@@ -28,8 +28,8 @@ func (b *bench) number(text, pattern string) float64 {
 	return value
 }
 
-// eventToSwitch returns the sum of the agent's own readings, in milliseconds, and their count.
-func (b *bench) eventToSwitch(n *lab.Node) (sum, count float64) {
+// readings returns the sum of one of the agent's histograms, in milliseconds, and its count.
+func (b *bench) readings(n *lab.Node, histogram string) (sum, count float64) {
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("unix", n.Outside(api.DefaultSocket))
 	}}}
@@ -38,17 +38,22 @@ func (b *bench) eventToSwitch(n *lab.Node) (sum, count float64) {
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
 	lab.Must(b, err)
-	return 1000 * b.number(string(text), `plait_event_to_switch_seconds_sum (\S+)`), b.number(string(text), `plait_event_to_switch_seconds_count (\S+)`)
+	return 1000 * b.number(string(text), histogram+`_sum (\S+)`), b.number(string(text), histogram+`_count (\S+)`)
 }
 
 // join returns the milliseconds from the agent's knowing of a change until it is committed.
 func (b *bench) join(n *lab.Node, peers int, change func()) float64 {
-	sum, count := b.eventToSwitch(n)
+	return b.commit(n, "plait_event_to_switch_seconds", peers, change)
+}
+
+// commit returns what a histogram reads for the one bundle that a change takes.
+func (b *bench) commit(n *lab.Node, histogram string, peers int, change func()) float64 {
+	sum, count := b.readings(n, histogram)
 	b.quiet(n)
 	logged := len(n.Agent.Log())
 	change()
 	b.logged(n, logged, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers))
-	after, countAfter := b.eventToSwitch(n)
+	after, countAfter := b.readings(n, histogram)
 	lab.Must(b, lab.Expect(countAfter == count+1, "the change took %.0f bundles", countAfter-count))
 	return after - sum
 }

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -35,14 +34,7 @@ func (b *bench) api() {
 	b.report.atMost("5,000 status updates, messages sent to OVS", float64(after.FlowChanges-before.FlowChanges-2+after.Transactions-before.Transactions), 0)
 
 	n.Agent.Stop(syscall.SIGTERM)
-	one := peerFlows(lab.Phantoms(peers+1, 1))
-	add, remove := b.encode(n, openflow.Changes{Add: one}), b.encode(n, openflow.Changes{Delete: one})
-	var floor samples
-	for range 3 * b.rounds {
-		floor = append(floor, b.replay(n, add))
-		b.replay(n, remove)
-	}
-	b.report.atMost("one join among 5,000, times a one-peer bundle", amongMany/show("a one-peer bundle among 5,000, pre-encoded", "ms", floor), 3)
+	b.report.atMost("one join among 5,000, times a one-peer bundle", amongMany/show("a one-peer bundle among 5,000, pre-encoded", "ms", b.onePeerBundles(n)), 3)
 	b.report.atMost("one join among 5,000, times the same among 50", amongMany/amongFew, 1.5)
 }
 

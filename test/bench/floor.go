@@ -84,3 +84,14 @@ func (b *bench) floorOf(n *lab.Node, members []lab.Member) func() float64 {
 		return took
 	}
 }
+
+// onePeerBundles measures the floor for a lone join. No agent may run then.
+func (b *bench) onePeerBundles(n *lab.Node) (took samples) {
+	one := peerFlows(lab.Phantoms(peers+1, 1))
+	add, remove := b.encode(n, openflow.Changes{Add: one}), b.encode(n, openflow.Changes{Delete: one})
+	for range 3 * b.rounds {
+		took = append(took, b.replay(n, add))
+		b.replay(n, remove)
+	}
+	return took
+}

@@ -23,17 +23,32 @@ type part struct {
 	run  func(*bench)
 }
 
-var parts = []part{{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic}, {"repair", (*bench).repair}}
+var parts = []part{
+	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
+	{"policy", (*bench).policy}, {"cli", (*bench).cli}, {"repair", (*bench).repair},
+}
 
 func main() {
-	only := flag.String("only", "", "run only these `parts`: joins, api, pods, traffic, repair")
+	var names []string
+	for _, p := range parts {
+		names = append(names, p.name)
+	}
+	only := flag.String("only", "", "run only these `parts`: "+strings.Join(names, ","))
 	rounds := flag.Int("rounds", 9, "how often to repeat each measure")
 	chart := flag.String("chart", "", "draw the joins into this SVG `file`")
 	flag.Parse()
+	if *only == "" {
+		*only = strings.Join(names, ",")
+	}
+	chosen := strings.Split(*only, ",")
+	if i := slices.IndexFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
+		fmt.Fprintf(os.Stderr, "no part is named %q; there are %s\n", chosen[i], strings.Join(names, ", "))
+		os.Exit(2)
+	}
 	os.Exit(lab.Main(lab.Release, func() int {
 		b := &bench{rounds: *rounds}
 		for _, p := range parts {
-			if *only != "" && !slices.Contains(strings.Split(*only, ","), p.name) {
+			if !slices.Contains(chosen, p.name) {
 				continue
 			}
 			fmt.Printf("\n== %s\n", p.name)

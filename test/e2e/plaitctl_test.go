@@ -50,7 +50,7 @@ func TestFlowsAreShownByTableAndOwnerWithOrWithoutTheAgent(t *testing.T) {
 	ctl(t, east.Host, "pause 1h", 0, "repair is paused on east")
 	east.Ofctl("del-flows", "table=10,tun_src=192.0.2.12")
 	east.Ofctl("add-flow", "table=3,hard_timeout=900,dl_vlan=5,tcp,tp_src=7,actions=controller,learn(table=9,NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[]),resubmit(,4)")
-	east.Ofctl("add-flow", "cookie=0x70ff000000000001,table=4,priority=1,actions=dec_ttl")
+	east.Ofctl("add-flow", "cookie=0x70ff000000000001,table=4,priority=1,ip,actions=dec_ttl")
 	ctl(t, east.Host, "flows --diff", 1, "- peer west", "+ foreign")
 
 	east.Agent.Stop(syscall.SIGKILL)

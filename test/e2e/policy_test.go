@@ -217,7 +217,9 @@ func TestIsolatedPodIsNeverOpen(t *testing.T) {
 	mustHaveCode(t, fresh.Add(), 11, "have not arrived")
 	fresh.Runtime.Args = fresh.Runtime.Args[:3]
 	lab.Must(t, fresh.Add())
-	lab.Must(t, attempt([]string{"udp"}, []call{denied(fresh.Host, outside), allowed(s.web.Host, next)}))
+	lab.Must(t, attempt([]string{"udp"}, []call{denied(fresh.Host, outside)}))
+	lab.Must(t, s.API.PodStatus("shop/fresh", fresh.Addresses...))
+	expect(t, "it has the address that the intruder calls", allowed(s.web.Host, next))
 	s.west.Pod("ops/no-object")
 
 	t.Log("restarts and outages, alone and together")

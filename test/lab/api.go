@@ -49,7 +49,7 @@ func startAPI(l *Lab) *API {
 		"--heartbeat-interval=20", "--election-timeout=100", "--listen-peer-urls=http://127.0.0.1:2380",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
 	Eventually(l.t, "etcd listens", func() error {
-		conn, err := l.Underlay.Dial("tcp", 0, netip.MustParseAddrPort("127.0.0.1:2379"))
+		conn, err := l.Underlay.Dial("tcp", 0, etcdAddress)
 		if err != nil {
 			return err
 		}

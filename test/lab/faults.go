@@ -33,7 +33,8 @@ func Faults(pod *Pod) []Fault {
 		{"the bridge deleted", "ovs-vsctl del-br plait0", "created bridge plait0", false},
 		{"the gateway set down", "ip link set plait-tun0 down", "set plait-tun0 up", false},
 		{"the gateway's addresses flushed", "ip address flush plait-tun0 scope global", "added address", false},
-		{"the gateway's MAC changed", "ip link set plait-tun0 address 02:00:00:00:00:99", "set the MAC", false},
+		// OVS may be first to put the MAC back, but the change has cost the link its neighbours.
+		{"the gateway's MAC changed", "ip link set plait-tun0 address 02:00:00:00:00:99", "pinned neighbour", false},
 		{"the routes flushed", "ip route flush dev plait-tun0", "added the route", false},
 		{"a route replaced", "ip route replace $(ip route show proto 112 | cut -d' ' -f1 | tail -1) via 192.0.2.1", "added the route", false},
 		{"the IPv6 next hop deleted", "ip neighbour del fe80::1:1 dev plait-tun0", "pinned neighbour", false},

@@ -53,7 +53,7 @@ func (a *API) register(members []Member) {
 		requests.Go(func() error {
 			node := m.Object()
 			err := a.Try(a.Client.Post().AbsPath("/api/v1/nodes").SetHeader("Content-Type", runtime.ContentTypeProtobuf).
-				SetHeader("Accept", runtime.ContentTypeProtobuf).Body(protobuf(node)), nil)
+				SetHeader("Accept", runtime.ContentTypeProtobuf).Body(protobuf("Node", node)), nil)
 			if !apierrors.IsAlreadyExists(err) {
 				return err
 			}
@@ -68,9 +68,9 @@ func (a *API) register(members []Member) {
 	Must(a.lab.t, requests.Wait())
 }
 
-func protobuf(node *corev1.Node) []byte {
-	raw, _ := node.Marshal()
-	envelope, _ := (&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: "Node"}, Raw: raw}).Marshal()
+func protobuf(kind string, object interface{ Marshal() ([]byte, error) }) []byte {
+	raw, _ := object.Marshal()
+	envelope, _ := (&runtime.Unknown{TypeMeta: runtime.TypeMeta{APIVersion: "v1", Kind: kind}, Raw: raw}).Marshal()
 	return append([]byte("k8s\x00"), envelope...)
 }
 

@@ -34,8 +34,21 @@ type Client struct {
 	servers []netip.Addr
 	// troubles has the last failure of each watch that fails.
 	troubles map[string]error
-	// conns has the latest connection from each local address.
-	conns map[netip.Addr]net.Conn
+	// conns has each open connection's local address.
+	conns map[net.Conn]netip.Addr
+}
+
+// connection is one that its client knows to be open.
+type connection struct {
+	net.Conn
+	client *Client
+}
+
+func (c connection) Close() error {
+	c.client.mu.Lock()
+	defer c.client.mu.Unlock()
+	delete(c.client.conns, c.Conn)
+	return c.Conn.Close()
 }
 
 // Connect prepares a client from a kubeconfig file, or else from the pod's service
@@ -45,7 +58,7 @@ func Connect(kubeconfig, server string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{conns: map[netip.Addr]net.Conn{}, troubles: map[string]error{}}
+	c := &Client{conns: map[net.Conn]netip.Addr{}, troubles: map[string]error{}}
 	scheme := runtime.NewScheme()
 	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
 	metav1.AddToGroupVersion(scheme, *config.GroupVersion)
@@ -96,13 +109,13 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.conns[conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")] = conn
+		c.conns[conn] = conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")
 		if addr := tcp.AddrPort().Addr().Unmap(); !slices.Contains(c.servers, addr) {
 			const kept = 16
 			c.servers = append(slices.Clone(c.servers[max(0, len(c.servers)-kept):]), addr)
 		}
 	}
-	return conn, nil
+	return connection{conn, c}, nil
 }
 
 // Prune closes the connections from addresses that the node no longer has. They
@@ -110,10 +123,10 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 func (c *Client) Prune(has func(netip.Addr) bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for addr, conn := range c.conns {
+	for conn, addr := range c.conns {
 		if !addr.IsLoopback() && !has(addr) {
 			_ = conn.Close()
-			delete(c.conns, addr)
+			delete(c.conns, conn)
 		}
 	}
 }

@@ -150,3 +150,18 @@ func FuzzReadList(f *testing.F) {
 		}
 	})
 }
+
+func TestWhatTheDecoderSkipsCostsNoAllocation(t *testing.T) {
+	o := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "east"}, Spec: corev1.NodeSpec{PodCIDR: "10.1.0.0/24", PodCIDRs: []string{"10.1.0.0/24"}}}
+	o.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.1"}}
+	allocations := func() float64 {
+		raw, _ := o.Marshal()
+		return testing.AllocsPerRun(10, func() { decodeNode(new(decoder), raw, "west") })
+	}
+	bare := allocations()
+	o.Labels, o.Annotations = map[string]string{"zone": "north"}, map[string]string{"other": "text"}
+	o.Status.Images = slices.Repeat([]corev1.ContainerImage{{Names: []string{"one", "two"}}}, 50)
+	if full := allocations(); full != bare || bare > 8 {
+		t.Errorf("a bare Node takes %v allocations, and one with images and labels %v", bare, full)
+	}
+}

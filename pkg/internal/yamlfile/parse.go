@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -24,13 +25,37 @@ type Value struct {
 	node *yaml.Node
 }
 
-// jsonOnly rewrites what JSON allows and the YAML parser does not.
-var jsonOnly = strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/")
+// fromJSON rewrites what valid JSON allows and the YAML parser does not: tabs
+// between values, and some characters and escapes within strings. Lines stay as they are.
+func fromJSON(data []byte) []byte {
+	out := make([]byte, 0, len(data))
+	for len(data) > 0 {
+		n := 1
+		switch data[0] {
+		case '\t':
+			out = append(out, ' ')
+		case '"':
+			for ; data[n] != '"'; n++ {
+				if data[n] == '\\' {
+					n++
+				}
+			}
+			n++
+			var text string
+			_ = json.Unmarshal(data[:n], &text)
+			out = strconv.AppendQuoteToASCII(out, text)
+		default:
+			out = append(out, data[0])
+		}
+		data = data[n:]
+	}
+	return out
+}
 
 // Parse reads one document. That of an empty file is absent.
 func Parse(data []byte) (Value, error) {
 	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
-		data = []byte(jsonOnly.Replace(string(data)))
+		data = fromJSON(data)
 	}
 	var root Value
 	decoder := yaml.NewDecoder(bytes.NewReader(data))

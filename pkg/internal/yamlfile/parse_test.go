@@ -1,0 +1,27 @@
+package yamlfile
+
+import (
+	"encoding/json"
+	"slices"
+	"testing"
+)
+
+// The seeds are what JSON allows and YAML does not.
+func FuzzJSONReadsAsJSONDoes(f *testing.F) {
+	for _, seed := range []string{"[\t\"a\",\r\n\t\"\"]", `["\/", "\\/", "\"\\"]`, `["\ud83d\ude00", "\ud83d", "\u0000"]`, "[\"\u009b\x7f\u0085 \u2028\ufffe\"]"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		root, err := Parse(data)
+		var want []string
+		if json.Unmarshal(data, &want) != nil {
+			return
+		}
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := root.Texts("the file"); err != nil || !slices.Equal(got, want) {
+			t.Fatalf("read %q in place of %q: %v", got, want, err)
+		}
+	})
+}

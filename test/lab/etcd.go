@@ -1,0 +1,45 @@
+package lab
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+var etcdAddress = netip.MustParseAddrPort("127.0.0.1:2379")
+
+// StorePods writes the Pods numbered from first until end straight into etcd,
+// which is far quicker than creating them, and restarts the API server on them.
+func (a *API) StorePods(first, end int, pod func(int) *corev1.Pod) {
+	t := a.lab.t
+	t.Helper()
+	client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		return a.lab.Underlay.Dial("tcp", 0, etcdAddress)
+	}}}
+	defer client.CloseIdleConnections()
+	a.Stop()
+	const perTransaction = 128 // etcd's limit
+	for ; first < end; first += perTransaction {
+		var puts []map[string]map[string][]byte
+		for i := first; i < min(first+perTransaction, end); i++ {
+			o := pod(i)
+			puts = append(puts, map[string]map[string][]byte{"requestPut": {"key": []byte("/registry/pods/" + o.Namespace + "/" + o.Name), "value": protobuf("Pod", o)}})
+		}
+		body, _ := json.Marshal(map[string][]map[string]map[string][]byte{"success": puts})
+		reply, err := client.Post("http://etcd/v3/kv/txn", "application/json", bytes.NewReader(body))
+		Must(t, err)
+		body, _ = io.ReadAll(reply.Body)
+		_ = reply.Body.Close()
+		Must(t, Expect(reply.StatusCode == http.StatusOK, "etcd answers %s", body))
+	}
+	a.Start()
+	Eventually(t, "the API server has read the Pods", func() error {
+		return a.Try(a.Client.Get().AbsPath("/api/v1/pods").Param("resourceVersion", "0").Param("labelSelector", "absent"), nil)
+	})
+}
