@@ -90,9 +90,10 @@ const (
 	clausePorts
 )
 
-// bands returns over how many priorities the rules are spread. Rules that share a
-// match share its flow, and one flow has room for only some 4,000 of them.
-func (p Policies) bands() int { return min(1+len(p.Rules)/2500, priorityHigh-priorityNormal) }
+// Bands returns over how many priorities the rules are spread. Rules that share a
+// match share its flow, and one flow has room for only some 4,000 of them. When
+// it changes, so do the flows of all members.
+func (p Policies) Bands() int { return min(1+len(p.Rules)/2500, priorityHigh-priorityNormal) }
 
 // clauses collects the conjunctions of each match.
 type clauses struct {
@@ -102,7 +103,7 @@ type clauses struct {
 }
 
 func (p Policies) clauses() *clauses {
-	return &clauses{bands: p.bands(), actions: map[of.Key][]of.Action{}}
+	return &clauses{bands: p.Bands(), actions: map[of.Key][]of.Action{}}
 }
 
 func (c *clauses) priority(rule *Rule) uint16 {

@@ -104,7 +104,7 @@ func (l *loop) compilePolicies(ctx context.Context) {
 	if update.Changed || audit != p.policies.Audit {
 		l.flows.table.Set(policiesOwner, update.Policies.Flows())
 		if isolationLabels(update.Policies) != isolationLabels(p.policies) {
-			l.todo |= dirtyDatabase
+			l.wake(dirtyDatabase) // after the flows, which would wait for OVS to reconfigure its ports
 		}
 	}
 	if p.members == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"hash/fnv"
-	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -47,22 +46,14 @@ type compiled struct {
 	local map[netip.Addr]*Pod
 	// selected has the addresses of the pods that each policy isolates here.
 	selected map[*Policy][]netip.Addr
-	rules    []*rule
+	rules    map[uint32]*rule
 	policies flows.Policies
-	// members has the indexes of the rules that each single address is a peer of.
-	members map[netip.Addr][]int32
-	// hosts has the same for ipBlocks of one address, and candidates the pod selectors that apply in a namespace.
-	hosts      map[netip.Addr][]int32
+	// hosts has the rules with an ipBlock of one address, and candidates the pod selectors that apply in a namespace.
+	hosts      map[netip.Addr][]uint32
 	candidates map[string][]candidate
 	needsPods  bool
 	// hostVersion rises whenever ForHost may give another result.
 	hostVersion int
-}
-
-type candidate struct {
-	rule int32
-	// pods is nil if the rule's blocks decide.
-	pods *selector
 }
 
 // Update is what a Compile has changed.
@@ -97,40 +88,30 @@ func (s *Store) Compile(node Node) (Update, error) {
 		s.adopt(next)
 		u.Changed = true
 	}
-	if s.membersStale {
-		c.candidates = map[string][]candidate{}
-		for _, addrs := range [...]iter.Seq[netip.Addr]{maps.Keys(c.members), maps.Keys(c.hosts), maps.Keys(c.local), maps.Keys(s.claims)} {
-			for addr := range addrs {
-				s.staleAddresses[addr] = true
-			}
-		}
-	}
-	for addr := range s.staleAddresses {
-		s.compileMember(addr, &u)
-	}
-	s.rulesStale, s.membersStale, s.staleAddresses, s.since = false, false, map[netip.Addr]bool{}, time.Time{}
+	s.compileMembers(&u)
+	s.rulesStale, s.since = false, time.Time{}
 	u.Policies, u.NeedsPods, u.HostVersion = c.policies, c.needsPods, c.hostVersion
 	return u, nil
 }
 
-// adopt takes new rules. If only their pods differ, the peers stay as they are.
+// adopt takes new rules. Only the peers of those that have come or gone need another look.
 func (s *Store) adopt(next compiled) {
 	c := &s.compiled
-	same := slices.Equal(c.node.Subnets, next.node.Subnets) && slices.EqualFunc(c.rules, next.rules, func(a, b *rule) bool {
-		return a.ID == b.ID && a.grant == b.grant && a.port == b.port
-	})
-	s.membersStale = s.membersStale || !same
-	for _, local := range [...]map[netip.Addr]*Pod{c.local, next.local} {
-		for addr := range local {
-			if old, now := c.local[addr], next.local[addr]; old == nil || now == nil || old.Name != now.Name || !old.equal(now) {
-				s.staleAddresses[addr] = true
+	s.membersStale = s.membersStale || !slices.Equal(c.node.Subnets, next.node.Subnets) || c.policies.Bands() != next.policies.Bands()
+	for _, pair := range [...][2]*compiled{{c, &next}, {&next, c}} {
+		one, other := pair[0], pair[1]
+		for addr, pod := range one.local {
+			if twin := other.local[addr]; twin == nil || twin.Name != pod.Name || !twin.equal(pod) {
+				s.touch(addr)
+			}
+		}
+		for id, r := range one.rules {
+			if twin := other.rules[id]; twin == nil || twin.grant != r.grant || twin.port != r.port {
+				s.touchPeers(r, one)
 			}
 		}
 	}
-	next.members, next.candidates, next.hostVersion = c.members, c.candidates, c.hostVersion
-	if next.members == nil {
-		next.members = map[netip.Addr][]int32{}
-	}
+	next.hostVersion = c.hostVersion
 	if len(c.selected) > 0 || len(next.selected) > 0 {
 		next.hostVersion++
 	}
@@ -138,7 +119,10 @@ func (s *Store) adopt(next compiled) {
 }
 
 func (s *Store) compileRules(node Node) compiled {
-	c := compiled{node: node, local: map[netip.Addr]*Pod{}, selected: map[*Policy][]netip.Addr{}, hosts: map[netip.Addr][]int32{}}
+	c := compiled{
+		node: node, local: map[netip.Addr]*Pod{}, selected: map[*Policy][]netip.Addr{},
+		rules: map[uint32]*rule{}, hosts: map[netip.Addr][]uint32{}, candidates: map[string][]candidate{},
+	}
 	byNamespace := map[string][]*Pod{}
 	for _, local := range node.Pods {
 		namespace, _, _ := strings.Cut(local.Name, "/")
@@ -159,7 +143,6 @@ func (s *Store) compileRules(node Node) compiled {
 	}
 	// In order of name, so that every start resolves a clash of ids alike.
 	slices.SortFunc(relevant, func(a, b *Policy) int { return cmp.Compare(a.name, b.name) })
-	ids := map[uint32]bool{0: true}
 	for _, p := range relevant {
 		var targets []*Pod
 		for _, pod := range byNamespace[p.namespace] {
@@ -179,7 +162,7 @@ func (s *Store) compileRules(node Node) compiled {
 			for _, g := range grants {
 				if len(targets) > 0 {
 					c.needsPods = c.needsPods || g.needsPods()
-					s.compileGrant(&c, g, targets, ids)
+					s.compileGrant(&c, g, targets)
 				}
 			}
 		}
@@ -191,15 +174,14 @@ func (s *Store) compileRules(node Node) compiled {
 	return c
 }
 
-func (s *Store) compileGrant(c *compiled, g *grant, targets []*Pod, ids map[uint32]bool) {
+func (s *Store) compileGrant(c *compiled, g *grant, targets []*Pod) {
 	add := func(port NamedPort, ports []flows.Ports, targets []*Pod) {
 		hash := fnv.New32a()
 		hash.Write(fmt.Appendf(nil, "%s %d %d %s %d %d", g.policy.name, g.direction, g.index, port.Name, port.Protocol, port.Number))
 		r := &rule{grant: g, Rule: flows.Rule{ID: hash.Sum32(), Direction: g.direction, Ports: ports}}
-		for ids[r.ID] {
+		for r.ID == 0 || c.rules[r.ID] != nil {
 			r.ID++
 		}
-		ids[r.ID] = true
 		for _, pod := range targets {
 			r.Pods = append(r.Pods, pod.Addresses...)
 		}
@@ -210,12 +192,12 @@ func (s *Store) compileGrant(c *compiled, g *grant, targets []*Pod, ids map[uint
 			switch {
 			case r.port.Number != 0: // only pods have named ports
 			case block.IsSingleIP():
-				c.hosts[block.Addr()] = append(c.hosts[block.Addr()], int32(len(c.rules)))
+				c.hosts[block.Addr()] = append(c.hosts[block.Addr()], r.ID)
 			default:
 				r.Blocks = append(r.Blocks, block)
 			}
 		}
-		c.rules, c.policies.Rules = append(c.rules, r), append(c.policies.Rules, r.Rule)
+		c.rules[r.ID], c.policies.Rules = r, append(c.policies.Rules, r.Rule)
 	}
 	if g.anyPort || len(g.ports) > 0 {
 		add(NamedPort{}, g.ports, targets)
@@ -247,70 +229,4 @@ func (c *compiled) localPods(d flows.Direction, targets []*Pod) []*Pod {
 		return targets
 	}
 	return slices.Collect(maps.Values(c.local))
-}
-
-// holder returns the pod that has an address.
-func (s *Store) holder(addr netip.Addr) *Pod {
-	c := &s.compiled
-	if c.local[addr] != nil || len(s.claims[addr]) == 0 || slices.ContainsFunc(c.node.Subnets, func(p netip.Prefix) bool { return p.Contains(addr) }) {
-		return c.local[addr]
-	}
-	// A pod that is ending may still report an address that another has by now.
-	return slices.MaxFunc(s.claims[addr], func(a, b *Pod) int {
-		if a.Leaving != b.Leaving {
-			return map[bool]int{true: -1, false: 1}[a.Leaving]
-		}
-		return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
-	})
-}
-
-func (s *Store) candidatesIn(namespace string) []candidate {
-	c := &s.compiled
-	found, ok := c.candidates[namespace]
-	if ok {
-		return found
-	}
-	for i, r := range c.rules {
-		for j, p := range r.grant.peers {
-			if p.namespaces == nil && r.grant.policy.namespace == namespace || p.namespaces != nil && namespace != "" && p.namespaces.selects(s.namespaces.objects[namespace].Labels) {
-				found = append(found, candidate{int32(i), &r.grant.peers[j].pods})
-			}
-		}
-		if r.port.Number != 0 && len(r.grant.blocks) > 0 {
-			found = append(found, candidate{int32(i), nil})
-		}
-	}
-	c.candidates[namespace] = found
-	return found
-}
-
-func (s *Store) compileMember(addr netip.Addr, u *Update) {
-	c := &s.compiled
-	indexes := slices.Clone(c.hosts[addr])
-	if pod := s.holder(addr); pod != nil && len(c.rules) > 0 {
-		for _, k := range s.candidatesIn(pod.Namespace) {
-			r := c.rules[k.rule]
-			if (k.pods == nil && r.grant.covers(addr) || k.pods != nil && k.pods.selects(pod.Labels)) && (r.port.Number == 0 || slices.Contains(pod.Ports, r.port)) {
-				indexes = append(indexes, k.rule)
-			}
-		}
-	}
-	slices.Sort(indexes)
-	indexes = slices.Compact(indexes)
-	old := c.members[addr]
-	// After new rules, the same indexes may mean others.
-	if len(old)+len(indexes) == 0 || !s.membersStale && slices.Equal(old, indexes) {
-		return
-	}
-	if c.members[addr] = indexes; len(indexes) == 0 {
-		delete(c.members, addr)
-	}
-	u.Members[addr] = make([]*flows.Rule, len(indexes))
-	for i, index := range indexes {
-		u.Members[addr][i] = &c.rules[index].Rule
-	}
-	egress := func(i int32) bool { return c.rules[i].Direction == flows.Egress }
-	if s.membersStale || slices.ContainsFunc(old, egress) || slices.ContainsFunc(indexes, egress) {
-		c.hostVersion++
-	}
 }

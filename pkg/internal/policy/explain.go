@@ -16,17 +16,18 @@ func (s *Store) ForHost() (flows.Policies, int) {
 	defer s.mu.Unlock()
 	c := &s.compiled
 	p := flows.Policies{Isolated: c.policies.Isolated, Rules: slices.Clone(c.policies.Rules)}
-	for i := range p.Rules {
-		p.Rules[i].Blocks = slices.Clip(p.Rules[i].Blocks)
+	p.Rules = slices.DeleteFunc(p.Rules, func(r flows.Rule) bool { return r.Direction != flows.Egress })
+	byID := map[uint32]*flows.Rule{}
+	for i, r := range p.Rules {
+		p.Rules[i].Blocks, byID[r.ID] = slices.Clip(r.Blocks), &p.Rules[i]
 	}
-	for addr, indexes := range c.members {
-		for _, i := range indexes {
-			if r := &p.Rules[i]; r.Direction == flows.Egress {
+	for addr, ids := range s.members {
+		for _, id := range ids {
+			if r := byID[id]; r != nil {
 				r.Blocks = append(r.Blocks, netip.PrefixFrom(addr, addr.BitLen()))
 			}
 		}
 	}
-	p.Rules = slices.DeleteFunc(p.Rules, func(r flows.Rule) bool { return r.Direction != flows.Egress })
 	return p, c.hostVersion
 }
 
@@ -34,9 +35,8 @@ func (s *Store) ForHost() (flows.Policies, int) {
 func (s *Store) Allows(source netip.Addr, destination netip.AddrPort, protocol flows.Protocol) uint32 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := &s.compiled
-	for i, r := range c.rules {
-		peer := slices.Contains(c.members[destination.Addr()], int32(i)) || slices.ContainsFunc(r.Blocks, func(b netip.Prefix) bool { return b.Contains(destination.Addr()) })
+	for _, r := range s.compiled.policies.Rules {
+		peer := slices.Contains(s.members[destination.Addr()], r.ID) || slices.ContainsFunc(r.Blocks, func(b netip.Prefix) bool { return b.Contains(destination.Addr()) })
 		port := len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, func(p flows.Ports) bool {
 			return p.Protocol == protocol && p.First <= destination.Port() && destination.Port() <= p.Last
 		})
@@ -52,8 +52,9 @@ func (s *Store) InForce() []api.Policy {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	ids := map[*grant][]uint32{}
-	for _, r := range s.compiled.rules {
-		ids[r.grant] = append(ids[r.grant], r.ID)
+	for _, r := range s.compiled.policies.Rules {
+		g := s.compiled.rules[r.ID].grant
+		ids[g] = append(ids[g], r.ID)
 	}
 	all := []api.Policy{}
 	for p, pods := range s.compiled.selected {

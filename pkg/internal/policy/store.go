@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -23,15 +24,19 @@ type Store struct {
 	own, all collection[*Pod]
 
 	// claims has the pods that report each address, and numbers how many have each named port.
-	claims  map[netip.Addr][]*Pod
-	numbers map[PortName]map[uint16]int
+	claims      map[netip.Addr][]*Pod
+	numbers     map[PortName]map[uint16]int
+	inNamespace map[string]map[*Pod]struct{}
 
-	// What has changed since the last Compile, and since when.
+	// What has changed since the last Compile, and since when. A stale address is
+	// true if its flows may differ even under the same rules' ids.
 	rulesStale, membersStale bool
 	staleAddresses           map[netip.Addr]bool
 	since                    time.Time
 
 	compiled compiled
+	// members has the ids of the rules that each single address is a peer of.
+	members map[netip.Addr][]uint32
 }
 
 // collection is the objects of one kind. It is a sink for their watch.
@@ -54,12 +59,13 @@ type Sink[T any] interface {
 // NewStore returns an empty store, which calls changed when there is something
 // to compile. changed must not block.
 func NewStore(changed func()) *Store {
-	s := &Store{changed: changed, staleAddresses: map[netip.Addr]bool{}, claims: map[netip.Addr][]*Pod{}, numbers: map[PortName]map[uint16]int{}}
+	s := &Store{changed: changed, staleAddresses: map[netip.Addr]bool{}, members: map[netip.Addr][]uint32{}}
+	s.emptyIndexes()
 	podKey := func(p *Pod) string { return p.Name }
 	s.policies = collection[*Policy]{s, nil, func(p *Policy) string { return p.name }, func(a, b *Policy) bool { return a.version == b.version },
 		func(_, _ *Policy) { s.rulesStale = true }}
 	s.namespaces = collection[Namespace]{s, nil, func(n Namespace) string { return n.Name }, func(a, b Namespace) bool { return a == b },
-		func(_, _ Namespace) { s.membersStale = true }}
+		func(old, next Namespace) { s.touchNamespace(cmp.Or(old.Name, next.Name)) }}
 	s.own = collection[*Pod]{s, nil, podKey, func(a, b *Pod) bool { return a.UID == b.UID && a.Labels == b.Labels && slices.Equal(a.Ports, b.Ports) },
 		func(_, _ *Pod) { s.rulesStale = true }}
 	s.all = collection[*Pod]{s, nil, podKey, (*Pod).equal, s.swapPod}
@@ -81,10 +87,14 @@ func (s *Store) AllPods() Sink[*Pod] { return &s.all }
 // ForgetAllPods is for when their watch has ended.
 func (s *Store) ForgetAllPods() {
 	s.record(func() bool {
-		s.all.objects, s.claims, s.numbers = nil, map[netip.Addr][]*Pod{}, map[PortName]map[uint16]int{}
-		s.rulesStale, s.membersStale = true, true
+		s.emptyIndexes()
+		s.all.objects, s.rulesStale, s.membersStale = nil, true, true
 		return true
 	})
+}
+
+func (s *Store) emptyIndexes() {
+	s.claims, s.numbers, s.inNamespace = map[netip.Addr][]*Pod{}, map[PortName]map[uint16]int{}, map[string]map[*Pod]struct{}{}
 }
 
 func (s *Store) record(event func() (changed bool)) {
@@ -143,6 +153,10 @@ func (c *collection[T]) Replace(all []T) {
 func (s *Store) swapPod(old, next *Pod) {
 	if next != nil {
 		s.countPorts(next, +1)
+		if s.inNamespace[next.Namespace] == nil {
+			s.inNamespace[next.Namespace] = map[*Pod]struct{}{}
+		}
+		s.inNamespace[next.Namespace][next] = struct{}{}
 		for _, addr := range next.Addresses {
 			s.claims[addr] = append(s.claims[addr], next)
 			s.touch(addr)
@@ -150,18 +164,15 @@ func (s *Store) swapPod(old, next *Pod) {
 	}
 	if old != nil {
 		s.countPorts(old, -1)
+		if delete(s.inNamespace[old.Namespace], old); len(s.inNamespace[old.Namespace]) == 0 {
+			delete(s.inNamespace, old.Namespace)
+		}
 		for _, addr := range old.Addresses {
 			if s.claims[addr] = slices.DeleteFunc(s.claims[addr], func(p *Pod) bool { return p == old }); len(s.claims[addr]) == 0 {
 				delete(s.claims, addr)
 			}
 			s.touch(addr)
 		}
-	}
-}
-
-func (s *Store) touch(addr netip.Addr) {
-	if !s.membersStale {
-		s.staleAddresses[addr] = true
 	}
 }
 

@@ -1,0 +1,146 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	networkingv1 "k8s.io/api/networking/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
+)
+
+// follower applies a store's updates, as the agent does. Whether they are the right
+// ones is for the lab to judge, with a real switch.
+type follower struct {
+	*Store
+	flows       map[netip.Addr][]openflow.Flow
+	host        flows.Policies
+	hostVersion int
+}
+
+func follow(from *Store) *follower {
+	f := &follower{Store: NewStore(func() {}), flows: map[netip.Addr][]openflow.Flow{}}
+	f.Policies().Replace(slices.Collect(maps.Values(from.policies.objects)))
+	f.Namespaces().Replace(slices.Collect(maps.Values(from.namespaces.objects)))
+	f.OwnPods().Replace(slices.Collect(maps.Values(from.own.objects)))
+	f.AllPods().Replace(slices.Collect(maps.Values(from.all.objects)))
+	return f
+}
+
+func (f *follower) compile(t *testing.T, node Node) Update {
+	t.Helper()
+	u, err := f.Compile(node)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if u.Changed {
+		f.flows[netip.Addr{}] = u.Policies.Flows()
+	}
+	for addr, rules := range u.Members {
+		f.flows[addr] = u.Policies.Member(addr, rules)
+	}
+	if u.HostVersion != f.hostVersion {
+		f.host, f.hostVersion = f.ForHost()
+	}
+	return u
+}
+
+func (f *follower) lines() (lines []string) {
+	for _, flow := range slices.Concat(slices.Collect(maps.Values(f.flows))...) {
+		lines = append(lines, flow.String())
+	}
+	for _, r := range f.host.Rules {
+		lines = append(lines, fmt.Sprint(r.ID, r.Pods, r.Ports, slices.SortedFunc(slices.Values(r.Blocks), netip.Prefix.Compare)))
+	}
+	return slices.Sorted(slices.Values(lines))
+}
+
+func parse(t *testing.T, namespace, name string, generation int, spec string) *Policy {
+	t.Helper()
+	var o networkingv1.NetworkPolicy
+	if err := yaml.UnmarshalStrict([]byte(spec), &o.Spec); err != nil {
+		t.Fatal(err)
+	}
+	o.Namespace, o.Name, o.Generation = namespace, name, int64(generation)
+	return Parse(&o)
+}
+
+var subnets = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}
+
+func TestHistoryLeavesNoTrace(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	rule := func(word string) string {
+		peer := func() string {
+			pods, namespaces := "podSelector: "+pick("{}", "{matchLabels: {k: a}}"), "namespaceSelector: "+pick("{}", "{matchLabels: {k: a}}")
+			return pick(pods, namespaces, pods+", "+namespaces, "ipBlock: {cidr: "+pick("10.0.1.1/32", "10.0.1.0/30")+"}")
+		}
+		return fmt.Sprintf("[{%s: [{%s}, {%s}], ports: [%s]}]", word, peer(), peer(), pick("", "{port: 80}", "{port: http}"))
+	}
+	f, local := follow(new(Store)), map[netip.Addr]string{}
+	for step := range 4000 {
+		namespace, labels, gone := pick("x", "y", "z"), MakeLabels([]string{pick("k=a", "k=b")}), random.IntN(4) == 0
+		pod := &Pod{
+			Namespace: namespace, Name: namespace + pick("/a", "/b", "/c"), Labels: labels, Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(2)), byte(random.IntN(5))})},
+			Ports: []NamedPort{{PortName{"http", flows.TCP}, uint16(80 + random.IntN(2))}},
+		}
+		switch random.IntN(5) {
+		case 0:
+			spec := fmt.Sprintf("{podSelector: %s, ingress: %s, egress: %s}", pick("{}", "{matchLabels: {k: a}}"), rule("from"), rule("to"))
+			change(f.Policies(), parse(t, namespace, "p", step, spec), gone)
+		case 1:
+			change(f.Namespaces(), Namespace{namespace, labels}, gone)
+		case 2:
+			change(f.OwnPods(), pod, gone)
+		case 3:
+			change(f.AllPods(), pod, gone)
+		case 4:
+			if addr := netip.AddrFrom4([4]byte{10, 0, 0, byte(random.IntN(5))}); gone {
+				delete(local, addr)
+			} else {
+				local[addr] = pod.Name
+			}
+		}
+		if random.IntN(3) > 0 {
+			continue
+		}
+		node, fresh := Node{Subnets: subnets}, follow(f.Store)
+		for _, addr := range slices.SortedFunc(maps.Keys(local), netip.Addr.Compare) {
+			node.Pods = append(node.Pods, Local{local[addr], []netip.Addr{addr}})
+		}
+		f.compile(t, node)
+		fresh.compile(t, node)
+		if diff := cmp.Diff(fresh.lines(), f.lines()); diff != "" {
+			t.Fatalf("step %d: -fresh +followed:\n%s", step, diff)
+		}
+	}
+}
+
+func change[T any](sink Sink[T], object T, gone bool) {
+	if gone {
+		sink.Delete(object)
+	} else {
+		sink.Put(object)
+	}
+}
+
+func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
+	f, node := follow(new(Store)), Node{subnets, []Local{{"x/db", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	for i := range 200 {
+		f.AllPods().Put(&Pod{Namespace: "x", Name: fmt.Sprint("x/", i), Labels: MakeLabels([]string{fmt.Sprint("k=n", i%20)}), Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})}})
+	}
+	f.Policies().Put(parse(t, "x", "all", 1, "{ingress: [{from: [{podSelector: {}}]}]}"))
+	f.compile(t, node)
+	f.Policies().Put(parse(t, "x", "some", 1, "{ingress: [{from: [{podSelector: {matchLabels: {k: n7}}}]}]}"))
+	f.Namespaces().Put(Namespace{"other", MakeLabels(nil)})
+	if touched := len(f.compile(t, node).Members); touched != 10 {
+		t.Errorf("a rule with 10 peers touches %d", touched)
+	}
+}
