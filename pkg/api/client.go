@@ -1,7 +1,9 @@
 package api
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,16 +19,10 @@ import (
 // Client calls an agent. Each of its errors is an *Error.
 type Client struct {
 	socket string
-	http   *http.Client
 }
 
 // NewClient returns a client for the agent that listens on a unix socket.
-func NewClient(socket string) *Client {
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", socket)
-	}
-	return &Client{socket, &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}}
-}
+func NewClient(socket string) *Client { return &Client{socket} }
 
 // Status returns the agent's state.
 func (c *Client) Status(ctx context.Context) (status Status, err error) {
@@ -100,14 +96,7 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 	if err != nil {
 		return &Error{CodeInvalid, err.Error()}
 	}
-	reply, err := c.http.Do(request)
-	if err == nil {
-		defer reply.Body.Close()
-		body, err = io.ReadAll(reply.Body)
-	}
-	if wrapper := new(url.Error); errors.As(err, &wrapper) {
-		err = wrapper.Err
-	}
+	reply, body, err := c.exchange(ctx, request)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return &Error{CodeInvalid, fmt.Sprintf("only root may use %s", c.socket)}
@@ -124,4 +113,25 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 		return &Error{CodeInternal, fmt.Sprintf("read the Plait agent's answer: %v", err)}
 	}
 	return nil
+}
+
+// exchange does without an http.Transport, which would slow the plugin's start for every pod.
+func (c *Client) exchange(ctx context.Context, request *http.Request) (reply *http.Response, body []byte, err error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err = request.Write(conn); err == nil {
+		reply, err = http.ReadResponse(bufio.NewReader(conn), request)
+	}
+	if err == nil {
+		defer reply.Body.Close()
+		body, err = io.ReadAll(reply.Body)
+	}
+	if err != nil {
+		return nil, nil, cmp.Or(ctx.Err(), err)
+	}
+	return reply, body, nil
 }

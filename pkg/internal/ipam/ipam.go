@@ -97,22 +97,19 @@ func (s *Store) Leases() map[netip.Addr]api.Attachment {
 	return maps.Clone(s.leases)
 }
 
-// Lease takes an address in each of at most two subnets, and returns when they are on disk.
-func (s *Store) Lease(holder api.Attachment, subnets []netip.Prefix) ([]netip.Addr, error) {
-	addrs, err := s.reserve(holder, subnets)
-	if err != nil {
-		return nil, err
-	}
+// Save returns when reserved addresses are on disk.
+func (s *Store) Save(holder api.Attachment, addrs []netip.Addr) error {
 	if err := s.write(holder, addrs); err != nil {
-		return nil, errors.Join(err, s.Release(addrs...))
+		return err
 	}
 	for i, addr := range addrs {
 		_ = os.WriteFile(s.cursor(i), []byte(addr.String()), 0o600) // only a hint
 	}
-	return addrs, nil
+	return nil
 }
 
-func (s *Store) reserve(holder api.Attachment, subnets []netip.Prefix) ([]netip.Addr, error) {
+// Reserve takes an address in each of at most two subnets. No pod may use them before Save.
+func (s *Store) Reserve(holder api.Attachment, subnets []netip.Prefix) ([]netip.Addr, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	addrs := make([]netip.Addr, len(subnets))

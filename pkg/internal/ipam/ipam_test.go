@@ -26,6 +26,14 @@ func holder(i int) api.Attachment {
 	return api.Attachment{ContainerID: fmt.Sprint("c", i), IfName: "eth0"}
 }
 
+func lease(s *Store, i int, subnets []netip.Prefix) ([]netip.Addr, error) {
+	addrs, err := s.Reserve(holder(i), subnets)
+	if err != nil {
+		return nil, err
+	}
+	return addrs, s.Save(holder(i), addrs)
+}
+
 var subnets = []netip.Prefix{netip.MustParsePrefix("10.0.0.16/29"), netip.MustParsePrefix("fd00::/64")}
 
 func TestNoAddressIsLeasedTwiceAndNoneIsLost(t *testing.T) {
@@ -43,7 +51,7 @@ func TestNoAddressIsLeasedTwiceAndNoneIsLost(t *testing.T) {
 			}
 			held = slices.Delete(held, j, j+1)
 		default:
-			addrs, err := s.Lease(holder(i), subnets)
+			addrs, err := lease(s, i, subnets)
 			if errors.As(err, new(FullError)) && len(held) == 5 {
 				continue
 			}
@@ -62,18 +70,18 @@ func TestAddressThatHasRestedLongestIsReusedFirst(t *testing.T) {
 	s := open(t, t.TempDir())
 	var addrs []netip.Addr
 	for i := range 5 {
-		leased, _ := s.Lease(holder(i), subnets[:1])
+		leased, _ := lease(s, i, subnets[:1])
 		addrs = append(addrs, leased...)
 	}
 	err := s.Release(addrs[3], addrs[0])
-	if next, failure := s.Lease(holder(9), subnets[:1]); err != nil || failure != nil || next[0] != addrs[3] {
+	if next, failure := lease(s, 9, subnets[:1]); err != nil || failure != nil || next[0] != addrs[3] {
 		t.Errorf("the next lease is %v in place of %s: %v", next, addrs[3], errors.Join(err, failure))
 	}
 }
 
 func TestRemoveSparesFilesThatAreNoLeases(t *testing.T) {
 	dir := t.TempDir()
-	_, err := open(t, dir).Lease(holder(1), subnets)
+	_, err := lease(open(t, dir), 1, subnets)
 	for _, name := range []string{".10.0.0.19123456", ".profile", "notes"} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), nil, 0o600))
 	}

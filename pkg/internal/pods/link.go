@@ -75,13 +75,21 @@ type fault struct {
 	mend func() error
 }
 
-func (p Pod) faults(link netlink.Link) (faults []fault) {
+func (p Pod) faults(link netlink.Link) []fault {
+	return append(p.settingFaults(link), p.aliasFaults(link)...)
+}
+
+func (p Pod) aliasFaults(link netlink.Link) []fault {
+	if link.Attrs().Alias == p.alias() {
+		return nil
+	}
+	return []fault{{"link alias", func() error { return netlink.LinkSetAlias(link, p.alias()) }}}
+}
+
+func (p Pod) settingFaults(link netlink.Link) (faults []fault) {
 	attrs := link.Attrs()
 	if attrs.MTU != p.MTU {
 		faults = append(faults, fault{"MTU", func() error { return netlink.LinkSetMTU(link, p.MTU) }})
-	}
-	if attrs.Alias != p.alias() {
-		faults = append(faults, fault{"link alias", func() error { return netlink.LinkSetAlias(link, p.alias()) }})
 	}
 	// The host hears every port of a userspace bridge, and must not answer.
 	if attrs.RawFlags&unix.IFF_NOARP == 0 {
@@ -93,9 +101,9 @@ func (p Pod) faults(link netlink.Link) (faults []fault) {
 	return faults
 }
 
-// restore mends the link's faults, and names them.
-func (p Pod) restore(link netlink.Link) (mended []string, err error) {
-	for _, f := range p.faults(link) {
+// mend names the faults that it has mended.
+func (p Pod) mend(faults []fault) (mended []string, err error) {
+	for _, f := range faults {
 		if err := f.mend(); err != nil {
 			return mended, fmt.Errorf("set the %s of link %s: %w", f.what, p.Link, err)
 		}

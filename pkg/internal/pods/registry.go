@@ -158,22 +158,33 @@ func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) 
 	pod, known := r.Get(name)
 	if !known {
 		pod = Pod{Link: name, holder: request.Attachment}
-		if pod.Addresses, err = r.store.Lease(pod.holder, subnets); err != nil {
+		if pod.Addresses, err = r.store.Reserve(pod.holder, subnets); err != nil {
 			return Pod{}, err
 		}
 	}
 	pod.Index, pod.MTU, pod.Name = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name)
-	if _, err := pod.restore(link); err != nil {
+	// The switch adds the port while the disk takes the lease. The alias comes last, since it vouches for that.
+	if _, err = pod.mend(pod.settingFaults(link)); err == nil {
+		r.put(pod)
 		if !known {
-			err = errors.Join(err, r.store.Release(pod.Addresses...))
+			err = r.store.Save(pod.holder, pod.Addresses)
 		}
-		return Pod{}, err
 	}
+	if err == nil {
+		_, err = pod.mend(pod.aliasFaults(link))
+	}
+	if err != nil && !known {
+		r.drop(name)
+		err = errors.Join(err, r.store.Release(pod.Addresses...))
+	}
+	return pod, err
+}
+
+func (r *Registry) put(pod Pod) {
 	r.mu.Lock()
-	r.pods[name] = pod
+	r.pods[pod.Link] = pod
 	r.mu.Unlock()
 	r.changed()
-	return pod, nil
 }
 
 // Remove takes a pod off the list, calls detached to wait until the switch has
@@ -186,10 +197,7 @@ func (r *Registry) Remove(link string, detached func()) error {
 	}
 	if err := DeleteLink(link); err != nil {
 		if known { // it can still send, so it keeps its addresses
-			r.mu.Lock()
-			r.pods[link] = pod
-			r.mu.Unlock()
-			r.changed()
+			r.put(pod)
 		}
 		return err
 	}
@@ -260,7 +268,7 @@ func (r *Registry) Repair() (changes []string, err error) {
 		if link == nil {
 			return nil
 		}
-		mended, err := pod.restore(link)
+		mended, err := pod.mend(pod.faults(link))
 		if err != nil {
 			return err
 		}
