@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -64,7 +65,7 @@ func Parse(data []byte) (Value, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return root, nil
 		} else if err != nil {
-			return Value{}, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+			return Value{}, explain(err, data)
 		}
 		if budget := maxAliased; !expands(&document, false, 0, &budget) {
 			return Value{}, fmt.Errorf("its aliases expand to more than %d values", maxAliased)
@@ -77,6 +78,26 @@ func Parse(data []byte) (Value, error) {
 			root = value
 		}
 	}
+}
+
+// slips are what users paste or type, and the parser's errors do not name.
+var slips = []struct {
+	pattern *regexp.Regexp
+	name    string
+}{
+	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab"},
+	{regexp.MustCompile("\u00a0"), "has a no-break space"},
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence"},
+}
+
+func explain(err error, data []byte) error {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(data); at != nil {
+			text += fmt.Sprintf("; line %d %s", 1+bytes.Count(data[:at[0]], []byte("\n")), slip.name)
+		}
+	}
+	return errors.New(text)
 }
 
 // expands reports whether the values behind n's aliases fit into the budget.

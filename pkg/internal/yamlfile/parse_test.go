@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -24,4 +25,16 @@ func FuzzJSONReadsAsJSONDoes(f *testing.F) {
 			t.Fatalf("read %q in place of %q: %v", got, want, err)
 		}
 	})
+}
+
+func TestSyntaxErrorNamesWhatIsHardToSee(t *testing.T) {
+	for text, want := range map[string]string{
+		"a:\n\t- b":          "line 2 is indented with a tab",
+		"a:\u00a0b\nc: d":    "line 1 has a no-break space",
+		"```yaml\na: b\n```": "line 1 is a Markdown fence",
+	} {
+		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gives %v", text, err)
+		}
+	}
 }
