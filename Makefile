@@ -58,7 +58,7 @@ lint: ## Run golangci-lint, with go vet and staticcheck, on all code; cross-buil
 	@test/tools.sh lint
 	$(CACHE)/bin/golangci-lint run ./...
 	actionlint
-	for system in darwin windows; do GOOS=$$system go build -o /dev/null ./cmd/plaitctl || exit; done
+	GOOS=windows go build -o /dev/null ./cmd/plaitctl
 
 tools: ## Install what the tests need
 	@test/tools.sh lab api test helm

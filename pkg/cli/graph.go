@@ -48,7 +48,7 @@ func (f *flowsOptions) draw(all []inspect.Flow, tables []string) {
 		if counts[table] == 0 {
 			continue
 		}
-		title := fmt.Sprintf("%-14s %6d flows", table, counts[table])
+		title := fmt.Sprintf("%-14s %6d %-5s", table, counts[table], map[bool]string{true: "flow", false: "flows"}[counts[table] == 1])
 		f.out.line(none, "┌%s┐", strings.Repeat("─", len(title)+2))
 		f.out.line(bold, "│ %s │", title)
 		f.out.line(none, "└┬%s┘", strings.Repeat("─", len(title)+1))

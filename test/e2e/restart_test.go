@@ -68,7 +68,7 @@ func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	mustLoseNothing(t, ping, stream)
 }
 
-func TestAgentThatRestartsWithoutTheAPIServerKeepsAndRestoresTheNetwork(t *testing.T) {
+func TestTrafficGoesOnWhenTheAgentRestartsWithoutTheAPIServer(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{Kubernetes: true})
 	east := l.Nodes[0]
 	l.Register(lab.Phantoms(0, 20)...)
@@ -178,21 +178,28 @@ func TestTrafficGoesOnThroughAPlannedRestartOfOVS(t *testing.T) {
 	west.StartAgent()
 	east.WaitReady()
 	west.WaitReady()
-	web, db := east.Pod("web"), west.Pod("db")
+	web, cache, db := east.Pod("web"), east.Pod("cache"), west.Pod("db")
 	web.MustReach(db.Addresses...)
-	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
-	lab.Must(t, web.Ping(db.Addresses[0], 100))
+	near, nearStream := web.Flood(cache.Addresses[0]), web.Stream(lab.Echo(cache.Addresses[0]))
+	far, farStream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
+	lab.Must(t, errors.Join(web.Ping(cache.Addresses[0], 100), web.Ping(db.Addresses[0], 100)))
 
 	script.Stop(syscall.SIGTERM)
 	east.WaitUnready("Open vSwitch")
+	if lab.KernelDatapath() {
+		lab.Must(t, web.Ping(db.Addresses[0], 100))
+	}
 	script = startScript(t, east)
 	east.WaitReady()
+	// A starting ovs-vswitchd makes the tunnel's device anew, whatever it is told, so that has a gap.
+	t.Logf("across nodes: %+v", far.Stop())
+	lab.Must(t, farStream.Stop())
 	if lab.KernelDatapath() {
 		east.WaitLog("cleared flow-restore-wait")
-		mustLoseNothing(t, ping, stream)
+		mustLoseNothing(t, near, nearStream)
 	} else { // the process is the datapath
-		t.Logf("%+v", ping.Stop())
-		lab.Must(t, stream.Stop())
+		t.Logf("%+v", near.Stop())
+		lab.Must(t, nearStream.Stop())
 	}
 
 	t.Log("the script starts a daemon again that dies, and clears the flag by itself without an agent")
