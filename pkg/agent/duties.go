@@ -105,8 +105,8 @@ func (l *loop) assign() {
 	d.gateway.Want(host.Gateway{Subnets: p.subnets, MTU: p.mtu, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
 	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
 	d.forwarding.Want(p.subnets)
-	if l.policy.loaded { // until then, the table of the agent before stays
-		d.policies.Want(l.policy.host)
+	if want := l.policing(); l.policy.loaded || want.standIn != [2]string{} {
+		d.policies.Want(want)
 	}
 	rules := host.Rules{
 		Underlay: p.underlay.Address, Subnets: p.subnets, Port: p.port, Uplink: p.uplink,

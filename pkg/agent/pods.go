@@ -17,7 +17,6 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
-	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/ipam"
 	"github.com/plait-net/plait/pkg/internal/podname"
 	"github.com/plait-net/plait/pkg/internal/pods"
@@ -46,11 +45,14 @@ func (a *agent) addPod(r *http.Request) (api.Interface, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), readyTime)
 	defer cancel()
 	s, _ := a.await(ctx, func(s *state) bool {
-		if err = s.unready; err == nil && s.policies != nil && s.config.NetworkPolicy == config.PolicyEnforce {
+		if err = s.unready; err == nil && s.enforces() {
 			err = s.policies.Knows(request.Namespace, request.Name, request.UID)
 		}
 		return err == nil
 	})
+	if err == nil && s.enforces() && a.kube.PoliciesBehind(ctx) {
+		err = errors.New("the API server is back, and the NetworkPolicies have yet to be read again")
+	}
 	if err != nil {
 		return api.Interface{}, fail(api.CodeUnavailable, "the Plait agent is not ready: %v", err)
 	}
@@ -61,11 +63,12 @@ func (a *agent) addPod(r *http.Request) (api.Interface, error) {
 	}
 	ctx, cancel = context.WithTimeout(r.Context(), attachTime)
 	defer cancel()
+	policed := policyCheck(pod)
 	s, _ = a.await(ctx, func(s *state) bool {
 		_, exists := a.pods.Get(pod.Link)
-		return s.detached(pod) == nil && s.policed(pod) || !exists
+		return policed(s) && s.detached(pod) == nil || !exists
 	})
-	if err = s.detached(pod); err == nil && !s.policed(pod) {
+	if err = s.detached(pod); err == nil && !policed(s) {
 		err = cmp.Or(s.unready, a.sourceTrouble(), errors.New("its NetworkPolicies are not in force yet"))
 	}
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
@@ -50,15 +51,25 @@ type policyState struct {
 	// judged has the pods that the wanted flows and host take into account. It is never changed.
 	judged []pods.Pod
 	host   policing
-	// err says why the policies in force are not the present ones.
-	err error
+	// blocked is since when a change has been waiting for the list of all Pods, and
+	// wantedUntil is how long that list is wanted even if nothing waits any more.
+	blocked, wantedUntil time.Time
 }
+
+const (
+	// slowList is how long policies may wait for the Pods without a warning.
+	slowList = 10 * time.Second
+	// retryTime covers a kubelet's next try at a pod whose ADD gave up on that list.
+	retryTime = 2 * time.Minute
+)
 
 // policing is a version of the rules that the host enforces.
 type policing struct {
 	store   *policy.Store
 	version int
 	audit   bool
+	// standIn names the isolated pods while there is no store to ask.
+	standIn [2]string
 }
 
 func (p *policyState) stop(ctx context.Context) {
@@ -87,18 +98,18 @@ func (l *loop) compilePolicies(ctx context.Context) {
 	if store := p.store; store != nil {
 		node := policy.Node{Subnets: l.plan.subnets}
 		for _, pod := range l.ports.pods {
-			node.Pods = append(node.Pods, policy.Local{Name: pod.Name, Addresses: pod.Addresses})
+			node.Pods = append(node.Pods, policy.Local{Name: pod.Name, UID: pod.UID, Addresses: pod.Addresses})
 		}
-		update, p.err = store.Compile(node)
-		p.allPods.want(ctx, update.NeedsPods, func(ctx context.Context) { l.kube.FollowAllPods(ctx, store) })
-		if p.err != nil {
+		var err error
+		update, err = store.Compile(node)
+		if l.followAllPods(ctx, update.NeedsPods, err == nil); err != nil {
 			return
 		}
 	} else {
 		for addr := range p.members {
 			l.flows.table.Set(memberOwner(addr), nil)
 		}
-		p.members, p.err = nil, nil
+		p.members, p.blocked = nil, time.Time{}
 	}
 	update.Policies.Audit = audit
 	if update.Changed || audit != p.policies.Audit {
@@ -119,8 +130,25 @@ func (l *loop) compilePolicies(ctx context.Context) {
 	if !p.loaded {
 		l.todo |= dirtyDatabase
 	}
-	p.loaded, p.policies, p.judged, p.host = true, update.Policies, l.ports.pods, policing{p.store, update.HostVersion, audit}
+	p.loaded, p.policies, p.judged, p.host = true, update.Policies, l.ports.pods, policing{store: p.store, version: update.HostVersion, audit: audit}
 	l.flows.policySince = cmp.Or(l.flows.policySince, update.Since)
+}
+
+// followAllPods starts or stops their watch.
+func (l *loop) followAllPods(ctx context.Context, needed, compiled bool) {
+	p, now := &l.policy, time.Now()
+	switch {
+	case needed && !compiled:
+		p.blocked, p.wantedUntil = cmp.Or(p.blocked, now), now.Add(retryTime)
+	case needed:
+		p.blocked, p.wantedUntil = time.Time{}, time.Time{}
+	default:
+		p.blocked = time.Time{}
+	}
+	store, lingers := p.store, now.Before(p.wantedUntil)
+	if p.allPods.want(ctx, needed || lingers, func(ctx context.Context) { l.kube.FollowAllPods(ctx, store) }); lingers {
+		l.postpone(dirtyPolicies, retryEvery)
+	}
 }
 
 var policiesOwner = owner{policy: true}
@@ -141,18 +169,31 @@ func isolationLabels(p flows.Policies) (values [2]string) {
 	return values
 }
 
-// adoptPolicies keeps the rules that the switch holds, until the policies are
-// known. If it has lost them, isolated pods stay closed.
-func (l *loop) adoptPolicies(held []openflow.Flow) {
-	standIn := flows.Policies{Audit: l.config.NetworkPolicy == config.PolicyAudit}
-	for d, key := range isolationKeys {
-		for text := range strings.SplitSeq(l.ports.labels[key], ",") {
+func parseIsolation(values [2]string, audit bool) flows.Policies {
+	p := flows.Policies{Audit: audit}
+	for d, value := range values {
+		for text := range strings.SplitSeq(value, ",") {
 			if addr, err := netip.ParseAddr(text); err == nil {
-				standIn.Isolated[d] = append(standIn.Isolated[d], addr)
+				p.Isolated[d] = append(p.Isolated[d], addr)
 			}
 		}
 	}
-	kept := standIn.Flows()
+	return p
+}
+
+// policing returns what the host should enforce. Until the policies are known, that is what the bridge remembers.
+func (l *loop) policing() policing {
+	if l.policy.loaded {
+		return l.policy.host
+	}
+	return policing{audit: l.config.NetworkPolicy == config.PolicyAudit, standIn: [2]string{l.ports.labels[isolationKeys[0]], l.ports.labels[isolationKeys[1]]}}
+}
+
+// adoptPolicies keeps the rules that the switch holds, until the policies are
+// known. If it has lost them, isolated pods stay closed.
+func (l *loop) adoptPolicies(held []openflow.Flow) {
+	remembered := l.policing()
+	kept := parseIsolation(remembered.standIn, remembered.audit).Flows()
 	has := map[openflow.Key]bool{}
 	for _, f := range kept {
 		has[f.Key()] = true
@@ -168,8 +209,10 @@ func (l *loop) adoptPolicies(held []openflow.Flow) {
 func (a *agent) policyKeeper() func(context.Context, policing, *keep.Outcome) error {
 	var policer host.Policer
 	return func(ctx context.Context, want policing, out *keep.Outcome) error {
-		var rules flows.Policies
-		done := want
+		rules, done := parseIsolation(want.standIn, want.audit), want
+		if want.standIn != [2]string{} && host.HasPolicies() {
+			return nil // the agent before knew the rules too
+		}
 		if want.store != nil {
 			rules, done.version = want.store.ForHost()
 		}
@@ -185,12 +228,23 @@ func (a *agent) policyKeeper() func(context.Context, policing, *keep.Outcome) er
 	}
 }
 
-// policed reports whether the switch and the host both enforce a pod's policies.
-func (s *state) policed(pod pods.Pod) bool {
-	judged := slices.ContainsFunc(s.judged, func(p pods.Pod) bool {
-		return p.Link == pod.Link && p.Name == pod.Name && p.Addresses[0] == pod.Addresses[0]
-	})
-	return judged && s.hostHas.store == s.hostNeeds.store && s.hostHas.version >= s.hostNeeds.version
+func (s *state) enforces() bool {
+	return s.policies != nil && s.config.NetworkPolicy == config.PolicyEnforce
+}
+
+// policyCheck returns a check that the switch and the host both enforce a pod's policies.
+// It asks the host for the first version with that pod, since in a busy cluster it never has the last.
+func policyCheck(pod pods.Pod) func(*state) bool {
+	var needed *policing
+	return func(s *state) bool {
+		judged := slices.ContainsFunc(s.judged, func(p pods.Pod) bool {
+			return p.Link == pod.Link && p.Name == pod.Name && p.Addresses[0] == pod.Addresses[0]
+		})
+		if judged && (needed == nil || needed.store != s.hostNeeds.store) {
+			needed = &s.hostNeeds
+		}
+		return judged && s.hostHas.store == needed.store && s.hostHas.version >= needed.version
+	}
 }
 
 func (a *agent) listPolicies(*http.Request) ([]api.Policy, error) {

@@ -126,6 +126,9 @@ func (l *loop) warnings() (all []warning) {
 	if err := l.sourceTrouble(); err != nil && l.peers.loaded {
 		add("NodesStale", "%v; the network stays as it is", err)
 	}
+	if since := l.policy.blocked; l.policy.loaded && !since.IsZero() && time.Since(since) > slowList {
+		add("PoliciesStale", "changes to NetworkPolicies, and new pods, wait for the list of all Pods from the API server")
+	}
 	if l.plan.valid() && l.plan.mtu < l.config.MTU {
 		add("SettingsLimited", "mtu is %d, but the tunnel over %s carries only %d, which pods get", l.config.MTU, l.plan.underlay.Link, l.plan.mtu)
 	}

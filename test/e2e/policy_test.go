@@ -335,3 +335,35 @@ func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
 	configure(east, "")
 	expect(t, "it is enforced again", denied(web.Host, to(db, 0)), denied(web.Host, outside))
 }
+
+func TestPoliciesHoldWhereTheAgentCannotSeeThem(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{Kubernetes: true})
+	east := l.AddNode("east")
+	gate, outside := east.Gate(), lab.Echo(l.Underlay.Addresses[0])
+	l.Register(east.Member)
+	east.StartAgent()
+	east.WaitReady()
+
+	t.Log("a policy and its pod are made while the agent's watch backs off")
+	gate.Cut()
+	east.WaitStatus("has noticed", func(s api.Status) error { return lab.Expect(len(s.Warnings) > 0, "not yet") })
+	east.Pod("during-the-outage")
+	l.API.Policy("default/p", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress]}`)
+	lab.Must(t, l.API.PodObject("default/web", "east", app("web")))
+	for requests, i := gate.Throttle(), 0; i < 2; i++ {
+		<-requests
+	}
+	gate.Mend()
+	web := east.Sandbox("web")
+	lab.Eventually(t, "the pod is added", web.Add)
+	web.MustNotReach(outside)
+
+	t.Log("nftables is flushed, and the next agent has no API server")
+	gate.Cut()
+	east.Agent.Stop(syscall.SIGKILL)
+	east.Run("nft delete table inet plait-policy")
+	web.MustReach(outside.Addr())
+	east.StartAgent()
+	expect(t, "the pod is closed again", denied(web.Host, outside))
+}

@@ -94,9 +94,9 @@ func (s *story) workstation() {
 	s.wait("Service default/db can reach 1 of the 1", "kubectl plait trace web $(kubectl get service db -o jsonpath={.spec.clusterIP})")
 	s.wait(s.nodes[1]+"/agent.log", "kubectl plait bundle %s/b.tgz; tar tf %[1]s/b.tgz; ! tar xOf %[1]s/b.tgz | grep -e 'PRIVATE KEY' -e eyJhbGci", dir)
 
-	// Tunnel packets from one worker to the other are lost, before any switch sees them.
+	// Tunnel packets from one worker to the other go astray. Dropped, they would fail the sender's whole batch.
 	far := s.run("kubectl get pod db -o jsonpath={.status.hostIP}")
-	s.run(`docker exec %s nft 'table netdev cut { chain c { type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 drop; }; }'`, s.nodes[1], far)
+	s.run(`docker exec %s nft 'table netdev cut { chain c { type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 udp dport set 9; }; }'`, s.nodes[1], far)
 	report := s.run("! kubectl plait doctor")
 	lab.Must(s.t, lab.Holds(report, "Pairs of nodes that fail", s.nodes[1]+" > "+s.nodes[2], "works, but the tunnel does not", "on 3 nodes: 2."))
 	s.run("docker exec %s nft delete table netdev cut", s.nodes[1])

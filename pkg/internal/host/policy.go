@@ -36,6 +36,9 @@ func (p *Policer) Keep(ctx context.Context, want flows.Policies, out *keep.Outco
 	return err
 }
 
+// HasPolicies reports whether the table exists.
+func HasPolicies() bool { return hasTable(policyTable) }
+
 var packetCount = regexp.MustCompile(`packets (\d+)`)
 
 // Denied returns how many packets no egress rule has allowed.

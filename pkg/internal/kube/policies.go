@@ -13,11 +13,13 @@ import (
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
+const policiesPath = "/apis/networking.k8s.io/v1/networkpolicies"
+
 // FollowPolicies feeds a store with NetworkPolicies, Namespaces and the Pods of one node, until ctx ends.
 func (c *Client) FollowPolicies(ctx context.Context, node string, store *policy.Store) {
 	var watches sync.WaitGroup
 	watches.Go(func() {
-		resource[*policy.Policy]{client: c, kind: "NetworkPolicies", path: "/apis/networking.k8s.io/v1/networkpolicies", decode: decodePolicy}.follow(ctx, store.Policies())
+		resource[*policy.Policy]{client: c, kind: "NetworkPolicies", path: policiesPath, decode: decodePolicy}.follow(ctx, store.Policies())
 	})
 	watches.Go(func() {
 		resource[policy.Namespace]{client: c, kind: "Namespaces", path: "/api/v1/namespaces", decode: decodeNamespace}.follow(ctx, store.Namespaces())
@@ -25,6 +27,15 @@ func (c *Client) FollowPolicies(ctx context.Context, node string, store *policy.
 	own := fields.OneTermEqualSelector("spec.nodeName", node).String()
 	resource[*policy.Pod]{client: c, kind: "Pods", path: "/api/v1/pods", selector: own, decode: decodePod}.follow(ctx, store.OwnPods())
 	watches.Wait()
+}
+
+// PoliciesBehind reports whether their watch is still backing off from an API
+// server that answers again, and so may have policies that we lack.
+func (c *Client) PoliciesBehind(ctx context.Context) bool {
+	c.mu.Lock()
+	failing := c.troubles[policiesPath] != nil
+	c.mu.Unlock()
+	return failing && c.rest.Get().AbsPath(policiesPath).Param("limit", "1").MaxRetries(0).Do(ctx).Error() == nil
 }
 
 // FollowAllPods feeds a store with the cluster's Pods until ctx ends, and then has it forget them.

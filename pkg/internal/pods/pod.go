@@ -21,6 +21,8 @@ type Pod struct {
 	Index int
 	// Name is what podname makes of the Pod's, or "" if the runtime gave none.
 	Name string
+	// UID is the Pod's. It is not stored, so it is "" for a pod from before the agent's start.
+	UID string
 	// Addresses has one or two, IPv4 first.
 	Addresses []netip.Addr
 	MTU       int

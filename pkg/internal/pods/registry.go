@@ -162,7 +162,7 @@ func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) 
 			return Pod{}, err
 		}
 	}
-	pod.Index, pod.MTU, pod.Name = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name)
+	pod.Index, pod.MTU, pod.Name, pod.UID = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name), request.UID
 	// The switch adds the port while the disk takes the lease. The alias comes last, since it vouches for that.
 	if _, err = pod.mend(pod.settingFaults(link)); err == nil {
 		r.put(pod)

@@ -16,7 +16,9 @@ import (
 // Local is a pod that is attached to this node.
 type Local struct {
 	// Name is namespace/name, or "" if it is no Pod.
-	Name      string
+	Name string
+	// UID is "" if it is not known.
+	UID       string
 	Addresses []netip.Addr
 }
 
@@ -28,7 +30,7 @@ type Node struct {
 
 func (n Node) equal(o Node) bool {
 	return slices.Equal(n.Subnets, o.Subnets) && slices.EqualFunc(n.Pods, o.Pods, func(a, b Local) bool {
-		return a.Name == b.Name && slices.Equal(a.Addresses, b.Addresses)
+		return a.Name == b.Name && a.UID == b.UID && slices.Equal(a.Addresses, b.Addresses)
 	})
 }
 
@@ -126,9 +128,11 @@ func (s *Store) compileRules(node Node) compiled {
 	byNamespace := map[string][]*Pod{}
 	for _, local := range node.Pods {
 		namespace, _, _ := strings.Cut(local.Name, "/")
-		pod := &Pod{Namespace: namespace, Name: local.Name, Addresses: local.Addresses}
-		if object := s.own.objects[local.Name]; object != nil {
+		pod := &Pod{Namespace: namespace, Name: local.Name, UID: local.UID, Addresses: local.Addresses}
+		if object := s.own.objects[local.Name]; object != nil && (local.UID == "" || local.UID == object.UID) {
 			pod.Labels, pod.Ports = object.Labels, object.Ports
+		} else if last := s.compiled.local[local.Addresses[0]]; last != nil && last.Name == pod.Name && last.UID == pod.UID {
+			pod.Labels, pod.Ports = last.Labels, last.Ports // it outlives its object, as after a forced delete
 		}
 		byNamespace[namespace] = append(byNamespace[namespace], pod)
 		for _, addr := range local.Addresses {

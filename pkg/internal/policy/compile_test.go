@@ -98,7 +98,7 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 		case 1:
 			change(f.Namespaces(), Namespace{namespace, labels}, gone)
 		case 2:
-			change(f.OwnPods(), pod, gone)
+			f.OwnPods().Put(pod)
 		case 3:
 			change(f.AllPods(), pod, gone)
 		case 4:
@@ -113,7 +113,7 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 		}
 		node, fresh := Node{Subnets: subnets}, follow(f.Store)
 		for _, addr := range slices.SortedFunc(maps.Keys(local), netip.Addr.Compare) {
-			node.Pods = append(node.Pods, Local{local[addr], []netip.Addr{addr}})
+			node.Pods = append(node.Pods, Local{local[addr], "", []netip.Addr{addr}})
 		}
 		f.compile(t, node)
 		fresh.compile(t, node)
@@ -132,7 +132,7 @@ func change[T any](sink Sink[T], object T, gone bool) {
 }
 
 func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
-	f, node := follow(new(Store)), Node{subnets, []Local{{"x/db", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	f, node := follow(new(Store)), Node{subnets, []Local{{"x/db", "", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
 	for i := range 200 {
 		f.AllPods().Put(&Pod{Namespace: "x", Name: fmt.Sprint("x/", i), Labels: MakeLabels([]string{fmt.Sprint("k=n", i%20)}), Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})}})
 	}
@@ -142,5 +142,25 @@ func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
 	f.Namespaces().Put(Namespace{"other", MakeLabels(nil)})
 	if touched := len(f.compile(t, node).Members); touched != 10 {
 		t.Errorf("a rule with 10 peers touches %d", touched)
+	}
+}
+
+func TestPodThatOutlivesItsObjectKeepsItsLabels(t *testing.T) {
+	f, node := follow(new(Store)), Node{subnets, []Local{{"x/web", "first", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	f.Policies().Put(parse(t, "x", "p", 1, "{podSelector: {matchLabels: {app: db}}}"))
+	pod := &Pod{Namespace: "x", Name: "x/web", UID: "first", Labels: MakeLabels([]string{"app=web"})}
+	namesake := &Pod{Namespace: "x", Name: "x/web", UID: "second", Labels: MakeLabels([]string{"app=db"})}
+	for step, object := range []*Pod{pod, pod, namesake} {
+		change(f.OwnPods(), object, step == 1)
+		if isolated := f.compile(t, node).Policies.Isolated[flows.Ingress]; len(isolated) > 0 {
+			t.Errorf("step %d isolates %v", step, isolated)
+		}
+	}
+}
+
+func TestBlockWithLeadingZerosIsReadAsTheAPIServerReadsIt(t *testing.T) {
+	p := parse(t, "x", "p", 1, `{ingress: [{from: [{ipBlock: {cidr: 10.010.0.7/23, except: [10.10.001.0/24]}}, {ipBlock: {cidr: "fd00::/64"}}]}]}`)
+	if blocks := fmt.Sprint(p.grants[flows.Ingress][0].blocks); blocks != "[10.10.0.0/24 fd00::/64]" {
+		t.Errorf("it holds %s", blocks)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	utilnet "k8s.io/utils/net"
 
 	"github.com/plait-net/plait/flows"
 )
@@ -126,13 +127,14 @@ func (g *grant) parsePeers(peers []networkingv1.NetworkPolicyPeer) string {
 func parseBlock(block *networkingv1.IPBlock) *netipx.IPSet {
 	var b netipx.IPSetBuilder
 	for i, text := range append([]string{block.CIDR}, block.Except...) {
-		switch prefix, err := netip.ParsePrefix(text); {
-		case err != nil:
+		_, network, err := utilnet.ParseCIDRSloppy(text) // the API server may admit leading zeros
+		if err != nil {
 			return new(netipx.IPSet)
-		case i == 0:
-			b.AddPrefix(prefix.Masked())
-		default:
-			b.RemovePrefix(prefix.Masked())
+		}
+		if prefix, _ := netipx.FromStdIPNet(network); i == 0 {
+			b.AddPrefix(prefix)
+		} else {
+			b.RemovePrefix(prefix)
 		}
 	}
 	set, _ := b.IPSet()

@@ -197,8 +197,8 @@ func (s *Store) countPorts(pod *Pod, by int) {
 // ErrNotLoaded means that a list has yet to arrive.
 var ErrNotLoaded = errors.New("waiting for the NetworkPolicies, and the Pods and Namespaces that they select")
 
-// Knows returns an error unless it can be said which policies select a new pod.
-// In a namespace without policies, that needs no Pod object.
+// Knows returns an error unless it can be said which of the known policies select
+// a new pod. In a namespace without any, that needs no Pod object.
 func (s *Store) Knows(namespace, name, uid string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
