@@ -19,7 +19,7 @@ import (
 // One cluster lives through all steps, each of which builds on those before.
 func TestLifeOfACluster(t *testing.T) {
 	c := newCluster(t)
-	s := &story{cluster: c}
+	s := &story{cluster: c, dir: t.TempDir()}
 	for _, step := range []struct {
 		name string
 		run  func()
@@ -47,6 +47,8 @@ func TestLifeOfACluster(t *testing.T) {
 type story struct {
 	*cluster
 	web, db string
+	// dir lasts through all steps.
+	dir string
 }
 
 func (s *story) install() {
@@ -83,7 +85,7 @@ func (s *story) serviceAndHostPort() {
 }
 
 func (s *story) workstation() {
-	dir := s.t.TempDir()
+	dir := s.dir
 	s.run("CGO_ENABLED=0 go build -trimpath -o %s/kubectl-plait ./cmd/plaitctl", dir)
 	s.env = append(s.env, "PATH="+dir+":"+os.Getenv("PATH"))
 	s.wait("No fault found on 3 nodes", "kubectl plait doctor")
@@ -111,7 +113,7 @@ spec:
   ingress: [{from: [{podSelector: {matchLabels: {role: client}}}]}]
 `, "kubectl apply -f -")
 	s.wait("NetworkPolicy default/db isolates", "! kubectl plait trace web db --port 8080")
-	s.wait("", "! kubectl exec web -- timeout 2 wget -q -O /dev/null http://%s:8080", s.db)
+	s.wait("denied", "kubectl exec web -- sh -c 'timeout 2 wget -q -O /dev/null http://%s:8080 || echo denied'", s.db)
 	s.run("kubectl label pod web role=client")
 	s.fetch("web", s.db+":8080", "db")
 	s.run("kubectl delete networkpolicy db")
