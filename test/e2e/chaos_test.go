@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -46,6 +48,9 @@ func TestChaosLeavesEachNodeAsAFreshOneWouldBe(t *testing.T) {
 			c.disturb(c.random.IntN(2))
 		}
 		c.verify()
+		c.Nodes[1].WaitStatus("has all its watches, if its size is to be judged", func(s api.Status) error {
+			return lab.Expect(*soak == 0 || !strings.Contains(fmt.Sprint(s.Warnings), "API server"), "it warns %q", s.Warnings)
+		})
 		sizes = append(sizes, size(c.Nodes[1]))
 		t.Logf("round %d is right; the agent on west has %v", round, sizes[round])
 	}
@@ -60,7 +65,7 @@ func (c *chaos) addPod(node int) {
 	pod := c.Nodes[node].Sandbox(fmt.Sprint("pod-", c.made))
 	lab.Eventually(c.t, "a pod is added", func() error {
 		err := pod.Add()
-		if err != nil {
+		if err != nil && !errors.Is(err, lab.ErrNoConf) { // which a fault may have just removed
 			lab.Must(c.t, lab.Holds(err.Error(), "try again later"))
 		}
 		return err

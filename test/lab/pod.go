@@ -24,6 +24,9 @@ const (
 	LeaseDir = "/var/lib/cni/networks/plait"
 )
 
+// ErrNoConf means that the node has no CNI configuration, so a runtime would wait.
+var ErrNoConf = errors.New("no CNI configuration")
+
 // Pod is a sandbox, and the container runtime's record of it.
 type Pod struct {
 	*Host
@@ -72,7 +75,7 @@ func (n *Node) CNI(conf string, f func(context.Context, *libcni.CNIConfig, *libc
 		if conf == "" {
 			files, err := libcni.ConfFiles(filepath.Dir(ConfFile), []string{".conflist"})
 			if len(files) == 0 {
-				return errors.Join(errors.New("no CNI configuration"), err)
+				return errors.Join(ErrNoConf, err)
 			}
 			if text, err = os.ReadFile(files[0]); err != nil {
 				return err
