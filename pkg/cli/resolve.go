@@ -46,16 +46,18 @@ func (o *options) qualify(pod string) string {
 	return cmp.Or(o.namespace, namespace) + "/" + pod
 }
 
+// mostSearched bounds the nodes that are asked for their pods, one after another.
+const mostSearched = 50
+
 // knownPods returns the pods of this node, and with --via those of a bounded number of others.
 func (o *options) knownPods(ctx context.Context, enough func(end) bool) (pods []end) {
-	const most = 50
 	var nodes []string
 	if o.onNode() && o.context == "" {
 		nodes = []string{""}
 	}
 	if o.via != "" {
 		names, _ := o.nodeNames(ctx)
-		nodes = append(nodes, names[:min(len(names), most)]...)
+		nodes = append(nodes, names[:min(len(names), mostSearched)]...)
 	}
 	for _, node := range nodes {
 		reply, _ := o.ask(ctx, node, inspect.Request{Operation: inspect.OpPods})
@@ -103,6 +105,9 @@ func (o *options) findPod(ctx context.Context, full string) (end, error) {
 	}
 	names, _ := o.podNames(ctx)
 	where := map[bool]string{false: " on this node (a kubeconfig would let others be found)"}[o.everywhere()]
+	if nodes, _ := o.nodeNames(ctx); missing != nil && o.via != "" && len(nodes) > mostSearched {
+		where = fmt.Sprintf(" on the first %d nodes (give its address to find one elsewhere)", mostSearched)
+	}
 	return end{}, unknownError{fmt.Errorf("no pod%s is named %q; the closest names are %s", where, full, cmp.Or(nearest.Names(full, names, 3), "none"))}
 }
 

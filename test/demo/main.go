@@ -83,9 +83,16 @@ func demo(t lab.T, stay bool) {
 }
 
 func lookAround(t lab.T, l *lab.Lab, pods []*lab.Pod) {
-	step("This is a shell on the node east. Leave it to end the demo.")
+	step("Removing those nodes, which have no machines and would fail the doctor's probes")
+	var phantoms, names []string
+	for _, m := range lab.Phantoms(0, 1000) {
+		phantoms = append(phantoms, m.Name)
+	}
+	l.Unregister(phantoms...)
 	east := l.Nodes[0]
-	var names []string
+	east.WaitPeers(2)
+
+	step("This is a shell on the node east. Leave it to end the demo.")
 	for _, pod := range pods {
 		east.Run("mkdir -p /run/netns; ln -s %s /run/netns/%s", pod.Path(), pod.Name)
 		names = append(names, pod.Name)
