@@ -130,6 +130,8 @@ func (c *chaos) churn() {
 func (c *chaos) verify() {
 	for i, n := range c.Nodes {
 		c.gates[i].Mend()
+		// An agent that starts beside another program's route cannot know that it replaced ours, and leaves it.
+		n.Run("ip route flush root 10.0.0.0/8 via %s", lab.Router)
 		waitRoutes(c.t, n, append(slices.Collect(maps.Values(c.phantoms)), c.Nodes[1-i].Member)...)
 		n.WaitStatus("has its pods", func(s api.Status) error {
 			return lab.Expect(s.Ready && s.Pods == len(c.pods[i]) && len(n.Leases()) == 2*s.Pods, "it has %d, and the leases %v; %s", s.Pods, n.Leases(), s.Reason)
