@@ -284,7 +284,7 @@ func (r *Registry) Repair() (changes []string, err error) {
 	return changes, err
 }
 
-// each visits the pods that no other call works on, with their link or nil.
+// each visits every pod with its link or nil. It waits for one that is busy: no later event would bring it back.
 func (r *Registry) each(visit func(Pod, netlink.Link) error) error {
 	pods := r.List()
 	links, err := listLinks()
@@ -292,10 +292,7 @@ func (r *Registry) each(visit func(Pod, netlink.Link) error) error {
 		return err
 	}
 	for _, listed := range pods {
-		unlock, _ := r.tryLock(listed.Link)
-		if unlock == nil {
-			continue
-		}
+		unlock := r.lock(listed.Link)
 		if pod, ok := r.Get(listed.Link); ok {
 			link, failure := links[pod.Link], error(nil)
 			if link == nil || len(pod.faults(link)) > 0 { // the list may be out of date
