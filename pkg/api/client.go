@@ -96,14 +96,14 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 	if err != nil {
 		return &Error{CodeInvalid, err.Error()}
 	}
-	reply, body, err := c.exchange(ctx, request)
+	status, body, err := c.exchange(ctx, request)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return &Error{CodeInvalid, fmt.Sprintf("only root may use %s", c.socket)}
 	case err != nil:
 		return &Error{CodeUnavailable, fmt.Sprintf("the Plait agent does not answer: %v", err)}
-	case reply.StatusCode != http.StatusOK:
-		failure := &Error{CodeInternal, "the Plait agent answered " + reply.Status}
+	case status != http.StatusOK:
+		failure := &Error{CodeInternal, fmt.Sprintf("the Plait agent answered %d %s", status, http.StatusText(status))}
 		_ = json.Unmarshal(body, failure)
 		return failure
 	case out == nil:
@@ -116,13 +116,14 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 }
 
 // exchange does without an http.Transport, which would slow the plugin's start for every pod.
-func (c *Client) exchange(ctx context.Context, request *http.Request) (reply *http.Response, body []byte, err error) {
+func (c *Client) exchange(ctx context.Context, request *http.Request) (status int, body []byte, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
 	if err != nil {
-		return nil, nil, err
+		return 0, nil, err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	var reply *http.Response
 	if err = request.Write(conn); err == nil {
 		reply, err = http.ReadResponse(bufio.NewReader(conn), request)
 	}
@@ -131,7 +132,7 @@ func (c *Client) exchange(ctx context.Context, request *http.Request) (reply *ht
 		body, err = io.ReadAll(reply.Body)
 	}
 	if err != nil {
-		return nil, nil, cmp.Or(ctx.Err(), err)
+		return 0, nil, cmp.Or(ctx.Err(), err)
 	}
-	return reply, body, nil
+	return reply.StatusCode, body, nil
 }
