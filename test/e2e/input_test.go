@@ -106,6 +106,7 @@ func TestBadNodesFileLeavesTheNetworkAlone(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{})
 	east := l.Nodes[0]
 	l.Nodes[1].Agent.Stop(syscall.SIGTERM) // some of these files are right for west
+	waitSteady(t, l)
 	flows, ping := east.Flows(), web.Flood(db.Addresses[0])
 	for _, c := range []struct{ text, want string }{
 		{"", "lists no nodes"},

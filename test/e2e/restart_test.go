@@ -18,6 +18,18 @@ import (
 	"github.com/plait-net/plait/test/lab"
 )
 
+// waitSteady waits until the nodes' links and routes have stopped changing. OVS reads its
+// routes anew at each such change, and the userspace datapath may drop tunnel packets meanwhile.
+func waitSteady(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	for _, n := range l.Nodes {
+		lab.Eventually(t, n.Name+" has no address on probation", func() error {
+			tentative := n.Run("ip -6 -o address show tentative up")
+			return lab.Expect(tentative == "", "%s", tentative)
+		})
+	}
+}
+
 func mustLoseNothing(t *testing.T, ping *lab.Flood, stream *lab.Stream) {
 	t.Helper()
 	loss := ping.Stop()
@@ -37,6 +49,7 @@ func TestTrafficLosesNothingOverTwentyRestartsOfTheAgent(t *testing.T) {
 		}
 		return nil
 	})
+	waitSteady(t, l)
 	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
 	for i := range 20 {
 		if c := east.RestartAgent([]syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[i%2]).Counters; c != (api.Counters{}) {
@@ -60,6 +73,7 @@ func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	moved := strings.NewReplacer("table=40", "table=45", "goto_table:40", "goto_table:45").Replace(strings.Join(want, "\n"))
 	_, err := east.Feed(moved, "ovs-ofctl", "-O", "OpenFlow13", "--bundle", "replace-flows", api.Bridge, "-")
 	lab.Must(t, err)
+	waitSteady(t, l)
 	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
 	east.StartAgent()
 	if c := east.WaitReady().Counters; c.Bundles != 1 || !slices.Equal(want, east.Flows()) {
@@ -72,8 +86,15 @@ func TestTrafficGoesOnWhenTheAgentRestartsWithoutTheAPIServer(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{Kubernetes: true})
 	east := l.Nodes[0]
 	l.Register(lab.Phantoms(0, 20)...)
+	for _, n := range l.Nodes {
+		lab.Eventually(t, n.Name+" has a route to each peer", func() error {
+			routes := n.Run("ip route show proto 112")
+			return lab.Expect(strings.Count(routes, "/26") == 20, "%s", routes)
+		})
+	}
 	east.WaitPeers(21)
 	want, leaving := traces(east), east.Pod("leaving")
+	waitSteady(t, l)
 	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
 	l.API.Stop()
 	east.Agent.Stop(syscall.SIGKILL)
@@ -82,9 +103,9 @@ func TestTrafficGoesOnWhenTheAgentRestartsWithoutTheAPIServer(t *testing.T) {
 	if s := east.WaitStatus("has read the switch", func(s api.Status) error { return lab.Expect(s.Peers == 21, "not yet") }); s.Counters != (api.Counters{}) {
 		t.Errorf("the agent sent %+v", s.Counters)
 	}
+	mustLoseNothing(t, ping, stream)
 	lab.Must(t, leaving.Del())
 	waitTraces(t, east, want)
-	mustLoseNothing(t, ping, stream)
 
 	east.Vswitchd.Stop(syscall.SIGKILL)
 	east.StartVswitchd()
