@@ -40,6 +40,7 @@ type duties struct {
 type duty interface {
 	Run(context.Context)
 	Check()
+	Met() bool
 	State() (warnings []string, err error)
 }
 
@@ -89,20 +90,24 @@ func tolerant[W any](apply func(context.Context, W, *keep.Outcome) error) func(c
 
 // assign tells each duty what is wanted now.
 func (l *loop) assign() {
-	d, p := l.duties, l.plan
+	d := l.duties
 	if l.todo&dirtySettings != 0 {
 		d.saved.Check()
+	}
+	if l.plan.valid() && !l.flows.syncedAt.IsZero() {
+		l.assignHost()
 	}
 	if self := l.self.Load(); self != nil && l.underlay.IsValid() {
 		d.node.Want(l.announcement(*self))
 	}
-	if !p.valid() || l.flows.syncedAt.IsZero() {
-		return
-	}
+}
+
+func (l *loop) assignHost() {
+	d, p := l.duties, l.plan
 	if d.uplink.Want(uplink{p.uplink, p.underlay, p.port, l.flows.syncedAt}); p.uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
 		d.uplink.Check()
 	}
-	d.gateway.Want(host.Gateway{Subnets: p.subnets, MTU: p.mtu, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
+	d.gateway.Want(host.Gateway{Subnets: p.subnets, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
 	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
 	d.forwarding.Want(p.subnets)
 	if want := l.policing(); l.policy.loaded || want.standIn != [2]string{} {
@@ -179,7 +184,8 @@ func (l *loop) announcement(self kube.Self) announcement {
 		want[api.AnnotationUnderlay] = l.underlay.String()
 	}
 	ready := l.unready() == nil
-	if ready {
+	// The hash tells of settings that are in force, and the host follows them a moment after the loop.
+	if ready && !slices.ContainsFunc(l.duties.vital(), func(d duty) bool { return !d.Met() }) {
 		want[api.AnnotationSettings] = l.config.Hash()
 		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", l.plan.tunnel, l.plan.port)
 		want[api.AnnotationMTU] = strconv.Itoa(l.plan.mtu)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -14,10 +15,12 @@ import (
 // waitSeenAs waits until a server sees the caller under the given address.
 func waitSeenAs(t *testing.T, caller *lab.Pod, server, want netip.Addr) {
 	t.Helper()
-	lab.Eventually(t, server.String()+" sees the right address", func() error {
-		seen := caller.Call(lab.Echo(server)).Client
-		return lab.Expect(seen == want, "it sees %s in place of %s", seen, want)
-	})
+	for _, protocol := range []string{"udp", "tcp"} {
+		lab.Eventually(t, server.String()+" sees the right address over "+protocol, func() error {
+			answer, err := caller.Ask(protocol, lab.Echo(server))
+			return cmp.Or(err, lab.Expect(answer.Client == want, "it sees %s in place of %s", answer.Client, want))
+		})
+	}
 }
 
 func TestTrafficLeavesTheClusterMasqueradedUnlessTurnedOffOrExempt(t *testing.T) {

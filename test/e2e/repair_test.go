@@ -50,6 +50,8 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 		web.WaitPing(db.Addresses[0])
 		east.WaitPing(db.Addresses[1])
 	}
+	east.Run("ip link set plait-tun0 mtu 1400")
+	waitState(t, east, "OVS has put the gateway's MTU back", want)
 	web.MustReach(db.Addresses...)
 	lab.Must(t, lab.Holds(metrics(east), `plait_repairs_total{subject="bridge"}`))
 }
@@ -114,14 +116,14 @@ func TestPauseHoldsRepairButNotJoinsAndShows(t *testing.T) {
 	mustFail(t, east.Client.Pause(t.Context(), 25*time.Hour), "to 24h")
 	lab.Must(t, east.Client.Pause(t.Context(), time.Hour))
 	east.Ofctl("add-flow", "table=0,priority=999,actions=drop")
-	east.Run("ip link set plait-tun0 mtu 1400")
+	east.Run("ip address flush plait-tun0 scope global")
 	if s := barrier(t, l, east); s.PausedUntil.IsZero() || s.Counters.Repairs > 0 {
 		t.Errorf("during the pause, the status is %+v", s)
 	}
 	lab.Must(t, lab.Holds(metrics(east)+east.Ofctl("dump-flows"), "plait_repair_paused 1", "priority=999"))
 	lab.Must(t, east.Client.Pause(t.Context(), 100*time.Millisecond))
 	east.WaitLog("removed cookie=0x0,table=0,priority=999")
-	lab.Eventually(t, "the MTU is back", func() error { return lab.Holds(east.Run("ip link show plait-tun0"), "mtu 1450") })
+	lab.Eventually(t, "the address is back", func() error { return lab.Holds(east.Run("ip address show plait-tun0"), "10.244.1.1/24") })
 }
 
 func TestFightWithAnotherDaemonBacksOffAndIsNamed(t *testing.T) {

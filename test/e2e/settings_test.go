@@ -49,8 +49,14 @@ func TestSettingsFollowTheFileAndTheNodesLabels(t *testing.T) {
 		t.Error("other settings have the same hash")
 	}
 	announced(edge)
-	waitSeenAs(t, web, l.Underlay.Addresses[0], web.Addresses[0])
+	if seen := web.Call(lab.Echo(l.Underlay.Addresses[0])).Client; seen != web.Addresses[0] {
+		t.Errorf("the Node has the hash of settings without masquerade, but a server sees %s", seen)
+	}
 	lab.Must(t, lab.Holds(east.Pod("db").Run("ip link show eth0"), "mtu 1300"))
+	lab.Eventually(t, "the gateway has the MTU", func() error { return lab.Holds(east.Run("ip link show plait-tun0"), "mtu 1300") })
+	if strings.Contains(east.Agent.Log(), "repaired") {
+		t.Error("a change of settings counts as a repair")
+	}
 
 	t.Log("a change that would split the cluster waits, and the rest of the file applies")
 	configure(east, profiles+"tunnel: gre\nlogLevel: debug\n")

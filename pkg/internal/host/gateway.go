@@ -25,14 +25,14 @@ import (
 // Gateway is the host's side of the gateway port, with the sysctls that let it forward.
 type Gateway struct {
 	Subnets []netip.Prefix
-	MTU     int
 	// TunnelDevice is the link that OVS has made for the tunnel, if it makes one.
 	TunnelDevice string
 	// Root is where the host's /proc/sys/net is found.
 	Root string
 }
 
-// KeepGateway configures the link that OVS has made.
+// KeepGateway configures the link that OVS has made. Its MTU is left to OVS, which
+// keeps it at the port's mtu_request: a second writer would fight it over each new value.
 func KeepGateway(_ context.Context, want Gateway, out *keep.Outcome) error {
 	link, err := netlink.LinkByName(api.Gateway)
 	if err != nil {
@@ -45,10 +45,6 @@ func KeepGateway(_ context.Context, want Gateway, out *keep.Outcome) error {
 	if !bytes.Equal(attrs.HardwareAddr, mac[:]) {
 		err = errors.Join(err, netlink.LinkSetHardwareAddr(link, mac[:]))
 		out.Changed("set the MAC of %s", api.Gateway)
-	}
-	if attrs.MTU != want.MTU {
-		err = errors.Join(err, netlink.LinkSetMTU(link, want.MTU))
-		out.Changed("set the MTU of %s to %d", api.Gateway, want.MTU)
 	}
 	if attrs.Flags&net.FlagUp == 0 {
 		err = errors.Join(err, netlink.LinkSetUp(link))

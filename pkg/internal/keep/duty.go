@@ -41,7 +41,7 @@ var ErrPending = errors.New("setting up")
 type Crew struct {
 	Journal *Journal
 	Log     *zap.Logger
-	// Changed is called when a duty's State differs. It must not block.
+	// Changed is called when a duty's State differs, or it has met a new wish. It must not block.
 	Changed func()
 }
 
@@ -55,10 +55,11 @@ type Duty[W any] struct {
 	// pausable is false for work that is no repair.
 	pausable bool
 
-	mu       sync.Mutex
-	want     *W
-	err      error
-	warnings []string
+	mu sync.Mutex
+	// met is the latest wish that has once been fulfilled.
+	want, met *W
+	err       error
+	warnings  []string
 }
 
 // NewDuty returns a duty that calls apply for each new wish, at each Check, and
@@ -101,10 +102,16 @@ func (d *Duty[W]) State() (warnings []string, err error) {
 	return d.warnings, d.err
 }
 
+// Met reports whether the present wish has been fulfilled.
+func (d *Duty[W]) Met() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.want == d.met
+}
+
 // Run works until ctx ends.
 func (d *Duty[W]) Run(ctx context.Context) {
 	const firstRetry, timeout = 50 * time.Millisecond, time.Minute
-	var met *W // the latest wish that has once been fulfilled
 	retry := firstRetry
 	timer := time.NewTimer(d.every)
 	defer timer.Stop()
@@ -116,7 +123,7 @@ func (d *Duty[W]) Run(ctx context.Context) {
 		case <-timer.C:
 		}
 		d.mu.Lock()
-		want := d.want
+		want, met := d.want, d.met
 		d.mu.Unlock()
 		if want == nil {
 			continue
@@ -147,14 +154,14 @@ func (d *Duty[W]) Run(ctx context.Context) {
 			timer.Reset(retry)
 			retry = min(2*retry, d.every, 5*time.Second)
 		}
-		d.publish(outcome.Warnings, err)
+		d.publish(met, outcome.Warnings, err)
 	}
 }
 
-func (d *Duty[W]) publish(warnings []string, err error) {
+func (d *Duty[W]) publish(met *W, warnings []string, err error) {
 	d.mu.Lock()
-	same := fmt.Sprint(warnings, err) == fmt.Sprint(d.warnings, d.err)
-	d.warnings, d.err = warnings, err
+	same := met == d.met && fmt.Sprint(warnings, err) == fmt.Sprint(d.warnings, d.err)
+	d.met, d.warnings, d.err = met, warnings, err
 	d.mu.Unlock()
 	if !same {
 		d.crew.Changed()

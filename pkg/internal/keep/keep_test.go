@@ -106,3 +106,17 @@ func TestFailureShowsAndIsTriedAgain(t *testing.T) {
 		}
 	})
 }
+
+func TestWishIsMetOnlyOnceItIsApplied(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		r.broken.Store(true)
+		r.Want(2)
+		if synctest.Wait(); r.Met() {
+			t.Error("a wish that fails counts as met")
+		}
+		r.broken.Store(false)
+		if time.Sleep(time.Second); !r.Met() {
+			t.Error("a wish that is applied does not count as met")
+		}
+	})
+}
