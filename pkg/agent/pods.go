@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -34,7 +35,19 @@ const (
 // word is text that can stand in a lease file or a link's alias.
 var word = regexp.MustCompile(`^[!-~]{0,1000}$`)
 
-func (a *agent) addPod(r *http.Request) (api.Interface, error) {
+// serveAdd tells the plugin of the lease at once, so that it configures the pod while the switch adds the port.
+func (a *agent) serveAdd(w http.ResponseWriter, r *http.Request) {
+	leased := func(iface api.Interface) {
+		if text, err := json.Marshal(iface); err == nil {
+			w.Header().Set(api.HeaderInterface, string(text))
+			w.WriteHeader(http.StatusEarlyHints)
+			w.Header().Del(api.HeaderInterface)
+		}
+	}
+	route(timed(a, "add", func(r *http.Request) (api.Interface, error) { return a.addPod(r, leased) }))(w, r)
+}
+
+func (a *agent) addPod(r *http.Request, leased func(api.Interface)) (api.Interface, error) {
 	request, err := decode[api.AddRequest](r)
 	if err != nil {
 		return api.Interface{}, err
@@ -61,6 +74,7 @@ func (a *agent) addPod(r *http.Request) (api.Interface, error) {
 		a.log.Warn("cannot add a pod", zap.String("pod", podname.Of(request.Namespace, request.Name)), zap.Error(err))
 		return api.Interface{}, fail(codeOf(err), "%v", err)
 	}
+	leased(s.plan.podInterface(pod))
 	ctx, cancel = context.WithTimeout(r.Context(), attachTime)
 	defer cancel()
 	policed := policyCheck(pod)

@@ -78,7 +78,7 @@ func (a *agent) socketRoutes() *http.ServeMux {
 	mux.Handle("POST /v1/egress-rule", route(a.egressRule))
 	mux.Handle("POST /v1/pause", route(a.pause))
 	mux.Handle("GET /v1/pods", route(a.listPods))
-	mux.Handle("POST /v1/pods", route(timed(a, "add", a.addPod)))
+	mux.HandleFunc("POST /v1/pods", a.serveAdd)
 	mux.Handle("GET /v1/pods/{link}", route(timed(a, "check", a.checkPod)))
 	mux.Handle("DELETE /v1/pods/{link}", route(timed(a, "del", a.deletePod)))
 	mux.Handle("POST /v1/gc", route(timed(a, "gc", a.collect)))

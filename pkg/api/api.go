@@ -51,6 +51,9 @@ func (a Attachment) Link() string {
 	return DevicePrefix + hex.EncodeToString(sum[:5])
 }
 
+// HeaderInterface holds a pod's Interface as JSON, in an interim response to an AddRequest.
+const HeaderInterface = "Plait-Interface"
+
 // AddRequest asks for addresses and flows for a veth that exists already.
 type AddRequest struct {
 	Attachment

@@ -19,10 +19,12 @@ import (
 // Client calls an agent. Each of its errors is an *Error.
 type Client struct {
 	socket string
+	// hint takes the header of each interim response.
+	hint func(http.Header)
 }
 
 // NewClient returns a client for the agent that listens on a unix socket.
-func NewClient(socket string) *Client { return &Client{socket} }
+func NewClient(socket string) *Client { return &Client{socket: socket, hint: func(http.Header) {}} }
 
 // Status returns the agent's state.
 func (c *Client) Status(ctx context.Context) (status Status, err error) {
@@ -61,8 +63,15 @@ func (c *Client) EgressRule(ctx context.Context, connection Connection) (id uint
 }
 
 // Add returns once the pod's flows are in the switch. It may be repeated.
-func (c *Client) Add(ctx context.Context, request AddRequest) (result Interface, err error) {
-	err = c.call(ctx, http.MethodPost, "/v1/pods", request, &result)
+// If leased is not nil, it may be called before that with the likely result.
+func (c *Client) Add(ctx context.Context, request AddRequest, leased func(Interface)) (result Interface, err error) {
+	hinted := &Client{socket: c.socket, hint: func(header http.Header) {
+		var early Interface
+		if leased != nil && json.Unmarshal([]byte(header.Get(HeaderInterface)), &early) == nil {
+			leased(early)
+		}
+	}}
+	err = hinted.call(ctx, http.MethodPost, "/v1/pods", request, &result)
 	return result, err
 }
 
@@ -123,16 +132,17 @@ func (c *Client) exchange(ctx context.Context, request *http.Request) (status in
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	var reply *http.Response
-	if err = request.Write(conn); err == nil {
-		reply, err = http.ReadResponse(bufio.NewReader(conn), request)
-	}
-	if err == nil {
-		defer reply.Body.Close()
+	replies := bufio.NewReader(conn)
+	for err = request.Write(conn); err == nil; {
+		var reply *http.Response
+		if reply, err = http.ReadResponse(replies, request); err != nil {
+			break
+		}
 		body, err = io.ReadAll(reply.Body)
+		if _ = reply.Body.Close(); err == nil && reply.StatusCode >= http.StatusOK {
+			return reply.StatusCode, body, nil
+		}
+		c.hint(reply.Header)
 	}
-	if err != nil {
-		return 0, nil, cmp.Or(ctx.Err(), err)
-	}
-	return reply.StatusCode, body, nil
+	return 0, nil, cmp.Or(ctx.Err(), err)
 }

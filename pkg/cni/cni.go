@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -101,18 +102,34 @@ func add(ctx context.Context, c *call) error {
 		Attachment: c.Attachment, Namespace: argument(c.args.Args, "K8S_POD_NAMESPACE"),
 		Name: argument(c.args.Args, "K8S_POD_NAME"), UID: argument(c.args.Args, "K8S_POD_UID"),
 	}
-	iface, err := c.agent.Add(ctx, request)
-	for deadline := time.Now().Add(patience); unavailable(err) && time.Now().Before(deadline); {
-		time.Sleep(50 * time.Millisecond)
-		iface, err = c.agent.Add(ctx, request)
-	}
-	if err == nil {
-		err = sandbox.configure(c.IfName, iface)
-	}
+	iface, err := c.attach(ctx, request, sandbox)
 	if err != nil {
 		return errors.Join(err, del(context.WithoutCancel(ctx), c))
 	}
 	return types.PrintResult(c.result(hostMAC.String(), iface), c.CNIVersion)
+}
+
+// attach configures the pod's end as soon as it has a lease, and returns once its flows are in.
+func (c *call) attach(ctx context.Context, request api.AddRequest, sandbox *sandbox) (api.Interface, error) {
+	var configured *api.Interface
+	var failure error
+	configure := func(iface api.Interface) {
+		if configured == nil {
+			configured, failure = &iface, sandbox.configure(c.IfName, iface)
+		}
+	}
+	iface, err := c.agent.Add(ctx, request, configure)
+	for deadline := time.Now().Add(patience); unavailable(err) && time.Now().Before(deadline); {
+		time.Sleep(50 * time.Millisecond)
+		iface, err = c.agent.Add(ctx, request, configure)
+	}
+	if err != nil {
+		return iface, err
+	}
+	if configure(iface); failure == nil && !reflect.DeepEqual(*configured, iface) {
+		failure = &api.Error{Code: api.CodeUnavailable, Message: "the node's MTU or subnets changed while the pod was added"}
+	}
+	return iface, failure
 }
 
 func (c *call) result(hostMAC string, iface api.Interface) *current.Result {

@@ -160,6 +160,31 @@ func TestAddWithoutAnAgentWaitsBrieflyAndThenSaysTryAgain(t *testing.T) {
 	lab.Must(t, <-added)
 }
 
+func TestAddThatOutlivesItsAgentEndsWellUnlessTheMTUHasChanged(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	interrupt := func(pod *lab.Pod, flags ...string) error {
+		added := make(chan error, 1)
+		east.Vswitchd.Signal(syscall.SIGSTOP)
+		go func() { added <- pod.Add() }()
+		lab.Eventually(t, "the pod is configured while its port is awaited", func() error { return lab.Holds(pod.Run("ip route"), "default") })
+		if len(added) > 0 {
+			t.Error("ADD returned before the pod's flows were in")
+		}
+		east.Agent.Stop(syscall.SIGKILL)
+		east.Vswitchd.Signal(syscall.SIGCONT)
+		east.StartAgent(flags...)
+		return <-added
+	}
+	web := east.Sandbox("web")
+	lab.Must(t, interrupt(web))
+	lab.Must(t, web.Check())
+	east.WaitPing(web.Addresses[0])
+
+	before := traces(east)
+	mustHaveCode(t, interrupt(east.Sandbox("db"), "--mtu", "1300"), 11, "changed while the pod was added")
+	waitTraces(t, east, before)
+}
+
 func TestDelSucceedsTwiceAfterTheNamespaceIsGone(t *testing.T) {
 	_, east := single(t, lab.Spec{})
 	before := traces(east)
