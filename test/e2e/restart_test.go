@@ -210,18 +210,25 @@ func TestTrafficGoesOnThroughAPlannedRestartOfOVS(t *testing.T) {
 	if lab.KernelDatapath() {
 		lab.Must(t, web.Ping(db.Addresses[0], 100))
 	}
-	script = startScript(t, east)
+	east.Agent.Signal(syscall.SIGSTOP) // so that the new switch stays without flows
+	script = startScript(t, east, "RESTORE_SECONDS=600")
+	lab.Eventually(t, "the new switch has the bridge", func() error {
+		_, err := east.Try("ovs-ofctl", "-O", "OpenFlow13", "dump-aggregate", "plait0")
+		return err
+	})
+	if lab.KernelDatapath() { // otherwise the process is the datapath
+		mustLoseNothing(t, near, nearStream)
+		near, nearStream = web.Flood(cache.Addresses[0]), web.Stream(lab.Echo(cache.Addresses[0]))
+	}
+	east.Agent.Signal(syscall.SIGCONT)
 	east.WaitReady()
-	// A starting ovs-vswitchd makes the tunnel's device anew, whatever it is told, so that has a gap.
-	t.Logf("across nodes: %+v", far.Stop())
-	lab.Must(t, farStream.Stop())
 	if lab.KernelDatapath() {
 		east.WaitLog("cleared flow-restore-wait")
-		mustLoseNothing(t, near, nearStream)
-	} else { // the process is the datapath
-		t.Logf("%+v", near.Stop())
-		lab.Must(t, nearStream.Stop())
 	}
+	// ovs-vswitchd makes two gaps, whatever it is told. It makes the tunnel's device anew when it starts,
+	// and when the flag is cleared it empties the kernel's cache before it can fill that again.
+	t.Logf("within the node: %+v; across nodes: %+v", near.Stop(), far.Stop())
+	lab.Must(t, errors.Join(nearStream.Stop(), farStream.Stop()))
 
 	t.Log("the script starts a daemon again that dies, and clears the flag by itself without an agent")
 	east.Agent.Stop(syscall.SIGKILL)
