@@ -16,6 +16,12 @@ if [[ $(uname -m) != x86_64 ]]; then
 	echo "this kernel has no openvswitch module, and the virtual machine is for x86-64 alone" >&2
 	exit 1
 fi
+# Last to first, which starts with the long ones, so that the guests end together.
+if ! tests=$(grep -ho '^func Test[A-Za-z0-9]*' test/e2e/*_test.go | cut -c6- | grep -vx TestMain | grep -E "${pattern%%/*}" | tac | xargs); then
+	echo "no test matches $pattern" >&2
+	exit 1
+fi
+subtests=${pattern#"${pattern%%/*}"}
 echo "This kernel has no openvswitch module, so the tests run in QEMU."
 test/tools.sh vm
 guest=$cache/guest
@@ -33,7 +39,7 @@ CGO_ENABLED=0 go build -o "$work/bin/" ./cmd/...
 CGO_ENABLED=0 go test -c -o "$work/e2e.test" ./test/e2e
 
 # The guest's root is this machine's, read-only under an overlay. It has no network device.
-mkdir -p "$work"/initrd/{bin,modules,lower,upper,root}
+mkdir -p "$work"/initrd/{bin,modules,lower,upper,root} "$work/taken"
 cp "$(find "$guest" -type f -path '*/bin/busybox')" "$work/initrd/bin/"
 modprobe -d "$guest" -S "$version" -a --show-depends virtio_pci 9pnet_virtio 9p overlay |
 	awk '$1 == "insmod" && !seen[$2]++ {print $2}' | while read -r module; do
@@ -63,15 +69,33 @@ modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre veth bridge n
 # An ovs-vswitchd 3.1 that starts in a kernel's first ten seconds loses every upcall.
 until (( \$(cut -d. -f1 /proc/uptime) >= 10 )); do sleep 0.5; done
 cd $(printf %q "$PWD")/test/e2e
-$work/e2e.test -test.v -test.timeout 28m -test.parallel 2 -test.run $(printf %q "$pattern") 2>&1 | grep --line-buffered -v '^=== '
-echo "guest status: \${PIPESTATUS[0]}"
+mount -t 9p -o trans=virtio,version=9p2000.L taken $work/taken
+sleep infinity & # no program can be read once the power goes off, and init must not end
+for test in $tests; do
+	mkdir $work/taken/\$test 2>/dev/null || continue
+	$work/e2e.test -test.v -test.timeout 15m -test.run "^\$test\$"$(printf %q "$subtests") >/run/log 2>&1 &&
+		grep -q "^--- PASS: \$test " /run/log && touch $work/taken/\$test/passed
+	grep -v -e '^=== ' -e '^PASS$' /run/log
+done
 echo o >/proc/sysrq-trigger
-sleep 60
+wait
 END
 
-timeout 30m qemu-system-x86_64 -accel tcg,thread=multi -cpu qemu64 -smp 2 -m 4096 -nic none -nodefaults -display none \
-	-serial stdio -no-reboot -kernel "$guest/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" \
-	-append "console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off" \
-	-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null | tee "$work/console"
-# QEMU's own status says nothing about the tests, and a pattern that matches none passes.
-grep -q '^guest status: 0' "$work/console" && grep -q '^--- PASS' "$work/console"
+# Emulated processors that share memory slow each other, so each core runs a guest of its own,
+# which takes the tests that no other has taken. The kernel's options spare the emulator work.
+options="console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off norandmaps nokaslr randomize_kstack_offset=off"
+options+=" init_on_alloc=0 hardened_usercopy=off transparent_hugepage=never tsc=reliable audit=0 apparmor=0"
+for _ in $(seq "$(nproc)" | head -4 | head -"$(wc -w <<<"$tests")"); do
+	timeout --foreground 30m qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -m 3072 -nic none -nodefaults -display none \
+		-serial stdio -no-reboot -kernel "$guest/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" -append "$options" \
+		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
+		-virtfs "local,path=$work/taken,mount_tag=taken,security_model=none" </dev/null | grep --line-buffered '' &
+done
+wait
+
+# QEMU's own status says nothing about the tests.
+status=0
+for test in $tests; do
+	[[ -e $work/taken/$test/passed ]] || { echo "FAIL: $test did not pass" && status=1; }
+done
+exit $status
