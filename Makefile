@@ -3,6 +3,8 @@ IMAGE ?= plait:dev
 VERSION ?= $(or $(shell git describe --always --dirty 2>/dev/null),dev)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait
 export PATH := $(PATH):/usr/sbin:/sbin:$(CACHE)/bin
+# The programs are static. With tools and tests built alike, each package is compiled once.
+export CGO_ENABLED := 0
 
 .PHONY: help build install image manifests demo test test-kernel test-kind bench soak fuzz lint tools clean
 
@@ -10,7 +12,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the programs into bin
-	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/agent.release=$(VERSION)" -o bin/ ./cmd/...
+	go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/agent.release=$(VERSION)" -o bin/ ./cmd/...
 
 install: build ## Copy the programs into PREFIX/bin (/usr/local/bin)
 	install -d $(DESTDIR)$(PREFIX)/bin
@@ -34,7 +36,7 @@ demo: ## Run a three-node cluster in namespaces; STAY=1 keeps it up for a look a
 	@PLAIT_LAB_BIN=$(CURDIR)/bin go run ./test/demo $(if $(STAY),--stay)
 
 test: tools ## Run the unit and lab tests, with the race detector
-	go test -race -count=1 -parallel 4 -timeout 20m ./...
+	CGO_ENABLED=1 go test -race -count=1 -parallel 4 -timeout 20m ./...
 
 test-kernel: tools ## Run the traffic tests on the kernel datapath, in QEMU if need be
 	test/kernel/run.sh

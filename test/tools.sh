@@ -5,7 +5,7 @@ set -euo pipefail
 
 kubernetes_version=1.34.3
 etcd_version=v3.6.5
-golangci_version=v2.15.0
+golangci_version=2.12.2
 releases=${KUBERNETES_RELEASES:-https://dl.k8s.io/release}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/plait
 export PATH=$PATH:/usr/sbin:/sbin:$cache/bin
@@ -132,7 +132,9 @@ for group; do
 		kubernetes kubernetes-server kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubeadm kubelet
 		;;
 	lint)
-		go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_version
+		[[ $("$cache/bin/golangci-lint" version --short 2>/dev/null) == "$golangci_version" ]] ||
+			conda "golangci-lint-$golangci_version" "golangci-lint=$golangci_version" golangci-lint ||
+			go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$golangci_version"
 		have actionlint || conda actionlint actionlint actionlint || go_tool github.com/rhysd/actionlint/cmd/actionlint v1.7.7
 		;;
 	*)
