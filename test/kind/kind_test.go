@@ -86,7 +86,7 @@ func (s *story) serviceAndHostPort() {
 
 func (s *story) workstation() {
 	dir := s.dir
-	s.run("CGO_ENABLED=0 go build -trimpath -o %s/kubectl-plait ./cmd/plaitctl", dir)
+	s.run("CGO_ENABLED=0 go build -o %s/kubectl-plait ./cmd/plaitctl", dir)
 	s.env = append(s.env, "PATH="+dir+":"+os.Getenv("PATH"))
 	s.wait("No fault found on 3 nodes", "kubectl plait doctor")
 	s.wait(s.nodes[2], "kubectl plait nodes")
@@ -157,7 +157,7 @@ func (s *story) buildNext() {
 	lab.Must(s.t, err)
 	s.feed(fmt.Sprintf(`{"Replace": {%q: %q}}`, source, dir+"/layout.go"), `cat >%[1]s/overlay.json
 		sed -E 's/(tableRoute +of.Table = )40/\145/' %[2]s >%[1]s/layout.go
-		CGO_ENABLED=0 go build -trimpath -ldflags '-s -w' -overlay %[1]s/overlay.json -o %[1]s/plaitd ./cmd/plaitd
+		CGO_ENABLED=0 go build -ldflags '-s -w' -overlay %[1]s/overlay.json -o %[1]s/plaitd ./cmd/plaitd
 		printf 'FROM plait:dev\nCOPY plaitd /usr/local/bin/\n' | docker build -q -t plait:next -f - %[1]s
 		kind load docker-image --name %[3]s plait:next`, dir, source, s.name)
 }
