@@ -19,12 +19,10 @@ import (
 // Client calls an agent. Each of its errors is an *Error.
 type Client struct {
 	socket string
-	// hint takes the header of each interim response.
-	hint func(http.Header)
 }
 
 // NewClient returns a client for the agent that listens on a unix socket.
-func NewClient(socket string) *Client { return &Client{socket: socket, hint: func(http.Header) {}} }
+func NewClient(socket string) *Client { return &Client{socket: socket} }
 
 // Status returns the agent's state.
 func (c *Client) Status(ctx context.Context) (status Status, err error) {
@@ -65,13 +63,12 @@ func (c *Client) EgressRule(ctx context.Context, connection Connection) (id uint
 // Add returns once the pod's flows are in the switch. It may be repeated.
 // If leased is not nil, it may be called before that with the likely result.
 func (c *Client) Add(ctx context.Context, request AddRequest, leased func(Interface)) (result Interface, err error) {
-	hinted := &Client{socket: c.socket, hint: func(header http.Header) {
+	err = c.callWithHints(ctx, http.MethodPost, "/v1/pods", request, &result, func(header http.Header) {
 		var early Interface
 		if leased != nil && json.Unmarshal([]byte(header.Get(HeaderInterface)), &early) == nil {
 			leased(early)
 		}
-	}}
-	err = hinted.call(ctx, http.MethodPost, "/v1/pods", request, &result)
+	})
 	return result, err
 }
 
@@ -97,6 +94,11 @@ func (c *Client) Pause(ctx context.Context, d time.Duration) error {
 }
 
 func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
+	return c.callWithHints(ctx, method, path, in, out, func(http.Header) {})
+}
+
+// callWithHints gives hint the header of each interim response.
+func (c *Client) callWithHints(ctx context.Context, method, path string, in, out any, hint func(http.Header)) error {
 	body, err := json.Marshal(in)
 	if err != nil {
 		return &Error{CodeInvalid, err.Error()}
@@ -105,7 +107,7 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 	if err != nil {
 		return &Error{CodeInvalid, err.Error()}
 	}
-	status, body, err := c.exchange(ctx, request)
+	status, body, err := c.exchange(ctx, request, hint)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return &Error{CodeInvalid, fmt.Sprintf("only root may use %s", c.socket)}
@@ -125,7 +127,7 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 }
 
 // exchange does without an http.Transport, which would slow the plugin's start for every pod.
-func (c *Client) exchange(ctx context.Context, request *http.Request) (status int, body []byte, err error) {
+func (c *Client) exchange(ctx context.Context, request *http.Request, hint func(http.Header)) (status int, body []byte, err error) {
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
 	if err != nil {
 		return 0, nil, err
@@ -142,7 +144,7 @@ func (c *Client) exchange(ctx context.Context, request *http.Request) (status in
 		if _ = reply.Body.Close(); err == nil && reply.StatusCode >= http.StatusOK {
 			return reply.StatusCode, body, nil
 		}
-		c.hint(reply.Header)
+		hint(reply.Header)
 	}
 	return 0, nil, cmp.Or(ctx.Err(), err)
 }
