@@ -9,16 +9,16 @@ pattern=${1:-^TestTraffic}
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/plait
 export PATH=$PATH:/usr/sbin:/sbin:$cache/bin
 
+# Last to first, which starts with the long ones, so that the guests below end together.
+if ! tests=$(grep -ho '^func Test[A-Za-z0-9]*' test/e2e/*_test.go | cut -c6- | grep -vx TestMain | grep -E "${pattern%%/*}" | tac | xargs); then
+	echo "no test matches $pattern" >&2
+	exit 1
+fi
 if [[ -d /sys/module/openvswitch ]] || modinfo openvswitch >/dev/null 2>&1; then
 	PLAIT_LAB_DATAPATH=system exec go test -count=1 -timeout 20m -run "$pattern" -v ./test/e2e
 fi
 if [[ $(uname -m) != x86_64 ]]; then
 	echo "this kernel has no openvswitch module, and the virtual machine is for x86-64 alone" >&2
-	exit 1
-fi
-# Last to first, which starts with the long ones, so that the guests end together.
-if ! tests=$(grep -ho '^func Test[A-Za-z0-9]*' test/e2e/*_test.go | cut -c6- | grep -vx TestMain | grep -E "${pattern%%/*}" | tac | xargs); then
-	echo "no test matches $pattern" >&2
 	exit 1
 fi
 subtests=${pattern#"${pattern%%/*}"}
