@@ -45,8 +45,13 @@ func startAPI(l *Lab) *API {
 	a := &API{lab: l, dir: filepath.Join(l.dir, "api"), token: rand.Text()}
 	Must(l.t, errors.Join(os.Mkdir(a.dir, 0o700), a.writeCredentials()))
 	a.Kubeconfig = a.writeKubeconfig(apiPort)
+	// A quick heartbeat brings etcd up soon, but costs an emulated processor a tenth of its time.
+	heartbeat := 20
+	if Slow() {
+		heartbeat = 500
+	}
 	l.Underlay.Start("etcd", "--data-dir", filepath.Join(a.dir, "etcd"), "--logger=zap", "--log-level=warn",
-		"--heartbeat-interval=20", "--election-timeout=100", "--listen-peer-urls=http://127.0.0.1:2380",
+		fmt.Sprint("--heartbeat-interval=", heartbeat), fmt.Sprint("--election-timeout=", 5*heartbeat), "--listen-peer-urls=http://127.0.0.1:2380",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
 	Eventually(l.t, "etcd listens", func() error {
 		conn, err := l.Underlay.Dial("tcp", 0, etcdAddress)
@@ -119,7 +124,10 @@ func (a *API) Start(flags ...string) {
 	}, flags...)...)
 	Eventually(t, "the API server is ready", func() error {
 		Must(t, a.Server.Running())
-		return errors.Join(a.Try(a.Client.Get().AbsPath("/readyz"), nil), a.Try(a.Client.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes"), nil))
+		if err := a.Try(a.Client.Get().AbsPath("/readyz"), nil); err != nil {
+			return err
+		}
+		return a.Try(a.Client.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes"), nil)
 	})
 }
 
