@@ -29,6 +29,19 @@ type call struct {
 func allowed(from *lab.Host, to netip.AddrPort) call { return call{from, to, true} }
 func denied(from *lab.Host, to netip.AddrPort) call  { return call{from, to, false} }
 
+// try makes the call once. A TCP call that should be denied has got through with its handshake.
+func (c call) try(protocol string) error {
+	if c.allowed || protocol != "tcp" {
+		_, err := c.from.Ask(protocol, c.to)
+		return err
+	}
+	conn, err := c.from.Dial(protocol, 0, c.to)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
 // expect waits for a moment when all calls turn out as they should, over both TCP and UDP.
 func expect(t *testing.T, what string, calls ...call) {
 	t.Helper()
@@ -41,7 +54,7 @@ func attempt(protocols []string, calls []call) error {
 	for i := range failures {
 		all.Go(func() {
 			c, protocol := calls[i/len(protocols)], protocols[i%len(protocols)]
-			_, err := c.from.Ask(protocol, c.to)
+			err := c.try(protocol)
 			failures[i] = lab.Expect((err == nil) == c.allowed, "%s to %s over %s should be allowed: %t, but gives %v", c.from.Name, c.to, protocol, c.allowed, err)
 		})
 	}
@@ -136,7 +149,7 @@ func (s shop) throughServices() {
 	s.west.Serve()
 	toDB, toProbe, toWeb := s.API.Expose("db", "Cluster", s.west, s.db.Addresses), s.API.Expose("probe", "Cluster", s.east, s.probe.Addresses), s.API.Expose("web", "Cluster", s.east, s.web.Addresses)
 	toHost := s.API.Expose("host", "Cluster", s.west, s.west.Addresses)
-	defer s.StartProxies("--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16,fd00:244::/48")()
+	s.StartProxies("--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16,fd00:244::/48")
 	kubernetes := func(want bool) {
 		t.Helper()
 		lab.Eventually(t, fmt.Sprint("the kubernetes Service is reachable: ", want), func() error {

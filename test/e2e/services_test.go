@@ -48,9 +48,14 @@ func TestTrafficThroughServices(t *testing.T) {
 		n.Run("for p in iptables-nft ip6tables-nft; do $p -P FORWARD DROP; $p -A FORWARD -i %s -o %[1]s -j ACCEPT; done", n.Uplink)
 	}
 	// kube-proxy masquerades more when it knows the cluster's range, so each mode runs one way.
-	for _, flags := range []string{"--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48", "--proxy-mode=nftables"} {
+	for _, flags := range []string{"--proxy-mode=nftables", "--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48"} {
 		t.Log(flags)
 		stop := s.StartProxies(strings.Fields(flags)...)
+		for _, n := range s.Nodes {
+			if tables := n.Run("nft list tables"); strings.Contains(tables, "kube-proxy") != strings.Contains(flags, "nftables") {
+				t.Fatalf("the tables of %s do not fit the mode:\n%s", n.Name, tables)
+			}
+		}
 		for family := range 2 {
 			s.checkClusterIPs(t, family)
 			s.checkNodePorts(t, family)

@@ -53,13 +53,14 @@ spec:
 	return s
 }
 
-// StartProxies runs kube-proxy on every node. stop ends them, and removes their rules.
+// StartProxies runs kube-proxy on every node. stop ends them and flushes conntrack.
+// Their rules stay, for a kube-proxy in another mode to remove at its start.
 func (l *Lab) StartProxies(flags ...string) (stop func()) {
 	l.t.Helper()
 	var proxies []*Process
 	for _, n := range l.Nodes {
 		proxies = append(proxies, n.Start("kube-proxy", append([]string{
-			"--kubeconfig", l.API.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0",
+			"--kubeconfig", l.API.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0", "-v=2",
 			// These keep it off settings that belong to the whole machine.
 			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0", "--oom-score-adj=0",
 		}, flags...)...))
@@ -67,14 +68,18 @@ func (l *Lab) StartProxies(flags ...string) (stop func()) {
 	for i, n := range l.Nodes {
 		Eventually(l.t, fmt.Sprintf("kube-proxy on %s has its rules in", n.Name), func() error {
 			Must(l.t, proxies[i].Running())
-			rules := n.Run("nft list ruleset 2>/dev/null")
-			return Holds(rules, fmt.Sprint(30000+l.API.services))
+			// The log comes first: listing the rules in a loop starves kube-proxy on an emulated processor.
+			const synced = `"SyncProxyRules complete" ipFamily=`
+			if err := Holds(proxies[i].Log(), synced+`"IPv4"`, synced+`"IPv6"`); err != nil {
+				return err
+			}
+			return Holds(n.Run("nft list ruleset 2>/dev/null"), fmt.Sprint(30000+l.API.services))
 		})
 	}
 	return func() {
 		for i, n := range l.Nodes {
 			proxies[i].Stop(syscall.SIGKILL)
-			n.Run("kube-proxy --cleanup; conntrack -F")
+			n.Run("conntrack -F")
 		}
 	}
 }
