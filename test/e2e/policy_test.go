@@ -31,14 +31,10 @@ func denied(from *lab.Host, to netip.AddrPort) call  { return call{from, to, fal
 
 // try makes the call once. A TCP call that should be denied has got through with its handshake.
 func (c call) try(protocol string) error {
-	if c.allowed || protocol != "tcp" {
-		_, err := c.from.Ask(protocol, c.to)
-		return err
+	if !c.allowed && protocol == "tcp" {
+		return c.from.Handshake(c.to)
 	}
-	conn, err := c.from.Dial(protocol, 0, c.to)
-	if err == nil {
-		_ = conn.Close()
-	}
+	_, err := c.from.Ask(protocol, c.to)
 	return err
 }
 
@@ -153,10 +149,7 @@ func (s shop) throughServices() {
 	kubernetes := func(want bool) {
 		t.Helper()
 		lab.Eventually(t, fmt.Sprint("the kubernetes Service is reachable: ", want), func() error {
-			conn, err := web.Dial("tcp", 0, netip.MustParseAddrPort("10.96.0.1:443"))
-			if err == nil {
-				_ = conn.Close()
-			}
+			err := web.Handshake(netip.MustParseAddrPort("10.96.0.1:443"))
 			return lab.Expect((err == nil) == want, "%v", err)
 		})
 	}

@@ -53,13 +53,7 @@ func startAPI(l *Lab) *API {
 	l.Underlay.Start("etcd", "--data-dir", filepath.Join(a.dir, "etcd"), "--logger=zap", "--log-level=warn",
 		fmt.Sprint("--heartbeat-interval=", heartbeat), fmt.Sprint("--election-timeout=", 5*heartbeat), "--listen-peer-urls=http://127.0.0.1:2380",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
-	Eventually(l.t, "etcd listens", func() error {
-		conn, err := l.Underlay.Dial("tcp", 0, etcdAddress)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	})
+	Eventually(l.t, "etcd listens", func() error { return l.Underlay.Handshake(etcdAddress) })
 
 	config, err := clientcmd.BuildConfigFromFlags("", a.Kubeconfig)
 	Must(l.t, err)

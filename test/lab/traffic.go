@@ -108,6 +108,15 @@ func (h *Host) Dial(protocol string, from int, to netip.AddrPort) (conn net.Conn
 	return conn, err
 }
 
+// Handshake makes one attempt to open a TCP connection, and closes it.
+func (h *Host) Handshake(to netip.AddrPort) error {
+	conn, err := h.Dial("tcp", 0, to)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
 // Ask makes one attempt to call an echo service.
 func (h *Host) Ask(protocol string, to netip.AddrPort) (Answer, error) {
 	conn, err := h.Dial(protocol, 0, to)
