@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -14,7 +12,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/plait-net/plait/pkg/api"
-	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/kube"
@@ -204,18 +201,4 @@ func (a *agent) announce(ctx context.Context, n announcement, _ *keep.Outcome) e
 		return nil
 	}
 	return a.kube.Announce(ctx, a.flags.NodeName, changed, n.available)
-}
-
-func cniFiles(flags *config.Flags) host.CNI {
-	// Without its own path the agent finds no plugin, and says so.
-	executable, _ := os.Executable()
-	return host.CNI{
-		Plugin: filepath.Join(filepath.Dir(executable), host.PluginName), Stock: flags.StockPlugins,
-		BinDir: flags.CNIBinDir, Conf: flags.CNIConf, Socket: socketPath(flags),
-	}
-}
-
-func socketPath(flags *config.Flags) string {
-	path, _ := filepath.Abs(filepath.Join(flags.RunDir, api.SocketName))
-	return path
 }

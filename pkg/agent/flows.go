@@ -220,19 +220,3 @@ func (l *loop) endRestore(ctx context.Context) error {
 	l.log.Info("the flows are in place; cleared flow-restore-wait")
 	return nil
 }
-
-// timedCommitter measures each bundle.
-type timedCommitter struct {
-	*openflow.Conn
-	metrics *metrics
-}
-
-func (c timedCommitter) Commit(ctx context.Context, changes openflow.Changes) error {
-	start := time.Now()
-	err := c.Conn.Commit(ctx, changes)
-	if err == nil {
-		c.metrics.commitTime.Observe(time.Since(start).Seconds())
-		c.metrics.batchSize.Observe(float64(changes.Len()))
-	}
-	return err
-}

@@ -4,20 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/plait-net/plait/flows"
-	"github.com/plait-net/plait/ovs"
-	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/cluster"
-	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/nearest"
 )
 
@@ -119,24 +111,6 @@ func (e *exam) checkAgent() {
 	e.pass("version %s is running", status.Version)
 }
 
-func (e *exam) checkOVS() {
-	const remedy = "start Open vSwitch; in a cluster, see: kubectl -n kube-system logs -l app.kubernetes.io/component=ovs"
-	db, err := e.database()
-	if err != nil {
-		e.fail(remedy, "%v", err)
-		return
-	}
-	version, err := e.appctl("version")
-	switch {
-	case err != nil:
-		e.fail(remedy, "ovs-vswitchd does not answer: %v", err)
-	case db.Restoring():
-		e.fail("ovs-vsctl remove Open_vSwitch . other_config flow-restore-wait", "flow-restore-wait is set, under which a restarted switch handles no new packet")
-	}
-	first, _, _ := strings.Cut(string(version), "\n")
-	e.pass("%s", first)
-}
-
 func (e *exam) checkNode() {
 	members, _ := e.members()
 	i := slices.IndexFunc(members, func(m api.Node) bool { return m.Name == e.name() })
@@ -171,20 +145,6 @@ func (e *exam) checkSubnets() {
 	e.pass("no conflict among %d nodes", len(members))
 }
 
-func (e *exam) checkDatapath() {
-	db, _ := e.database()
-	bridges := db.Switch().Bridges
-	datapath, exists := bridges[api.Bridge]
-	status, _ := e.status()
-	userspace := slices.Contains(slices.Collect(maps.Values(bridges)), ovs.Userspace) || status.Settings["userspaceUplink"] == "true"
-	if (datapath == ovs.Kernel || !exists && !userspace) && !host.HasKernelDatapath() {
-		e.fail("modprobe openvswitch, or set userspaceUplink: true", "the kernel has no openvswitch module, and the node's address is on no userspace bridge")
-	} else if !exists {
-		e.pass("one is at hand")
-	}
-	e.pass("%s", datapath)
-}
-
 func (e *exam) checkReady() {
 	status, _ := e.status()
 	if !status.Ready {
@@ -197,89 +157,6 @@ func (e *exam) checkReady() {
 		}
 	}
 	e.pass("the agent is ready, with no warning")
-}
-
-func (e *exam) checkFlows() {
-	if _, err := e.status(); err != nil {
-		entries, _ := e.entries()
-		if !slices.ContainsFunc(entries, func(f openflow.Entry) bool { return flows.KindOf(f.Cookie) == flows.KindPipeline }) {
-			e.fail(e.restore(), "the switch has none of Plait's flows")
-		}
-		e.pass("the switch has %d flows; only the agent could say if they are right", len(entries))
-		return
-	}
-	e.Diff = true
-	reply, err := e.flows()
-	if len(reply.Flows) > 0 { // perhaps a change on its way
-		time.Sleep(300 * time.Millisecond)
-		again, _ := e.flows()
-		reply.Flows = slices.DeleteFunc(reply.Flows, func(f Flow) bool {
-			return !slices.ContainsFunc(again.Flows[:min(len(again.Flows), 1000)], func(g Flow) bool { return g.Raw == f.Raw })
-		})
-	}
-	if err != nil {
-		e.fail(e.restore(), "%v", err)
-	} else if len(reply.Flows) > 0 {
-		e.fail(e.restore(), "the switch differs from what the agent wants (see plaitctl flows --diff), as in this %s flow: %s", reply.Flows[0].Change, reply.Flows[0].Raw)
-	}
-	e.pass("the switch holds what the agent wants")
-}
-
-func (e *exam) checkCNI() {
-	paths := e.paths()
-	for _, path := range []string{paths.CNIConf, filepath.Join(paths.CNIBinDir, host.PluginName)} {
-		if _, err := os.Stat(path); err != nil {
-			e.fail(e.restore(), "%s is missing, so the runtime cannot start pods", path)
-		}
-	}
-	if first := host.Shadow(paths.CNIConf); first != "" {
-		e.fail("remove it, and recreate the pods that it has served", "%s sorts ahead of Plait's file, so the runtime uses that network", first)
-	}
-	e.pass("%s comes first", paths.CNIConf)
-}
-
-func (e *exam) checkAddresses() {
-	status, _ := e.status()
-	if status.FreeAddresses == 0 {
-		e.fail("move pods away, or register the node again with a wider subnet", "%v is full, with %d pods", status.Subnets, status.Pods)
-	}
-	e.pass("%d are free", status.FreeAddresses)
-}
-
-func (e *exam) checkForwarding() {
-	for _, subnet := range e.subnets() {
-		sysctl := map[bool]string{true: "net/ipv4/ip_forward", false: "net/ipv6/conf/all/forwarding"}[subnet.Addr().Is4()]
-		if text, _ := os.ReadFile("/proc/sys/" + sysctl); string(text) != "1\n" {
-			e.fail(e.restore(), "%s is off, so pods reach neither Services nor the outside", strings.ReplaceAll(sysctl, "/", "."))
-		}
-		for _, program := range host.BlockedForwarding(subnet.Addr().Is6()) {
-			e.fail(e.restore(), "the FORWARD chain of %s drops pod traffic", program)
-		}
-	}
-	e.pass("the host forwards for pods")
-}
-
-func (e *exam) checkFirewall() {
-	if err := host.HasRules(e.ctx); err != nil {
-		e.fail(e.restore(), "%v", err)
-	}
-	status, err := e.status()
-	if err != nil {
-		status.TunnelPort = 4789
-	}
-	for _, advice := range host.FirewalldAdvice(e.ctx, status.TunnelPort) {
-		cause, remedy, _ := strings.Cut(advice, "; ")
-		e.fail(remedy, "%s", cause)
-	}
-	e.pass("Plait's rules are in place")
-}
-
-func (e *exam) checkDaemons() {
-	missing := host.MissingDropIns(e.paths().HostRoot)
-	for _, daemon := range slices.Sorted(maps.Keys(missing)) {
-		e.fail(e.restore(), "%s may take over Plait's devices, since %s is missing or changed", daemon, missing[daemon])
-	}
-	e.pass("neither NetworkManager nor systemd-networkd manages Plait's devices")
 }
 
 // otherTunnel reports whether a peer announces another tunnel than this node's.

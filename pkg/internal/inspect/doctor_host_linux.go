@@ -1,0 +1,46 @@
+package inspect
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/plait-net/plait/pkg/internal/host"
+)
+
+func (e *exam) checkForwarding() {
+	for _, subnet := range e.subnets() {
+		sysctl := map[bool]string{true: "net/ipv4/ip_forward", false: "net/ipv6/conf/all/forwarding"}[subnet.Addr().Is4()]
+		if text, _ := os.ReadFile("/proc/sys/" + sysctl); string(text) != "1\n" {
+			e.fail(e.restore(), "%s is off, so pods reach neither Services nor the outside", strings.ReplaceAll(sysctl, "/", "."))
+		}
+		for _, program := range host.BlockedForwarding(subnet.Addr().Is6()) {
+			e.fail(e.restore(), "the FORWARD chain of %s drops pod traffic", program)
+		}
+	}
+	e.pass("the host forwards for pods")
+}
+
+func (e *exam) checkFirewall() {
+	if err := host.HasRules(e.ctx); err != nil {
+		e.fail(e.restore(), "%v", err)
+	}
+	status, err := e.status()
+	if err != nil {
+		status.TunnelPort = 4789
+	}
+	for _, advice := range host.FirewalldAdvice(e.ctx, status.TunnelPort) {
+		cause, remedy, _ := strings.Cut(advice, "; ")
+		e.fail(remedy, "%s", cause)
+	}
+	e.pass("Plait's rules are in place")
+}
+
+func (e *exam) checkDaemons() {
+	missing := host.MissingDropIns(e.paths().HostRoot)
+	for _, daemon := range slices.Sorted(maps.Keys(missing)) {
+		e.fail(e.restore(), "%s may take over Plait's devices, since %s is missing or changed", daemon, missing[daemon])
+	}
+	e.pass("neither NetworkManager nor systemd-networkd manages Plait's devices")
+}
