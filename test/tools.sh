@@ -101,6 +101,13 @@ new_etcd() {
 	CGO_ENABLED=0 go -C "$dir" build -mod=mod -ldflags '-s -w' -o etcd
 }
 
+# debian13 unpacks the Open vSwitch of Plait's image, and an nft that is newer than Debian 12's.
+debian13() {
+	[[ ! -d $cache/debian13 ]] || return 0
+	packages /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+	"$(dirname "$0")/debian13.sh" "$cache/debian13"
+}
+
 if [[ $(uname) != Linux && $* != lint ]]; then
 	say "the lab needs Linux"
 	exit 1
@@ -108,7 +115,11 @@ fi
 mkdir -p "$cache/bin"
 for group; do
 	case $group in
-	lab) packages ovs-vswitchd:openvswitch-switch ip:iproute2 nft:nftables ping:iputils-ping ;;
+	lab)
+		packages ovs-vswitchd:openvswitch-switch ip:iproute2 nft:nftables ping:iputils-ping
+		if [[ ${PLAIT_LAB_OVS:-} == 3.5 ]]; then debian13; fi
+		;;
+	debian13) debian13 ;;
 	api)
 		packages etcd:etcd-server
 		kubernetes kubernetes-server kube-apiserver kube-proxy
@@ -119,6 +130,7 @@ for group; do
 			dbus-daemon:dbus
 		# Installed, NetworkManager would take over this machine's network, so it is only unpacked.
 		"$(dirname "$0")/unpack.sh" "$cache/network-manager" network-manager
+		debian13
 		;;
 	vm) packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xz:xz-utils ;;
 	new-etcd) new_etcd ;;

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the lab's traffic tests on the kernel datapath: here if this kernel has the
 # openvswitch module, and otherwise in QEMU on Debian's kernel.
-# Usage: run.sh [PATTERN]
+# Usage: [PLAIT_LAB_OVS=3.5] run.sh [PATTERN]
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -14,6 +14,7 @@ if ! tests=$(grep -ho '^func Test[A-Za-z0-9]*' test/e2e/*_test.go | cut -c6- | g
 	echo "no test matches $pattern" >&2
 	exit 1
 fi
+test/tools.sh lab
 if [[ -d /sys/module/openvswitch ]] || modinfo openvswitch >/dev/null 2>&1; then
 	PLAIT_LAB_DATAPATH=system exec go test -count=1 -timeout 20m -run "$pattern" -v ./test/e2e
 fi
@@ -61,7 +62,7 @@ chmod +x "$work/initrd/init"
 
 cat >"$work/guest.sh" <<END
 export PATH=$(printf %q "$PATH") HOME=$(printf %q "$HOME") XDG_CACHE_HOME=$(printf %q "${cache%/*}")
-export PLAIT_LAB_DATAPATH=system PLAIT_LAB_SLOW=1 PLAIT_LAB_BIN=$work/bin
+export PLAIT_LAB_DATAPATH=system PLAIT_LAB_SLOW=1 PLAIT_LAB_BIN=$work/bin PLAIT_LAB_OVS=$(printf %q "${PLAIT_LAB_OVS:-}")
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
 mkdir -p /lib/modules; mount --bind $(printf %q "$guest")/lib/modules /lib/modules
 echo guest >/proc/sys/kernel/hostname

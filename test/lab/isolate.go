@@ -77,6 +77,9 @@ func outside(build Build) (int, error) {
 	cache, _ := os.UserCacheDir()
 	path := os.Getenv("PATH") + ":/usr/sbin:/sbin:" + filepath.Join(cache, "plait", "bin")
 	err = errors.Join(os.Setenv("PATH", path), os.Setenv("XDG_CACHE_HOME", cache), os.Setenv(envWork, work), os.Mkdir(filepath.Join(work, "tmp"), 0o755))
+	if err == nil {
+		err = selectOVS(cache)
+	}
 	if err == nil && build != NoPrograms && os.Getenv(envBin) == "" {
 		err = errors.Join(os.Setenv(envBin, work), BuildPrograms(work, build))
 	}
@@ -92,7 +95,7 @@ func outside(build Build) (int, error) {
 	}
 	fmt.Fprintln(os.Stderr, "lab: namespaces need root, so this runs through sudo")
 	args := []string{"env"}
-	for _, name := range []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed} {
+	for _, name := range []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed, envOVS} {
 		args = append(args, name+"="+os.Getenv(name))
 	}
 	return wait(exec.Command("sudo", append(append(args, self), os.Args[1:]...)...))
