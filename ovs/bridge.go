@@ -17,6 +17,9 @@ type Bridge struct {
 	Name     string
 	Datapath Datapath
 	Tables   map[openflow.Table]string
+	// Prefixes has, for some of Tables, the address fields to look up by prefix, the
+	// most useful first. The switch gets as many as it takes. Other tables keep OVS's default.
+	Prefixes map[openflow.Table][]string
 	// Labels go into external_ids, beside any that others put there. An empty one is removed.
 	Labels map[string]string
 	// Ports need not list the bridge's own port.
@@ -97,16 +100,8 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 	if !maps.Equal(labels, have.ExternalIDs) {
 		row["external_ids"] = labels
 	}
-	named := len(have.Tables) == len(want.Tables)
-	for number, name := range want.Tables {
-		named = named && d.tables[have.Tables[int(number)]].Name.One() == name
-	}
-	if !named {
-		tables := ovsdb.Map[int, ovsdb.Ref]{}
-		for number, name := range want.Tables {
-			tables[int(number)] = t.insert("Flow_Table", ovsdb.Row{"name": name})
-		}
-		row["flow_tables"] = tables
+	if !d.hasTables(have, want) {
+		row["flow_tables"] = d.insertTables(t, want)
 	}
 	if len(row) > 0 {
 		t.note("set %s of bridge %s", columns(row), want.Name)

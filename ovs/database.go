@@ -65,21 +65,19 @@ type interfaceRow struct {
 	ExternalIDs stringMap         `json:"external_ids"`
 }
 
-type tableRow struct {
-	Name ovsdb.Set[string] `json:"name"`
-}
-
 var monitored = map[string][]string{
 	"Open_vSwitch": {"ovs_version", "next_cfg", "cur_cfg", "other_config"},
 	"Bridge":       {"name", "datapath_type", "fail_mode", "protocols", "controller", "ports", "flow_tables", "external_ids"},
 	"Port":         {"name", "interfaces"},
 	"Interface":    {"name", "type", "options", "mac", "mtu_request", "ofport_request", "ofport", "error", "external_ids"},
-	"Flow_Table":   {"name"},
+	"Flow_Table":   {"name", "prefixes"},
 }
 
 // Database is a live copy of a switch's configuration, and the way to change it.
 type Database struct {
 	*ovsdb.Client
+	// maxPrefixes is how many fields a table can look up by prefix.
+	maxPrefixes int
 
 	mu         sync.Mutex
 	roots      map[ovsdb.UUID]rootRow
@@ -99,6 +97,11 @@ func OpenDatabase(ctx context.Context, runDir string, changed func()) (*Database
 	d := &Database{
 		Client: client, roots: map[ovsdb.UUID]rootRow{}, bridges: map[ovsdb.UUID]bridgeRow{}, ports: map[ovsdb.UUID]portRow{},
 		interfaces: map[ovsdb.UUID]interfaceRow{}, tables: map[ovsdb.UUID]tableRow{},
+	}
+	d.maxPrefixes, err = client.MaxValues(ctx, schema, "Flow_Table", "prefixes")
+	if err != nil {
+		client.Close()
+		return nil, err
 	}
 	err = client.Monitor(ctx, schema, monitored, func(c ovsdb.Changes) error {
 		defer changed()

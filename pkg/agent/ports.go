@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 	"strconv"
@@ -59,7 +60,15 @@ func (p plan) bridge(local []pods.Pod) ovs.Bridge {
 	for _, pod := range local {
 		ports = append(ports, ovs.Port{Name: pod.Link, Device: pod.Index})
 	}
-	return ovs.Bridge{Name: api.Bridge, Datapath: p.datapath, Tables: flows.Tables(), Labels: p.labels(), Ports: ports, PortPrefix: api.DevicePrefix}
+	bridge := ovs.Bridge{
+		Name: api.Bridge, Datapath: p.datapath, Tables: flows.Tables(), Labels: p.labels(),
+		Ports: ports, PortPrefix: api.DevicePrefix,
+	}
+	// OVS's default serves IPv4.
+	if slices.ContainsFunc(p.subnets, func(subnet netip.Prefix) bool { return subnet.Addr().Is6() }) {
+		bridge.Prefixes = flows.Prefixes()
+	}
+	return bridge
 }
 
 // syncPorts brings the bridge's rows in line, and the flows that depend on port numbers.

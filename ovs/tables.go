@@ -1,0 +1,45 @@
+package ovs
+
+import (
+	"slices"
+
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/ovs/ovsdb"
+)
+
+type tableRow struct {
+	Name     ovsdb.Set[string] `json:"name"`
+	Prefixes ovsdb.Set[string] `json:"prefixes"`
+}
+
+// prefixes returns as many of a table's prefix fields as this switch takes, sorted.
+func (d *Database) prefixes(want Bridge, table openflow.Table) ovsdb.Set[string] {
+	fields := want.Prefixes[table]
+	fields = fields[:min(len(fields), d.maxPrefixes)]
+	return slices.Sorted(slices.Values(fields))
+}
+
+// hasTables reports whether a bridge's Flow_Table rows are as wanted.
+func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
+	if len(have.Tables) != len(want.Tables) {
+		return false
+	}
+	for number, name := range want.Tables {
+		row := d.tables[have.Tables[int(number)]]
+		prefixes := slices.Sorted(slices.Values(row.Prefixes))
+		if row.Name.One() != name || !slices.Equal(prefixes, d.prefixes(want, number)) {
+			return false
+		}
+	}
+	return true
+}
+
+// insertTables adds a row for each table, and returns the bridge's flow_tables column.
+// The rows only describe the tables, so replacing them leaves the flows alone.
+func (d *Database) insertTables(t *transaction, want Bridge) ovsdb.Map[int, ovsdb.Ref] {
+	tables := ovsdb.Map[int, ovsdb.Ref]{}
+	for number, name := range want.Tables {
+		tables[int(number)] = t.insert("Flow_Table", ovsdb.Row{"name": name, "prefixes": d.prefixes(want, number)})
+	}
+	return tables
+}
