@@ -14,14 +14,17 @@ type Pod struct {
 }
 
 // Flows returns the flows that let the pod send as itself, and be reached.
-func (p Pod) Flows() []of.Flow {
+func (p Pod) Flows() []of.Flow { return p.flows(of.Goto(tableTrack)).flows }
+
+// flows takes the instructions for the IP packets that the pod may send.
+func (p Pod) flows(send of.Instructions) *rules {
 	r := &rules{cookie: PodCookie(p.Addresses[0])}
 	mac := PodMAC(p.Addresses[0])
 	port, ownMAC := of.InPort.Is(uint64(p.Port)), of.EthSrc.MAC(mac)
 	r.add(tableClassify, priorityNormal, of.Where(port), enter(sidePod))
 	for _, addr := range p.Addresses {
 		f := familyOf(addr)
-		r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, f.packets(), f.src.Addr(addr)), of.Goto(tableTrack))
+		r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, f.packets(), f.src.Addr(addr)), send)
 		if addr.Is4() {
 			r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, arpPackets, of.ARPSha.MAC(mac), of.ARPSpa.Addr(addr)), of.Goto(tableARP))
 			r.answerARP(addr, mac)
@@ -29,5 +32,5 @@ func (p Pod) Flows() []of.Flow {
 		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(addr)),
 			of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(regPort.Is(uint64(p.Port))), of.Set(to(sidePod))).Goto(tableEgressPolicy))
 	}
-	return r.flows
+	return r
 }

@@ -20,6 +20,7 @@ const (
 
 	instructionGoto  = 1
 	instructionApply = 4
+	instructionMeter = 6
 
 	ctCommit = 1
 	noTable  = 255

@@ -125,6 +125,8 @@ func (n Names) Instructions(in Instructions) string {
 		switch kind {
 		case instructionGoto:
 			parts = append(parts, "goto_table:"+n.Table(Table(b[4])))
+		case instructionMeter:
+			parts = append(parts, fmt.Sprintf("meter:%d", be.Uint32(b[4:])))
 		case instructionApply:
 			parts = append(parts, n.actions(b[8:])...)
 		default:
