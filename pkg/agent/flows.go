@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
@@ -35,11 +37,15 @@ type attachment struct {
 	address netip.Addr
 	port    openflow.Port
 	device  int
+	// bandwidth has the limits that its flows enforce. If the switch refused their meters, meterErr says why.
+	bandwidth api.Bandwidth
+	meterErr  error
 }
 
 // flowState is what the loop knows of the bridge's flows.
 type flowState struct {
-	table ovs.FlowTable[owner]
+	table  ovs.FlowTable[owner]
+	meters meterTable
 	// wanted has the pods whose flows are in table, and attached those whose
 	// flows are in the switch, by link. Neither map is changed once made.
 	wanted, attached map[string]attachment
@@ -64,11 +70,28 @@ func (l *loop) wantLocalFlows() {
 		return
 	}
 	f.table.Set(owner{}, l.plan.node(numbers).Flows())
+	l.wantPodFlows()
+}
+
+// wantPodFlows sets the flows and meters of the pods that have a port.
+func (l *loop) wantPodFlows() {
+	f := &l.flows
 	wanted := make(map[string]attachment, len(l.ports.pods))
+	f.meters.wanted = map[openflow.MeterID]openflow.Meter{}
 	for _, pod := range l.ports.pods {
-		if port := numbers[pod.Link]; port.Number != 0 && (port.Device == pod.Index || port.Device == 0) {
-			wanted[pod.Link] = attachment{pod.Addresses[0], port.Number, pod.Index}
+		port := l.ports.numbers[pod.Link]
+		if port.Number == 0 || port.Device != pod.Index && port.Device != 0 {
+			continue
 		}
+		at := attachment{address: pod.Addresses[0], port: port.Number, device: pod.Index, bandwidth: pod.Bandwidth}
+		limited := at.pipelinePod(pod)
+		maps.Copy(f.meters.wanted, limited.Meters())
+		// A flow with a missing meter would fail the whole bundle, so such a pod runs without limits.
+		at.meterErr = f.meters.refusal(limited)
+		if at.meterErr != nil {
+			at.bandwidth = api.Bandwidth{}
+		}
+		wanted[pod.Link] = at
 	}
 	for link, old := range f.wanted {
 		if wanted[link] != old {
@@ -77,10 +100,18 @@ func (l *loop) wantLocalFlows() {
 	}
 	for _, pod := range l.ports.pods {
 		if at, ok := wanted[pod.Link]; ok && at != f.wanted[pod.Link] {
-			f.table.Set(at.owner(), flows.Pod{Port: at.port, Addresses: pod.Addresses}.Flows())
+			f.table.Set(at.owner(), at.pipelinePod(pod).Flows())
 		}
 	}
 	f.wanted = wanted
+}
+
+func (a attachment) pipelinePod(pod pods.Pod) flows.LimitedPod {
+	return flows.LimitedPod{
+		Pod:         flows.Pod{Port: a.port, Addresses: pod.Addresses},
+		IngressKbps: a.bandwidth.IngressKbps,
+		EgressKbps:  a.bandwidth.EgressKbps,
+	}
 }
 
 func (a attachment) owner() owner {
@@ -108,7 +139,10 @@ func (l *loop) syncFlows(ctx context.Context) {
 		if f.suspect {
 			l.postpone(dirtyState, wait)
 		}
-		sent, err = f.table.Commit(ctx, timed)
+		sent, err = l.commitDue(ctx, timed)
+	}
+	if err == nil {
+		err = f.meters.prune(ctx, conn)
 	}
 	if err != nil {
 		f.err, f.synced = fmt.Errorf("program the switch: %w", err), nil
@@ -129,6 +163,33 @@ func (l *loop) syncFlows(ctx context.Context) {
 	f.err = l.endRestore(ctx)
 }
 
+// commitDue sends what has changed since the last commit.
+func (l *loop) commitDue(ctx context.Context, conn timedCommitter) (openflow.Changes, error) {
+	if err := l.installMeters(ctx, conn); err != nil {
+		return openflow.Changes{}, err
+	}
+	return l.flows.table.Commit(ctx, conn)
+}
+
+// installMeters puts in the meters that flows are about to use, and fits the pods' flows to those that the switch took.
+func (l *loop) installMeters(ctx context.Context, conn meterSwitch) error {
+	meters := &l.flows.meters
+	if err := meters.install(ctx, conn); err != nil {
+		return err
+	}
+	if !meters.refusalsChanged {
+		return nil
+	}
+	meters.refusalsChanged = false
+	l.wantPodFlows()
+	for _, pod := range l.ports.pods {
+		if err := l.flows.wanted[pod.Link].meterErr; err != nil {
+			l.warn(l.flags.NodeName, "BandwidthNotLimited", fmt.Sprintf("the switch cannot limit the bandwidth of pod %s: %v", pod, err))
+		}
+	}
+	return nil
+}
+
 // resync reads the switch, and so needs no memory of what reached it.
 func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Changes, error) {
 	f := &l.flows
@@ -142,6 +203,16 @@ func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Change
 	}
 	if first && !l.policy.loaded {
 		l.adoptPolicies(held)
+	}
+	changedMeters, err := f.meters.read(ctx, conn)
+	if err != nil {
+		return openflow.Changes{}, err
+	}
+	if err := l.installMeters(ctx, conn); err != nil {
+		return openflow.Changes{}, err
+	}
+	if len(changedMeters) > 0 {
+		l.journal.Record(subjectFlows, changedMeters)
 	}
 	sent, drift, err := f.table.Sync(ctx, conn, held)
 	if err != nil {

@@ -89,6 +89,9 @@ func (a *agent) addPod(r *http.Request, leased func(api.Interface)) (api.Interfa
 		// The pod stays, for the caller to try again or delete it.
 		return api.Interface{}, fail(api.CodeUnavailable, "pod %s is not attached to bridge %s: %v", pod, api.Bridge, err)
 	}
+	if err := s.attached[pod.Link].meterErr; err != nil {
+		return api.Interface{}, fail(api.CodeInternal, "the switch cannot limit the bandwidth of pod %s: %v", pod, err)
+	}
 	a.log.Info("added a pod", zap.Stringer("pod", pod), zap.String("link", pod.Link))
 	return s.plan.podInterface(pod), nil
 }
@@ -97,6 +100,8 @@ func codeOf(err error) api.Code {
 	switch {
 	case errors.As(err, new(ipam.FullError)):
 		return api.CodeFull
+	case errors.Is(err, pods.ErrNameTooLong):
+		return api.CodeInvalid
 	case errors.Is(err, pods.ErrNoLink):
 		return api.CodeUnknown
 	case errors.As(err, new(*fs.PathError)), errors.As(err, new(*os.LinkError)):
@@ -138,7 +143,12 @@ func (a *agent) checkPod(r *http.Request) (api.Interface, error) {
 	}
 	s := a.state.Load()
 	if err := s.detached(pod); err != nil {
-		return api.Interface{}, fail(api.CodeUnavailable, "pod %s is not attached to bridge %s: %v", pod, api.Bridge, err)
+		// The plugin judges by the pod's links alone while the fault is the node's.
+		code := api.CodeUnavailable
+		if !s.switchDown && (s.unready == nil || s.ports[pod.Link].Error != "") {
+			code = api.CodeInternal
+		}
+		return api.Interface{}, fail(code, "pod %s is not attached to bridge %s: %v", pod, api.Bridge, err)
 	}
 	iface := s.plan.podInterface(pod)
 	if len(iface.Addresses) < len(pod.Addresses) {
@@ -208,7 +218,14 @@ func (a *agent) collect(r *http.Request) (struct{}, error) {
 func (a *agent) listPods(*http.Request) ([]api.Pod, error) {
 	s, list := a.state.Load(), []api.Pod{}
 	for _, pod := range a.pods.List() {
-		p := api.Pod{Link: pod.Link, Name: pod.Name, Addresses: pod.Addresses, MTU: pod.MTU, Port: int(s.attached[pod.Link].port), Problem: s.plan.misfit(pod)}
+		at := s.attached[pod.Link]
+		p := api.Pod{
+			Link: pod.Link, Name: pod.Name, Addresses: pod.Addresses, MTU: pod.MTU, Bandwidth: pod.Bandwidth,
+			Port: int(at.port), Problem: s.plan.misfit(pod),
+		}
+		if at.meterErr != nil {
+			p.Problem = "runs without its bandwidth limits: " + at.meterErr.Error()
+		}
 		if err := s.detached(pod); err != nil {
 			p.Problem = "is not attached: " + err.Error()
 		}

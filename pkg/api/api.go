@@ -61,6 +61,8 @@ type AddRequest struct {
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
 	UID       string `json:"uid,omitempty"`
+	// Bandwidth has the pod's limits, if it has any.
+	Bandwidth Bandwidth `json:"bandwidth,omitzero"`
 }
 
 // Pod is a pod on this node.
@@ -70,6 +72,8 @@ type Pod struct {
 	Name      string       `json:"name,omitempty"`
 	Addresses []netip.Addr `json:"addresses"`
 	MTU       int          `json:"mtu"`
+	// Bandwidth has its limits, if it has any.
+	Bandwidth Bandwidth `json:"bandwidth,omitzero"`
 	// Port is its OpenFlow port, or 0 while it has none.
 	Port int `json:"port"`
 	// Problem is set if the pod lacks anything that a new one would have.

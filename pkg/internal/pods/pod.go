@@ -26,6 +26,7 @@ type Pod struct {
 	// Addresses has one or two, IPv4 first.
 	Addresses []netip.Addr
 	MTU       int
+	Bandwidth api.Bandwidth
 
 	holder api.Attachment
 }
@@ -53,13 +54,29 @@ func linkOf(holder api.Attachment) string {
 
 const restored = "-"
 
-// alias returns the record that the pod's link carries. Later releases read it.
+// longestAlias is the kernel's limit.
+const longestAlias = 255
+
+// alias returns the record that the pod's link carries. Other releases read it, and skip the words that they do not know.
 func (p Pod) alias() string {
 	addrs := make([]string, len(p.Addresses))
 	for i, addr := range p.Addresses {
 		addrs[i] = addr.String()
 	}
-	return fmt.Sprintf("mtu=%d addrs=%s pod=%s", p.MTU, strings.Join(addrs, ","), p.Name)
+	alias := fmt.Sprintf("mtu=%d addrs=%s pod=%s", p.MTU, strings.Join(addrs, ","), p.Name)
+	if p.Bandwidth != (api.Bandwidth{}) {
+		alias += " kbps=" + formatBandwidth(p.Bandwidth)
+	}
+	return alias
+}
+
+// checkAlias fails if the kernel would refuse the alias. One without limits always fits.
+func (p Pod) checkAlias() error {
+	excess := len(p.alias()) - longestAlias
+	if excess > 0 {
+		return fmt.Errorf("pod %s: %w; its link's alias would be %d bytes over the limit", p.Name, ErrNameTooLong, excess)
+	}
+	return nil
 }
 
 // FromAlias returns the pod that a link's alias describes, if it describes one.
@@ -71,6 +88,8 @@ func FromAlias(link, alias string) (Pod, bool) {
 			p.MTU, _ = strconv.Atoi(value)
 		case "pod":
 			p.Name = value
+		case "kbps":
+			p.Bandwidth = parseBandwidth(value)
 		case "addrs":
 			for text := range strings.SplitSeq(value, ",") {
 				addr, err := netip.ParseAddr(text)

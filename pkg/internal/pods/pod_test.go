@@ -1,6 +1,8 @@
 package pods
 
 import (
+	"errors"
+	"math"
 	"net/netip"
 	"strings"
 	"testing"
@@ -19,6 +21,20 @@ func TestStoredNamesAndAliasesKeepTheirForm(t *testing.T) {
 	}
 }
 
+func TestAliasHoldsBandwidthLimitsAndOutlivesDamageToThem(t *testing.T) {
+	const plain = "mtu=1450 addrs=10.244.1.2 pod=shop/web"
+	pod, ok := FromAlias("plait0123456789", plain+" kbps=2000,0")
+	if !ok || pod.Bandwidth != (api.Bandwidth{IngressKbps: 2000}) || pod.alias() != plain+" kbps=2000,0" {
+		t.Errorf("the alias reads as %+v", pod)
+	}
+	for _, damaged := range []string{"", "1", "1,x", "-1,1", "4294967296,1"} {
+		pod, ok := FromAlias("plait0123456789", plain+" kbps="+damaged)
+		if !ok || pod.alias() != plain {
+			t.Errorf("kbps=%s reads as %+v", damaged, pod)
+		}
+	}
+}
+
 func TestLongestAliasFitsTheKernelsLimit(t *testing.T) {
 	namespace, name := strings.Repeat("n", 63), strings.Repeat("p", 252)
 	pod := Pod{MTU: 65000, Name: podname.Of(namespace, name+"a"), Addresses: []netip.Addr{
@@ -27,10 +43,19 @@ func TestLongestAliasFitsTheKernelsLimit(t *testing.T) {
 	if len(pod.alias()) > 255 || pod.Name == podname.Of(namespace, name+"b") {
 		t.Errorf("%q is too long, or stands for two pods", pod.alias())
 	}
+	pod.Bandwidth = api.Bandwidth{IngressKbps: math.MaxUint32, EgressKbps: math.MaxUint32}
+	if err := pod.checkAlias(); !errors.Is(err, ErrNameTooLong) {
+		t.Errorf("%q gives %v", pod.alias(), err)
+	}
+	pod.Name = pod.Name[:152]
+	if err := pod.checkAlias(); err != nil {
+		t.Error(err)
+	}
 }
 
 func FuzzAlias(f *testing.F) {
 	f.Add("mtu=1450 addrs=10.244.1.2,fd00::2 pod=shop/web")
+	f.Add("mtu=1450 addrs=10.244.1.2 pod= kbps=2000,500")
 	f.Fuzz(func(t *testing.T, alias string) {
 		if pod, ok := FromAlias("plait0123456789", alias); ok {
 			if again, ok := FromAlias(pod.Link, pod.alias()); !ok || again.alias() != pod.alias() {

@@ -20,6 +20,9 @@ import (
 // ErrNoLink means that a pod's veth does not exist.
 var ErrNoLink = errors.New("its link does not exist")
 
+// ErrNameTooLong means that a pod's link has no room to record both its name and its bandwidth limits.
+var ErrNameTooLong = errors.New("its name is too long for a pod with bandwidth limits")
+
 // Registry holds the node's pods. Its methods may be called concurrently.
 type Registry struct {
 	store   *ipam.Store
@@ -71,6 +74,9 @@ func Open(dir string, changed func(), forget func(context.Context, []netip.Addr)
 				continue
 			}
 			pod.Index, pod.holder = attrs.Index, cmp.Or(holders[name], pod.holder)
+			if err := pod.adoptShapedBandwidth(links[name]); err != nil {
+				notes = append(notes, fmt.Sprintf("the bandwidth limits of pod %s may not hold: %v", pod, err))
+			}
 			r.pods[name] = pod
 			for _, addr := range pod.Addresses {
 				used[addr] = true
@@ -163,8 +169,13 @@ func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) 
 		}
 	}
 	pod.Index, pod.MTU, pod.Name, pod.UID = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name), request.UID
+	pod.Bandwidth = request.Bandwidth
+	err = pod.checkAlias()
+	if err == nil {
+		_, err = pod.mend(pod.settingFaults(link))
+	}
 	// The switch adds the port while the disk takes the lease. The alias comes last, since it vouches for that.
-	if _, err = pod.mend(pod.settingFaults(link)); err == nil {
+	if err == nil {
 		r.put(pod)
 		if !known {
 			err = r.store.Save(pod.holder, pod.Addresses)
@@ -201,8 +212,11 @@ func (r *Registry) Remove(link string, detached func()) error {
 		}
 		return err
 	}
+	if !known {
+		return nil
+	}
 	r.leak(pod.Addresses)
-	return nil
+	return r.deleteShaper(pod)
 }
 
 func (r *Registry) drop(link string) (Pod, bool) {
@@ -252,12 +266,13 @@ func (r *Registry) Reclaim(ctx context.Context) ([]netip.Addr, error) {
 // Sweep drops the pods whose link is gone, and returns them.
 func (r *Registry) Sweep() (gone []Pod, err error) {
 	err = r.each(func(pod Pod, link netlink.Link) error {
-		if link == nil {
-			r.drop(pod.Link)
-			r.leak(pod.Addresses)
-			gone = append(gone, pod)
+		if link != nil {
+			return nil
 		}
-		return nil
+		r.drop(pod.Link)
+		r.leak(pod.Addresses)
+		gone = append(gone, pod)
+		return r.deleteShaper(pod)
 	})
 	return gone, err
 }

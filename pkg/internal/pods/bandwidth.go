@@ -1,0 +1,96 @@
+package pods
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/ifb"
+	"github.com/plait-net/plait/pkg/internal/ipam"
+)
+
+// formatBandwidth returns limits as an alias holds them.
+func formatBandwidth(b api.Bandwidth) string {
+	return fmt.Sprintf("%d,%d", b.IngressKbps, b.EgressKbps)
+}
+
+// parseBandwidth reads what formatBandwidth wrote. Other text is no limit, which leaves the pod its network.
+func parseBandwidth(text string) api.Bandwidth {
+	first, second, _ := strings.Cut(text, ",")
+	ingress, ingressErr := strconv.ParseUint(first, 10, 32)
+	egress, egressErr := strconv.ParseUint(second, 10, 32)
+	if ingressErr != nil || egressErr != nil {
+		return api.Bandwidth{}
+	}
+	return api.Bandwidth{IngressKbps: uint32(ingress), EgressKbps: uint32(egress)}
+}
+
+// adoptShapedBandwidth takes over the limits that the stock bandwidth plugin gave a pod,
+// as far as its qdiscs still exist. They stay, since that plugin's CHECK wants them.
+func (p *Pod) adoptShapedBandwidth(link netlink.Link) error {
+	if p.Bandwidth != (api.Bandwidth{}) {
+		return nil
+	}
+	ingress, err := shapedRate(link)
+	if err != nil {
+		return err
+	}
+	var egress uint64
+	device, err := ifb.Find(p.holder.ContainerID)
+	if device != nil {
+		egress, err = shapedRate(device)
+	}
+	if err != nil {
+		return err
+	}
+	adopted := *p
+	adopted.Bandwidth = api.NewBandwidth(ingress, egress)
+	if err := adopted.checkAlias(); err != nil {
+		return err
+	}
+	*p = adopted
+	return nil
+}
+
+// shapedRate returns the rate of a link's token bucket in bits a second, or 0.
+func shapedRate(link netlink.Link) (uint64, error) {
+	const bitsPerByte = 8
+	qdiscs, err := netlink.QdiscList(link)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return 0, fmt.Errorf("list the qdiscs of link %s: %w", link.Attrs().Name, err)
+	}
+	for _, qdisc := range qdiscs {
+		bucket, ok := qdisc.(*netlink.Tbf)
+		if ok && bucket.Parent == netlink.HANDLE_ROOT {
+			return bucket.Rate * bitsPerByte, nil
+		}
+	}
+	return 0, nil
+}
+
+// deleteShaper deletes the stock bandwidth plugin's device of a pod that is gone,
+// unless another interface of the container may still send through it.
+func (r *Registry) deleteShaper(gone Pod) error {
+	for _, pod := range r.List() {
+		if pod.holder.ContainerID == gone.holder.ContainerID {
+			return nil
+		}
+	}
+	return ifb.Delete(gone.holder.ContainerID)
+}
+
+// DeleteShapers deletes the stock bandwidth plugin's device of each container that has a lease in dir.
+func DeleteShapers(dir string) error {
+	store, err := ipam.Open(dir)
+	if err != nil {
+		return err
+	}
+	for _, holder := range store.Leases() {
+		err = errors.Join(err, ifb.Delete(holder.ContainerID))
+	}
+	return err
+}
