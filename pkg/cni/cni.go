@@ -6,9 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,10 +16,11 @@ import (
 	"github.com/containernetworking/cni/pkg/version"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/ifb"
 )
 
 const (
-	// patience is how long ADD waits for an agent that is starting.
+	// patience is how long ADD waits for an agent that is starting, and other verbs for one that hangs.
 	patience = 5 * time.Second
 	// timeout bounds one request to an agent that hangs.
 	timeout = 30 * time.Second
@@ -42,18 +41,30 @@ func Main() {
 type call struct {
 	types.NetConf
 	api.Attachment
-	args  *skel.CmdArgs
-	agent *api.Client
+	args      *skel.CmdArgs
+	agent     *api.Client
+	bandwidth api.Bandwidth
+}
+
+// options are the keys of the configuration that types.NetConf lacks.
+type options struct {
+	Socket        string
+	RuntimeConfig struct {
+		// Bandwidth has rates in bits a second. The bursts beside them are not read:
+		// runtimes pass hundreds of megabytes, under which a limit would take effect only after minutes.
+		Bandwidth struct{ IngressRate, EgressRate uint64 }
+	}
 }
 
 func verb(run func(context.Context, *call) error) func(*skel.CmdArgs) error {
 	return func(args *skel.CmdArgs) error {
 		c := &call{args: args, Attachment: api.Attachment{ContainerID: args.ContainerID, IfName: args.IfName}}
-		own := struct{ Socket string }{api.DefaultSocket}
+		own := options{Socket: api.DefaultSocket}
 		if err := errors.Join(json.Unmarshal(args.StdinData, &c.NetConf), json.Unmarshal(args.StdinData, &own)); err != nil {
 			return types.NewError(types.ErrDecodingFailure, "cannot read the network configuration", err.Error())
 		}
 		c.agent = api.NewClient(own.Socket)
+		c.bandwidth = api.NewBandwidth(own.RuntimeConfig.Bandwidth.IngressRate, own.RuntimeConfig.Bandwidth.EgressRate)
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		return coded(run(ctx, c))
@@ -101,6 +112,7 @@ func add(ctx context.Context, c *call) error {
 	request := api.AddRequest{
 		Attachment: c.Attachment, Namespace: argument(c.args.Args, "K8S_POD_NAMESPACE"),
 		Name: argument(c.args.Args, "K8S_POD_NAME"), UID: argument(c.args.Args, "K8S_POD_UID"),
+		Bandwidth: c.bandwidth,
 	}
 	iface, err := c.attach(ctx, request, sandbox)
 	if err != nil {
@@ -149,35 +161,22 @@ func del(ctx context.Context, c *call) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	_ = c.agent.Delete(ctx, c.Attachment)
-	return deleteVeth(c.Link())
-}
-
-func check(ctx context.Context, c *call) error {
-	if err := version.ParsePrevResult(&c.NetConf); err != nil {
-		return types.NewError(types.ErrDecodingFailure, "cannot read prevResult", err.Error())
-	}
-	if c.PrevResult == nil {
-		return types.NewError(types.ErrInvalidNetworkConfig, "CHECK needs prevResult", "")
-	}
-	previous, err := current.NewResultFromResult(c.PrevResult)
-	if err != nil {
-		return types.NewError(types.ErrDecodingFailure, "cannot read prevResult", err.Error())
-	}
-	iface, err := c.agent.Check(ctx, c.Attachment)
-	if err != nil {
+	if err := deleteVeth(c.Link()); err != nil {
 		return err
-	}
-	for _, a := range iface.Addresses {
-		if !slices.ContainsFunc(previous.IPs, func(ip *current.IPConfig) bool { return ip.Address.IP.Equal(a.Prefix.Addr().AsSlice()) }) {
-			return fmt.Errorf("the container's lease is for %s, which prevResult lacks", a.Prefix.Addr())
-		}
 	}
 	sandbox, err := enter(c.args.Netns)
-	if err != nil {
-		return err
+	if err != nil { // the namespace is gone, and its rules with it
+		return ifb.Delete(c.ContainerID)
 	}
 	defer sandbox.close()
-	return sandbox.verify(c.IfName, iface, previous)
+	if err := sandbox.pruneSourceRules(); err != nil {
+		return err
+	}
+	attached, err := sandbox.isAttached(c.ContainerID)
+	if attached || err != nil {
+		return err // another interface may still send through the device
+	}
+	return ifb.Delete(c.ContainerID)
 }
 
 func collect(ctx context.Context, c *call) error {

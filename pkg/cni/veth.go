@@ -99,10 +99,28 @@ func deleteVeth(name string) error {
 	if err == nil {
 		err = netlink.LinkDel(link)
 	}
-	if err != nil && !errors.As(err, new(netlink.LinkNotFoundError)) && !errors.Is(err, unix.ENODEV) {
+	if err != nil && !isGone(err) {
 		return fmt.Errorf("delete link %s: %w", name, err)
 	}
 	return nil
+}
+
+// isGone reports whether an error says that a link does not exist.
+func isGone(err error) bool {
+	return errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ENODEV)
+}
+
+// isAttached reports whether any of the container's interfaces is one of Plait's.
+func (s *sandbox) isAttached(containerID string) (bool, error) {
+	links, err := s.inside.LinkList()
+	if err != nil {
+		return false, fmt.Errorf("list the container's links: %w", err)
+	}
+	return slices.ContainsFunc(links, func(link netlink.Link) bool {
+		attachment := api.Attachment{ContainerID: containerID, IfName: link.Attrs().Name}
+		_, err := netlink.LinkByName(attachment.Link())
+		return err == nil
+	}), nil
 }
 
 func (s *sandbox) configure(name string, want api.Interface) error {
@@ -149,29 +167,6 @@ func (s *sandbox) tune(name string, want api.Interface) error {
 	})
 }
 
-func (s *sandbox) address(link netlink.Link, a api.Address, gatewayMAC net.HardwareAddr) error {
-	index, addr := link.Attrs().Index, &netlink.Addr{IPNet: ipNet(a.Prefix)}
-	if a.Gateway.Is6() {
-		// The switch cannot answer neighbour discovery, so all goes through a pinned gateway.
-		addr.Flags = unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD
-		err := errors.Join(
-			s.inside.NeighSet(&netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: a.Gateway.AsSlice(), HardwareAddr: gatewayMAC}),
-			s.inside.RouteAdd(&netlink.Route{LinkIndex: index, Dst: ipNet(netip.PrefixFrom(a.Gateway, 128))}))
-		if err != nil {
-			return fmt.Errorf("pin gateway %s: %w", a.Gateway, err)
-		}
-	}
-	if err := s.inside.AddrAdd(link, addr); err != nil {
-		return fmt.Errorf("add address %s: %w", a.Prefix, err)
-	}
-	// A second interface leaves the default route to the first.
-	err := s.inside.RouteAdd(&netlink.Route{LinkIndex: index, Dst: everywhere(a.Gateway), Gw: a.Gateway.AsSlice()})
-	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("add the default route through %s: %w", a.Gateway, err)
-	}
-	return nil
-}
-
 func (s *sandbox) verify(name string, want api.Interface, previous *current.Result) error {
 	link, err := s.inside.LinkByName(name)
 	if err != nil {
@@ -194,6 +189,9 @@ func (s *sandbox) verify(name string, want api.Interface, previous *current.Resu
 		if !slices.ContainsFunc(addrs, func(have netlink.Addr) bool { return have.IP.Equal(a.Prefix.Addr().AsSlice()) }) {
 			return fmt.Errorf("%s lacks the address %s", name, a.Prefix)
 		}
+		if err := s.verifySource(link, a); err != nil {
+			return err
+		}
 	}
 	for _, r := range previous.Routes {
 		if !slices.ContainsFunc(routes, func(have netlink.Route) bool { return have.Dst.String() == r.Dst.String() }) {
@@ -205,6 +203,11 @@ func (s *sandbox) verify(name string, want api.Interface, previous *current.Resu
 
 func ipNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
 }
 
 // everywhere returns the default route's destination in an address's family.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -54,6 +55,30 @@ func (n *Node) Sandbox(name string) *Pod {
 		Args: [][2]string{{"IgnoreUnknown", "1"}, {"K8S_POD_NAMESPACE", namespace}, {"K8S_POD_NAME", name}},
 	}
 	return p
+}
+
+// Interface returns another attachment of the same sandbox, as Multus makes one. It has yet to be added.
+func (p *Pod) Interface(name string) *Pod {
+	other := *p
+	other.Host = &Host{Name: p.Name, t: p.t, net: p.net}
+	p.t.Cleanup(other.Destroy)
+	other.IfName = name
+	other.Runtime.IfName = name
+	return &other
+}
+
+// Limit passes bandwidth limits in bits a second to the plugins, with the keys and bursts that containerd uses.
+func (p *Pod) Limit(ingress, egress uint64) {
+	limits := map[string]uint64{}
+	if ingress > 0 {
+		limits["IngressRate"] = ingress
+		limits["IngressBurst"] = math.MaxUint32
+	}
+	if egress > 0 {
+		limits["EgressRate"] = egress
+		limits["EgressBurst"] = math.MaxUint32
+	}
+	p.Runtime.CapabilityArgs = map[string]any{"bandwidth": limits}
 }
 
 // Pod returns a pod that is attached, and answers on EchoPort.
