@@ -15,6 +15,7 @@ func cniFiles(flags *config.Flags) host.CNI {
 	return host.CNI{
 		Plugin: filepath.Join(filepath.Dir(executable), host.PluginName), Stock: flags.StockPlugins,
 		BinDir: flags.CNIBinDir, Conf: flags.CNIConf, Socket: socketPath(flags),
+		InContainer: filepath.Clean(flags.HostRoot) != "/",
 	}
 }
 

@@ -89,7 +89,7 @@ func TestFailedAddLeavesNothingAndHasTheRightCode(t *testing.T) {
 		{func(p *lab.Pod) { p.Runtime.NetNS = east.Path() }, 8, "the host's own"},
 		{func(p *lab.Pod) { p.Run("ip link add eth0 type bridge") }, 999, "already has an interface named eth0"},
 		// This one fails last of all, when the lease, the port and the flows are there.
-		{func(p *lab.Pod) { p.Run("ip link set lo up; ip -6 route add fd00:244:0:1::1/128 dev lo") }, 999, "pin gateway"},
+		{func(p *lab.Pod) { p.Run("ip address add fd00:244:0:1::1/128 dev lo") }, 999, "add the default route"},
 	} {
 		pod := east.Sandbox("web")
 		c.spoil(pod)
@@ -240,13 +240,12 @@ func TestTrafficReachesAHostPortAndAMissingPluginBreaksNothing(t *testing.T) {
 		})
 	}
 	waitConf("plait-cni")
-	east.InstallPlugins("portmap", "bandwidth")
-	waitConf("plait-cni", "portmap", "bandwidth")
+	east.InstallPlugins("portmap")
+	waitConf("plait-cni", "portmap")
 
 	web := east.Sandbox("web")
 	web.Runtime.CapabilityArgs = map[string]any{
 		"portMappings": json.RawMessage(`[{"hostPort": 80, "containerPort": 8080, "protocol": "tcp"}, {"hostPort": 80, "containerPort": 8080, "protocol": "udp"}]`),
-		"bandwidth":    json.RawMessage(`{"ingressRate": 80000000, "ingressBurst": 8000000, "egressRate": 80000000, "egressBurst": 8000000}`),
 	}
 	lab.Must(t, web.Add())
 	web.Serve()
@@ -256,12 +255,11 @@ func TestTrafficReachesAHostPortAndAMissingPluginBreaksNothing(t *testing.T) {
 			t.Errorf("%s reaches %+v on the host port", client.Name, answer)
 		}
 	}
-	lab.Must(t, lab.Holds(east.Run("tc qdisc show dev %s", web.Link()), "tbf", "80Mbit"))
 	lab.Must(t, web.Del())
 
-	east.Run("cd %s; rm portmap; echo broken >bandwidth", lab.BinDir)
+	east.Run("cd %s; echo broken >portmap", lab.BinDir)
 	waitConf("plait-cni")
-	east.WaitWarning("bandwidth is left out")
+	east.WaitWarning("portmap is left out")
 	east.MustReach(east.Pod("db").Addresses...)
 }
 

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
@@ -31,15 +29,15 @@ type CNI struct {
 	// Stock, if set, is a directory of plugins to copy where BinDir lacks them.
 	Stock                string
 	BinDir, Conf, Socket string
+	// InContainer says that of the host's files the agent sees only some directories.
+	InContainer bool
 }
-
-// chained are the stock plugins that follow Plait's, and the capability that each serves.
-var chained = [][2]string{{"portmap", "portMappings"}, {"bandwidth", "bandwidth"}}
 
 // Installer keeps the CNI files. It is not safe for concurrent use.
 type Installer struct {
 	// checked has each program as it was when last examined, and the verdict.
 	checked map[string]verdict
+	conf    confFile
 }
 
 type verdict struct {
@@ -69,38 +67,32 @@ func (in *Installer) Keep(ctx context.Context, want CNI, out *keep.Outcome) erro
 	if err := in.keepPrograms(want, out); err != nil {
 		return err
 	}
-	type plugin struct {
-		Type         string          `json:"type"`
-		Socket       string          `json:"socket,omitempty"`
-		Capabilities map[string]bool `json:"capabilities,omitempty"`
-	}
-	plugins := []plugin{{Type: PluginName}}
-	if want.Socket != api.DefaultSocket {
-		plugins[0].Socket = want.Socket
-	}
-	for _, c := range chained {
-		path := filepath.Join(want.BinDir, c[0])
-		if in.examine(path, func() bool { return speaksOurVersion(ctx, path) }) {
-			plugins = append(plugins, plugin{Type: c[0], Capabilities: map[string]bool{c[1]: true}})
-		} else if _, err := os.Stat(path); err == nil {
-			out.Warn("%s is left out of the CNI configuration: it does not run, or is too old for CNI %s", path, cniVersion)
-		}
-	}
-	conf, err := json.MarshalIndent(struct {
-		Version string   `json:"cniVersion"`
-		Name    string   `json:"name"`
-		Plugins []plugin `json:"plugins"`
-	}{cniVersion, "plait", plugins}, "", "  ")
-	if err != nil {
+	own := ownEntries{socket: want.Socket, portmap: in.canChain(ctx, want, portmapName, out)}
+	if err := in.conf.keep(want.Conf, own, out); err != nil {
 		return err
 	}
-	if _, err := keepFile(want.Conf, bytes.NewReader(append(conf, '\n')), 0o644, out); err != nil {
-		return err
-	}
-	if first := Shadow(want.Conf); first != "" {
-		out.Warn("%s sorts ahead of %s, so the container runtime uses that network; remove it", first, filepath.Base(want.Conf))
+	if rival, found := FindRival(want.Conf); found {
+		out.Warn("%s; %s", rival.Problem, rival.Remedy)
 	}
 	return nil
+}
+
+// canChain reports whether the runtime will be able to run a stock plugin. One that it cannot would fail every pod.
+func (in *Installer) canChain(ctx context.Context, want CNI, name string, out *keep.Outcome) bool {
+	path := filepath.Join(want.BinDir, name)
+	if _, err := os.Lstat(path); err != nil {
+		return false
+	}
+	_, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) && want.InContainer {
+		// It is a symbolic link to a part of the host that is not mounted here, as on k3s.
+		return true
+	}
+	if in.examine(path, func() bool { return speaksOurVersion(ctx, path) }) {
+		return true
+	}
+	out.Warn("%s is left out of the CNI configuration: it does not run, or is too old for CNI %s", path, cniVersion)
+	return false
 }
 
 func (in *Installer) keepPrograms(want CNI, out *keep.Outcome) (err error) {
@@ -111,7 +103,7 @@ func (in *Installer) keepPrograms(want CNI, out *keep.Outcome) (err error) {
 			return false
 		}
 		defer f.Close()
-		_, err = keepFile(target, f, 0o755, out)
+		_, err = keepFile(target, f, programMode(target), out)
 		return err == nil
 	}
 	target := filepath.Join(want.BinDir, PluginName)
@@ -141,15 +133,14 @@ func speaksOurVersion(ctx context.Context, program string) bool {
 	return err == nil && json.Unmarshal(text, &answer) == nil && slices.Contains(answer.SupportedVersions, cniVersion)
 }
 
-// Shadow returns the configuration file that a runtime would choose over conf, or "".
-func Shadow(conf string) string {
-	entries, _ := os.ReadDir(filepath.Dir(conf))
-	for _, entry := range entries {
-		if entry.Name() < filepath.Base(conf) && !entry.IsDir() && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name())) {
-			return filepath.Join(filepath.Dir(conf), entry.Name())
-		}
+// programMode returns the mode for a plugin: 755, or a stricter one that it has and that lets its owner run it.
+func programMode(path string) fs.FileMode {
+	const usual, ownerRuns fs.FileMode = 0o755, 0o500
+	info, err := os.Stat(path)
+	if err != nil || info.Mode()&ownerRuns != ownerRuns {
+		return usual
 	}
-	return ""
+	return info.Mode() & usual
 }
 
 // RemoveCNI deletes the configuration and Plait's plugin. Stock plugins stay, since others may use them.

@@ -21,7 +21,7 @@ func keepFile(path string, content io.ReadSeeker, mode fs.FileMode, out *keep.Ou
 	if holds(path, content, mode) {
 		return false, nil
 	}
-	if err := replaceFile(path, content, mode); err != nil {
+	if err := replaceFile(path, content, mode, nil); err != nil {
 		return false, fmt.Errorf("write %s: %w", path, err)
 	}
 	out.Changed("wrote %s", path)
@@ -47,7 +47,8 @@ func holds(path string, content io.Reader, mode fs.FileMode) bool {
 	}
 }
 
-func replaceFile(path string, content io.ReadSeeker, mode fs.FileMode) error {
+// replaceFile writes a file in one step. lastCheck, if given, runs just before that step, and prevents it by failing.
+func replaceFile(path string, content io.ReadSeeker, mode fs.FileMode, lastCheck func() error) error {
 	if _, err := content.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
@@ -61,6 +62,15 @@ func replaceFile(path string, content io.ReadSeeker, mode fs.FileMode) error {
 	defer func() { _ = f.Cleanup() }()
 	if _, err := io.Copy(f, content); err != nil {
 		return err
+	}
+	if lastCheck != nil {
+		// The slow part comes first, so that little time is left between the check and the step.
+		if err := f.Sync(); err != nil {
+			return err
+		}
+		if err := lastCheck(); err != nil {
+			return err
+		}
 	}
 	return f.CloseAtomicallyReplace()
 }

@@ -14,10 +14,10 @@ func (e *exam) checkCNI() {
 			e.fail(e.restore(), "%s is missing, so the runtime cannot start pods", path)
 		}
 	}
-	if first := host.Shadow(paths.CNIConf); first != "" {
-		e.fail("remove it, and recreate the pods that it has served", "%s sorts ahead of Plait's file, so the runtime uses that network", first)
+	if rival, found := host.FindRival(paths.CNIConf); found {
+		e.fail(rival.Remedy+", and recreate the pods that the other network has served", "%s", rival.Problem)
 	}
-	e.pass("%s comes first", paths.CNIConf)
+	e.pass("the runtime's first configuration is %s, or delegates to it", paths.CNIConf)
 }
 
 func (e *exam) checkAddresses() {

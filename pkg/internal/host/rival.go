@@ -1,0 +1,92 @@
+package host
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// Rival is a CNI configuration that gives pods another network than Plait's.
+type Rival struct {
+	Problem, Remedy string
+}
+
+// FindRival looks at the configuration that a runtime would choose over conf. One
+// that leads to Plait is no rival: Multus's, or a copy of conf that a mesh has extended.
+func FindRival(conf string) (Rival, bool) {
+	path := firstAhead(conf)
+	if path == "" {
+		return Rival{}, false
+	}
+	plugin := firstPlugin(readObject(path))
+	if leadsToPlait(plugin, conf) {
+		return Rival{}, false
+	}
+	own := filepath.Base(conf)
+	if isMultus(plugin) {
+		return Rival{
+			Problem: fmt.Sprintf("%s sorts ahead of %s, and Multus's default network there is not Plait", path, own),
+			Remedy:  fmt.Sprintf("make %s Multus's default network", own),
+		}, true
+	}
+	return Rival{
+		Problem: fmt.Sprintf("%s sorts ahead of %s, so the container runtime uses that network", path, own),
+		Remedy:  "remove it",
+	}, true
+}
+
+// firstAhead returns the first configuration file that sorts ahead of conf, or "".
+func firstAhead(conf string) string {
+	dir := filepath.Dir(conf)
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		loaded := !entry.IsDir() && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name()))
+		if loaded && entry.Name() < filepath.Base(conf) {
+			return filepath.Join(dir, entry.Name())
+		}
+	}
+	return ""
+}
+
+// readObject returns nil for a file that cannot be read or parsed.
+func readObject(path string) object {
+	text, _ := os.ReadFile(path)
+	parsed, _ := parseObject(text)
+	return parsed
+}
+
+// firstPlugin returns the entry that makes a network's interface: the first of a list, or the only one.
+func firstPlugin(network any) object {
+	fields, _ := network.(object)
+	plugins, _ := fields["plugins"].([]any)
+	if len(plugins) == 0 {
+		return fields
+	}
+	first, _ := plugins[0].(object)
+	return first
+}
+
+func isMultus(plugin object) bool {
+	return typeOf(plugin) == "multus" || typeOf(plugin) == "multus-shim"
+}
+
+// leadsToPlait reports whether a plugin is Plait's, or is Multus with Plait as its default network.
+func leadsToPlait(plugin object, conf string) bool {
+	if !isMultus(plugin) {
+		return typeOf(plugin) == PluginName
+	}
+	clusterNetwork, _ := plugin["clusterNetwork"].(string)
+	if strings.Contains(clusterNetwork, "/") {
+		// The path is as Multus's own container sees it, so only the file's name means anything here.
+		name := filepath.Base(clusterNetwork)
+		named := readObject(filepath.Join(filepath.Dir(conf), name))
+		return name == filepath.Base(conf) || typeOf(firstPlugin(named)) == PluginName
+	}
+	if clusterNetwork != "" {
+		return clusterNetwork == networkName
+	}
+	delegates, _ := plugin["delegates"].([]any)
+	return len(delegates) > 0 && typeOf(firstPlugin(delegates[0])) == PluginName
+}

@@ -1,0 +1,163 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+// The limits differ, so that a test sees if they are swapped. All are in bits.
+const (
+	ingressLimit = 3_000_000
+	egressLimit  = 2_000_000
+	limitBurst   = 1_100_000
+)
+
+// withinLimit fails if more arrived than a limit allows in that time, with so many full bursts.
+func withinLimit(rate lab.Rate, limit int64, bursts int) error {
+	allowed := float64(limit)*rate.Time.Seconds() + float64(bursts*limitBurst)
+	return lab.Expect(float64(rate.Bits) <= allowed, "%d bits arrived in %s, and the limit allows %.0f", rate.Bits, rate.Time, allowed)
+}
+
+// mustRunAtLimit sends two seconds' worth and a burst over TCP.
+func mustRunAtLimit(t *testing.T, from, to *lab.Pod, family int, limit int64) {
+	t.Helper()
+	rate := from.Transfer(to.Host, to.Addresses[family], 2*limit+limitBurst)
+	t.Logf("TCP from %s to %s under a limit of %d: %.0f bit/s", from.Name, to.Addresses[family], limit, rate.PerSecond())
+	lab.Must(t, withinLimit(rate, limit, 1))
+	lab.Must(t, lab.Expect(rate.PerSecond() > 0.6*float64(limit), "that is far below the limit"))
+}
+
+func limitedPod(t *testing.T, n *lab.Node, name string) *lab.Pod {
+	t.Helper()
+	pod := n.Sandbox(name)
+	pod.Limit(ingressLimit, egressLimit)
+	lab.Must(t, pod.Add())
+	return pod
+}
+
+func meterCount(n *lab.Node) int { return strings.Count(n.Ofctl("dump-meters"), "meter=") }
+
+func TestTrafficKeepsToBandwidthLimitsThroughRestarts(t *testing.T) {
+	_, east := single(t, lab.Spec{Families: lab.DualStack})
+	web, free := limitedPod(t, east, "web"), east.Pod("free")
+	mustRunAtLimit(t, web, free, 0, egressLimit)
+	mustRunAtLimit(t, free, web, 1, ingressLimit)
+
+	// UDP does not slow down, so it would use any moment without a limit.
+	const excess = 4
+	loads := map[int64]*lab.Load{
+		egressLimit:  web.Load(free.Host, free.Addresses[1], excess*egressLimit),
+		ingressLimit: free.Load(web.Host, web.Addresses[0], excess*ingressLimit),
+	}
+	measure := func() map[int64]func() lab.Rate {
+		since := map[int64]func() lab.Rate{}
+		for limit, load := range loads {
+			since[limit] = load.Measure()
+		}
+		return since
+	}
+	restartOVS := func() {
+		east.Vswitchd.Stop(syscall.SIGTERM)
+		if lab.KernelDatapath() { // as the DaemonSet does, so that the kernel forwards throughout
+			east.Vsctl("--no-wait set Open_vSwitch . other_config:flow-restore-wait=true")
+		}
+		east.StartVswitchd()
+		east.WaitLog("back into an empty switch")
+	}
+	for _, c := range []struct {
+		name    string
+		disturb func()
+	}{
+		{"the agent restarts", func() { east.RestartAgent(syscall.SIGKILL) }},
+		{"OVS restarts", restartOVS},
+		{"the meters are deleted", func() { east.Ofctl("del-meters") }},
+	} {
+		throughout := measure()
+		c.disturb()
+		east.WaitReady()
+		afterwards := measure()
+		for limit := range loads {
+			lab.Eventually(t, "traffic flows after "+c.name, func() error {
+				return lab.Expect(afterwards[limit]().Bits > limit+limitBurst, "too little has arrived")
+			})
+			rate := afterwards[limit]()
+			t.Logf("%s: %.0f bit/s under a limit of %d", c.name, rate.PerSecond(), limit)
+			// A meter that is made anew starts with a full burst, and datagrams may wait in a socket.
+			lab.Must(t, errors.Join(withinLimit(rate, limit, 2), withinLimit(throughout[limit](), limit, 2)))
+		}
+	}
+}
+
+func TestBandwidthLimitsAreShownRepairedAndRemoved(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	free, other := east.Pod("free"), east.Pod("other")
+	east.Ofctl("add-meter", "meter=7,kbps,band=type=drop,rate=5") // an operator's
+	before := traces(east)
+	web, leaving := limitedPod(t, east, "web"), limitedPod(t, east, "leaving")
+	rate := free.Transfer(other.Host, other.Addresses[0], 40*ingressLimit)
+	lab.Must(t, lab.Expect(rate.PerSecond() > 3*ingressLimit, "pods without limits get %.0f bit/s", rate.PerSecond()))
+
+	listed, err := east.Client.Pods(t.Context())
+	lab.Must(t, err)
+	lab.Must(t, lab.Expect(listed[2].Bandwidth == api.Bandwidth{IngressKbps: 3000, EgressKbps: 2000}, "the agent lists %+v", listed))
+	egressMeter := 1001 + 2*listed[2].Port
+	ctl(t, east.Host, "trace web free", 0, "delivered", fmt.Sprint("meter:", egressMeter))
+	diagnose(t, east, "", "")
+
+	// No event tells of a changed meter. It is found with the next look at the flows.
+	east.Ofctl("mod-meter", fmt.Sprintf("meter=%d,kbps,band=type=drop,rate=900000", egressMeter))
+	east.Ofctl("add-flow", "priority=999,udp,actions=drop")
+	east.WaitLog(fmt.Sprint("put back the rate of meter ", egressMeter))
+	mustRunAtLimit(t, web, free, 0, egressLimit)
+
+	east.Agent.Stop(syscall.SIGKILL)
+	lab.Must(t, leaving.Del())
+	east.StartAgent()
+	east.WaitReady()
+	lab.Must(t, web.Del())
+	waitTraces(t, east, before)
+	lab.Must(t, lab.Expect(meterCount(east) == 1, "not only the operator's meter is left:\n%s", east.Ofctl("dump-meters")))
+}
+
+// earlierConf is the conflist of the first release, on a node with the stock bandwidth plugin.
+const earlierConf = `{"cniVersion": "1.0.0", "name": "plait", "plugins": [
+	{"type": "plait-cni"}, {"type": "bandwidth", "capabilities": {"bandwidth": true}}]}`
+
+func TestTrafficOfAPodThatTheStockBandwidthPluginShapedKeepsItsLimits(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	free := east.Pod("free")
+	east.InstallPlugins("bandwidth")
+	shapers := func() int { return strings.Count(east.Run("ip -br link"), "bwp") }
+	shaped := func(name string) *lab.Pod {
+		pod := east.Sandbox(name)
+		pod.Conf = earlierConf
+		pod.Limit(ingressLimit, egressLimit)
+		lab.Must(t, pod.Add())
+		pod.Conf = "" // containerd deletes a pod by the node's present file
+		return pod
+	}
+	web, late, vanishing := shaped("web"), shaped("late"), shaped("vanishing")
+	lab.Must(t, lab.Expect(shapers() == 3, "the plugin has made %d devices", shapers()))
+
+	east.RestartAgent(syscall.SIGTERM)
+	east.Vswitchd.Stop(syscall.SIGKILL) // which costs the pods their qdiscs
+	east.StartVswitchd()
+	east.WaitLog("back into an empty switch")
+	east.RestartAgent(syscall.SIGTERM)
+	mustRunAtLimit(t, web, free, 0, egressLimit)
+	mustRunAtLimit(t, free, web, 0, ingressLimit)
+	lab.Must(t, web.Check())
+
+	lab.Must(t, web.Del())
+	vanishing.Vanish()
+	lab.Eventually(t, "two devices are gone", func() error { return lab.Expect(shapers() == 1, "%d are left", shapers()) })
+	east.Agent.Stop(syscall.SIGKILL)
+	lab.Must(t, late.Del())
+	lab.Must(t, lab.Expect(shapers() == 0, "a DEL without the agent left the device"))
+}
