@@ -5,10 +5,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 )
 
@@ -55,6 +57,55 @@ func TestEachValueTakesEffect(t *testing.T) {
 	} {
 		if strings.Contains(render(t, "plait.yaml", "--set", values), text) == strings.Contains(plain, text) {
 			t.Errorf("%s makes no difference to %q", values, text)
+		}
+	}
+}
+
+// podSpecs returns the pod of each DaemonSet in the manifests.
+func podSpecs(t *testing.T) []corev1.PodSpec {
+	t.Helper()
+	var specs []corev1.PodSpec
+	for _, name := range []string{"plait.yaml", "uninstall.yaml"} {
+		for document := range strings.SplitSeq(render(t, name), "\n---\n") {
+			if !strings.Contains(document, "\nkind: DaemonSet\n") {
+				continue
+			}
+			var daemonSet struct {
+				Spec struct{ Template corev1.PodTemplateSpec }
+			}
+			if err := yaml.Unmarshal([]byte(document), &daemonSet); err != nil {
+				t.Fatal(err)
+			}
+			specs = append(specs, daemonSet.Spec.Template.Spec)
+		}
+	}
+	if len(specs) != 3 {
+		t.Fatalf("found %d DaemonSets, and not those of the agent, OVS and uninstall", len(specs))
+	}
+	return specs
+}
+
+func TestPodsMayUseHostPathsWhereSELinuxEnforces(t *testing.T) {
+	want := &corev1.SELinuxOptions{Type: "spc_t"}
+	for _, pod := range podSpecs(t) {
+		if pod.SecurityContext == nil || !cmp.Equal(pod.SecurityContext.SELinuxOptions, want) {
+			t.Errorf("the pod of %v does not run as spc_t", pod.Containers[0].Command)
+		}
+	}
+}
+
+// Talos refuses a pod that asks for SYS_MODULE.
+func TestNoPodAsksToLoadModules(t *testing.T) {
+	for _, pod := range podSpecs(t) {
+		for _, container := range pod.Containers {
+			if slices.Contains(container.SecurityContext.Capabilities.Add, "SYS_MODULE") {
+				t.Errorf("%v asks for SYS_MODULE", container.Command)
+			}
+		}
+		for _, volume := range pod.Volumes {
+			if volume.HostPath != nil && strings.HasSuffix(volume.HostPath.Path, "/lib/modules") {
+				t.Errorf("the pod of %v mounts the kernel's modules", pod.Containers[0].Command)
+			}
 		}
 	}
 }

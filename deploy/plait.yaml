@@ -88,6 +88,9 @@ spec:
       tolerations:
         - operator: Exists
       enableServiceLinks: false
+      securityContext:
+        # Where SELinux enforces, the usual type for containers may not use the node's directories.
+        seLinuxOptions: {type: spc_t}
       serviceAccountName: plait
       containers:
         - name: agent
@@ -192,6 +195,9 @@ spec:
       tolerations:
         - operator: Exists
       enableServiceLinks: false
+      securityContext:
+        # Where SELinux enforces, the usual type for containers may not use the node's directories.
+        seLinuxOptions: {type: spc_t}
       automountServiceAccountToken: false
       containers:
         - name: ovs
@@ -216,19 +222,16 @@ spec:
             capabilities:
               drop: [ALL]
               # NET_BROADCAST lets the switch hear of links in other namespaces.
-              add: [NET_ADMIN, NET_RAW, NET_BROADCAST, SYS_MODULE]
+              add: [NET_ADMIN, NET_RAW, NET_BROADCAST]
           volumeMounts:
             - {name: run, mountPath: /run/openvswitch}
             - {name: database, mountPath: /var/lib/plait-ovs}
-            - {name: modules, mountPath: /lib/modules, readOnly: true}
             - {name: tun, mountPath: /dev/net}
       volumes:
         - name: run
           hostPath: {path: "/run/openvswitch", type: DirectoryOrCreate}
         - name: database
           hostPath: {path: /var/lib/plait-ovs, type: DirectoryOrCreate}
-        - name: modules
-          hostPath: {path: /lib/modules}
         - name: tun
           hostPath: {path: /dev/net, type: DirectoryOrCreate}
 ---

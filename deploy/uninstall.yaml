@@ -30,6 +30,9 @@ spec:
       tolerations:
         - operator: Exists
       enableServiceLinks: false
+      securityContext:
+        # Where SELinux enforces, the usual type for containers may not use the node's directories.
+        seLinuxOptions: {type: spc_t}
       serviceAccountName: plait
       containers:
         - name: agent

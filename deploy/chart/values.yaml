@@ -12,7 +12,7 @@ settings: {}
 apiServer: ""
 
 cni:
-  # The container runtime's directories on the node.
+  # The container runtime's directories on the node. Debian's containerd needs a binDir of /usr/lib/cni.
   confDir: /etc/cni/net.d
   binDir: /opt/cni/bin
 

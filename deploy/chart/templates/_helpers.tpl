@@ -11,6 +11,9 @@ nodeSelector:
 tolerations:
   - operator: Exists
 enableServiceLinks: false
+securityContext:
+  # Where SELinux enforces, the usual type for containers may not use the node's directories.
+  seLinuxOptions: {type: spc_t}
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}

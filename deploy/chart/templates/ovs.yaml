@@ -40,19 +40,16 @@ spec:
             capabilities:
               drop: [ALL]
               # NET_BROADCAST lets the switch hear of links in other namespaces.
-              add: [NET_ADMIN, NET_RAW, NET_BROADCAST, SYS_MODULE]
+              add: [NET_ADMIN, NET_RAW, NET_BROADCAST]
           volumeMounts:
             - {name: run, mountPath: /run/openvswitch}
             - {name: database, mountPath: /var/lib/plait-ovs}
-            - {name: modules, mountPath: /lib/modules, readOnly: true}
             - {name: tun, mountPath: /dev/net}
       volumes:
         - name: run
           hostPath: {path: {{ .Values.ovs.runDir | quote }}, type: DirectoryOrCreate}
         - name: database
           hostPath: {path: /var/lib/plait-ovs, type: DirectoryOrCreate}
-        - name: modules
-          hostPath: {path: /lib/modules}
         - name: tun
           hostPath: {path: /dev/net, type: DirectoryOrCreate}
 {{- end }}
