@@ -1,0 +1,135 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/userdata"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+func inet(name string) *nftables.Table {
+	return &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
+}
+
+// Exists is false only if the kernel says that there is no such table.
+func Exists(table string) bool {
+	_, err := new(nftables.Conn).ListTableOfFamily(table, nftables.TableFamilyINet)
+	return !errors.Is(err, unix.ENOENT)
+}
+
+// Counts returns the packets of each counter of a table.
+func Counts(table string) (map[string]uint64, error) {
+	objects, err := new(nftables.Conn).GetObjects(inet(table))
+	counts := map[string]uint64{}
+	for _, object := range objects {
+		if counter, ok := object.(*nftables.CounterObj); ok {
+			counts[counter.Name] = counter.Packets
+		}
+	}
+	return counts, err
+}
+
+// chainsOf returns the chains of a table.
+func chainsOf(conn *nftables.Conn, table *nftables.Table) ([]*nftables.Chain, error) {
+	chains, err := conn.ListChainsOfTableFamily(table.Family)
+	return slices.DeleteFunc(chains, func(chain *nftables.Chain) bool { return chain.Table.Name != table.Name }), err
+}
+
+// Verify returns an error if a table is missing or dormant, or it or one of its chains is empty.
+// That is all that can be said of a table without knowing what it should hold.
+func Verify(table string) error {
+	conn, err := nftables.New(nftables.AsLasting())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.CloseLasting() }()
+	found, err := conn.ListTableOfFamily(table, nftables.TableFamilyINet)
+	if errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("nftables table inet %s is missing", table)
+	}
+	if err != nil {
+		return fmt.Errorf("read nftables table inet %s: %w", table, err)
+	}
+	if isDormant(found) {
+		return fmt.Errorf("nftables table inet %s is dormant", table)
+	}
+	chains, err := chainsOf(conn, found)
+	if err != nil {
+		return fmt.Errorf("read nftables table inet %s: %w", table, err)
+	}
+	if len(chains) == 0 {
+		return fmt.Errorf("nftables table inet %s has lost its chains", table)
+	}
+	for _, chain := range chains {
+		rules, err := conn.GetRules(found, chain)
+		if err != nil {
+			return fmt.Errorf("read nftables table inet %s: %w", table, err)
+		}
+		if len(rules) == 0 {
+			return fmt.Errorf("nftables table inet %s has lost the rules of chain %s", table, chain.Name)
+		}
+	}
+	return nil
+}
+
+func isDormant(table *nftables.Table) bool {
+	return fromNetworkOrder(table.Flags)&unix.NFT_TABLE_F_DORMANT != 0
+}
+
+// fromNetworkOrder corrects a number that the library has read in the host's byte order.
+func fromNetworkOrder(value uint32) uint32 { return binary.BigEndian.Uint32(hostOrder(value)) }
+
+// Summary lists a table's chains with the comments of their rules, and its counters.
+func Summary(table string) (string, error) {
+	conn := new(nftables.Conn)
+	chains, err := chainsOf(conn, inet(table))
+	if err != nil {
+		return "", err
+	}
+	var summary strings.Builder
+	fmt.Fprintf(&summary, "table inet %s\n", table)
+	for _, chain := range chains {
+		rules, err := conn.GetRules(chain.Table, chain)
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&summary, "  chain %s\n", chain.Name)
+		for _, rule := range rules {
+			comment, _ := userdata.GetString(rule.UserData, userdata.TypeComment)
+			fmt.Fprintf(&summary, "    rule %d %q\n", rule.Handle, comment)
+		}
+	}
+	counts, err := Counts(table)
+	fmt.Fprintf(&summary, "  counters %v\n", counts)
+	return summary.String(), err
+}
+
+// Generation returns a number that every change to nftables raises, or 0 if it is unknown.
+func Generation() uint32 {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return 0
+	}
+	defer conn.Close()
+	header := []byte{unix.NFPROTO_UNSPEC, unix.NFNETLINK_V0, 0, 0}
+	replies, err := conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: messageType(unix.NFT_MSG_GETGEN), Flags: netlink.Request},
+		Data:   header,
+	})
+	if err != nil || len(replies) == 0 || len(replies[0].Data) < len(header) {
+		return 0
+	}
+	attributes, err := netlink.NewAttributeDecoder(replies[0].Data[len(header):])
+	for err == nil && attributes.Next() {
+		if attributes.Type() == unix.NFTA_GEN_ID {
+			return fromNetworkOrder(attributes.Uint32())
+		}
+	}
+	return 0
+}
