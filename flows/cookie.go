@@ -80,6 +80,7 @@ const (
 	dropNoRoute
 	dropIngress
 	dropEgress
+	dropLoopback
 )
 
 var drops = map[Drop]struct{ name, meaning string }{
@@ -94,6 +95,7 @@ var drops = map[Drop]struct{ name, meaning string }{
 	dropNoRoute:     {"no_route", "no pod or peer has its destination address"},
 	dropIngress:     {"ingress_policy", "a NetworkPolicy isolates the destination, and no rule allows this"},
 	dropEgress:      {"egress_policy", "a NetworkPolicy isolates the source, and no rule allows this"},
+	dropLoopback:    {"loopback", "it is for a loopback address, which only the node's own processes may call"},
 }
 
 // DropOf returns the reason that a cookie names, if it names one.

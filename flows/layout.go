@@ -109,13 +109,20 @@ func PodMAC(addr netip.Addr) of.MAC {
 type family struct {
 	ethType                  uint64
 	src, dst, tunSrc, tunDst of.Field
-	multicast                netip.Prefix
 }
 
 var (
-	ipv4 = &family{of.EthTypeIPv4, of.IPv4Src, of.IPv4Dst, of.TunIPv4Src, of.TunIPv4Dst, netip.MustParsePrefix("224.0.0.0/3")}
-	ipv6 = &family{of.EthTypeIPv6, of.IPv6Src, of.IPv6Dst, of.TunIPv6Src, of.TunIPv6Dst, netip.MustParsePrefix("ff00::/8")}
+	ipv4 = &family{of.EthTypeIPv4, of.IPv4Src, of.IPv4Dst, of.TunIPv4Src, of.TunIPv4Dst}
+	ipv6 = &family{of.EthTypeIPv6, of.IPv6Src, of.IPv6Dst, of.TunIPv6Src, of.TunIPv6Dst}
 )
+
+// multicast has the destinations that stand for more than one host.
+var multicast = []netip.Prefix{
+	netip.MustParsePrefix("224.0.0.0/4"), netip.MustParsePrefix("255.255.255.255/32"), netip.MustParsePrefix("ff00::/8"),
+}
+
+// loopback is IPv4's alone. No setting makes a host accept IPv6's from a link.
+var loopback = netip.MustParsePrefix("127.0.0.0/8")
 
 func familyOf(addr netip.Addr) *family {
 	if addr.Is4() {

@@ -51,9 +51,12 @@ func (n Node) classify(r *rules) {
 // guard trusts the host, and drops whatever no pod's or peer's flow vouches for.
 func (n Node) guard(r *rules) {
 	// Every IPv6 interface chatters on multicast, which must not count as spoofing.
-	for _, f := range []*family{ipv4, ipv6} {
-		r.drop(tableGuard, priorityHigher, of.Where(f.packets(), f.dst.Prefix(f.multicast)), dropMulticast)
+	for _, group := range multicast {
+		f := familyOf(group.Addr())
+		r.drop(tableGuard, priorityHigher, of.Where(f.packets(), f.dst.Prefix(group)), dropMulticast)
 	}
+	// The host would accept these once portmap or kube-proxy has set route_localnet.
+	r.drop(tableGuard, priorityHigher, of.Where(ipv4.packets(), ipv4.dst.Prefix(loopback)), dropLoopback)
 	r.add(tableGuard, priorityHigh, of.Where(from(sideGateway), arpPackets), of.Goto(tableARP))
 	r.add(tableGuard, priorityLow, of.Where(from(sideGateway)), of.Goto(tableTrack))
 	r.drop(tableGuard, priorityLow, of.Where(from(sideTunnel)), dropUnknownPeer)
@@ -123,6 +126,8 @@ func (n Node) route(r *rules) {
 	for _, subnet := range n.Subnets {
 		f := familyOf(subnet.Addr())
 		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(Gateway(subnet))), toGateway(tableCommit))
+		// Peers' pods see the clients that are routed through this host under the subnet's own address.
+		r.add(tableRoute, priorityHigher, of.Where(f.packets(), from(sideTunnel), f.dst.Addr(subnet.Addr())), toGateway(tableCommit))
 		r.drop(tableRoute, priorityHigh, of.Where(f.packets(), f.dst.Prefix(subnet)), dropNoRoute)
 	}
 	r.add(tableRoute, priorityLow, of.Where(from(sidePod)), toGateway(tableCommit))
