@@ -72,7 +72,15 @@ func NewView(self string, changed func()) *View {
 func (v *View) Put(n Node) { v.record(func() { v.put(n) }) }
 
 // Delete records that a node has left.
-func (v *View) Delete(name string) { v.record(func() { v.pending[name] = nil }) }
+func (v *View) Delete(name string) {
+	v.record(func() {
+		if v.members[name] == nil {
+			delete(v.pending, name)
+		} else {
+			v.pending[name] = nil
+		}
+	})
+}
 
 // Replace records the whole list of nodes.
 func (v *View) Replace(nodes []Node) {
@@ -305,6 +313,13 @@ func (v *View) Addresses() (addrs []netip.Addr) {
 	v.mu.Unlock()
 	slices.SortFunc(addrs, netip.Addr.Compare)
 	return addrs
+}
+
+// HasNodeIn reports whether a prefix holds the address of a node, as of the last Settle.
+func (v *View) HasNodeIn(prefix netip.Prefix) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.addresses != nil && v.addresses.OverlapsPrefix(prefix)
 }
 
 // Members returns all nodes as of the last Settle, by name.

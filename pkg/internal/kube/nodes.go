@@ -26,11 +26,18 @@ type Self struct {
 	NetworkAvailable bool
 }
 
-const nodesPath = "/api/v1/nodes"
+const (
+	nodesPath = "/api/v1/nodes"
+	labelOS   = "kubernetes.io/os"
+	// fieldLabels is the number of the labels in an object's metadata.
+	fieldLabels = 11
+)
 
 type node struct {
 	cluster.Node
 	self *Self
+	// otherOS is true if its label names a system that Plait does not run on. Such a Node is no peer.
+	otherOS bool
 }
 
 // FollowNodes keeps view up to date, and passes each version of the Node named
@@ -51,14 +58,21 @@ func (s nodeSink) Put(n node) {
 	if n.self != nil {
 		s.own(*n.self)
 	}
-	s.view.Put(n.Node)
+	if n.otherOS {
+		s.view.Delete(n.Name)
+	} else {
+		s.view.Put(n.Node)
+	}
 }
 
 func (s nodeSink) Replace(nodes []node) {
-	all := make([]cluster.Node, len(nodes))
-	for i, n := range nodes {
-		if all[i] = n.Node; n.self != nil {
+	all := make([]cluster.Node, 0, len(nodes))
+	for _, n := range nodes {
+		if n.self != nil {
 			s.own(*n.self)
+		}
+		if !n.otherOS {
+			all = append(all, n.Node)
 		}
 	}
 	s.view.Replace(all)
@@ -73,6 +87,10 @@ func decodeNode(d *decoder, b []byte, self string) (n node) {
 		case 8:
 			seconds, _ := d.pair(value)
 			n.Created = int64(varint(seconds))
+		case fieldLabels:
+			if key, value := d.pair(value); string(key) == labelOS {
+				n.otherOS = string(value) != "linux"
+			}
 		case 12:
 			switch key, value := d.pair(value); string(key) {
 			case api.AnnotationUnderlay:
@@ -141,7 +159,7 @@ func decodeSelf(d *decoder, meta, status []byte) *Self {
 		switch number {
 		case 5:
 			self.UID = string(value)
-		case 11:
+		case fieldLabels:
 			key, value := d.pair(value)
 			self.Labels[string(key)] = string(value)
 		case 12:

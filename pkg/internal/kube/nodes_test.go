@@ -47,6 +47,8 @@ func expected(o *corev1.Node) (n node) {
 	if n.Underlay = parseAddress([]byte(o.Annotations[api.AnnotationUnderlay])); !n.Underlay.IsValid() && len(n.Addresses) > 0 {
 		n.Underlay = n.Addresses[0]
 	}
+	system, labelled := o.Labels[corev1.LabelOSStable]
+	n.otherOS = labelled && system != "linux"
 	tunnel := o.Annotations[api.AnnotationTunnel]
 	n.Tunnel = tunnel[:min(len(tunnel), 20)]
 	n.MTU, _ = strconv.Atoi(o.Annotations[api.AnnotationMTU])
@@ -78,7 +80,7 @@ func randomNode(random *rand.Rand) *corev1.Node {
 	}
 	o := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
 		Name: fmt.Sprint("n", random.Int()), UID: types.UID(pick("a", "")), CreationTimestamp: metav1.NewTime(time.Unix(random.Int64N(1<<32), 0)),
-		Labels: map[string]string{pick("a", "b"): pick("", "c")}, Annotations: map[string]string{pick(api.AnnotationUnderlay, api.AnnotationTunnel, "other"): address(), api.AnnotationMTU: pick("1450", "")},
+		Labels: map[string]string{pick("a", corev1.LabelOSStable): pick("", "linux", "windows")}, Annotations: map[string]string{pick(api.AnnotationUnderlay, api.AnnotationTunnel, "other"): address(), api.AnnotationMTU: pick("1450", "")},
 	}}
 	for range random.IntN(3) {
 		o.Spec.PodCIDRs = append(o.Spec.PodCIDRs, pick("10.1.0.0/24", "10.1.0.9/24", "fd00::/64", "junk"))
