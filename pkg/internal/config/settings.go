@@ -49,15 +49,19 @@ type Settings struct {
 	// Underlay is an interface name or a CIDR, or "" for the node's address.
 	Underlay string
 	// MTU is the pods', or 0 to derive it from the underlay.
-	MTU              int
-	Masquerade       bool
-	MasqueradeExempt []netip.Prefix
-	NetworkPolicy    PolicyMode
-	LogLevel         zapcore.Level
+	MTU                   int
+	Masquerade            bool
+	MasqueradeExempt      []netip.Prefix
+	MasqueradeRandomPorts bool
+	NetworkPolicy         PolicyMode
+	LogLevel              zapcore.Level
 }
 
 func defaults() Settings {
-	return Settings{Tunnel: VXLAN, WidestIPv4: 16, WidestIPv6: 48, Datapath: AutoDatapath, Masquerade: true, NetworkPolicy: PolicyEnforce}
+	return Settings{
+		Tunnel: VXLAN, WidestIPv4: 16, WidestIPv6: 48, Datapath: AutoDatapath,
+		Masquerade: true, MasqueradeRandomPorts: true, NetworkPolicy: PolicyEnforce,
+	}
 }
 
 // Port returns the tunnel's UDP port, or 0 for GRE.
@@ -150,6 +154,9 @@ var options = []option{
 		"give traffic that leaves the cluster the node's address"},
 	{"masqueradeExempt", "masquerade-exempt", false, false, func(s *Settings) value { return prefixes(&s.MasqueradeExempt) },
 		"`CIDRs` that pods reach under their own address, separated by commas"},
+	{"masqueradeRandomPorts", "masquerade-random-ports", false, false,
+		func(s *Settings) value { return boolean(&s.MasqueradeRandomPorts) },
+		"give each masqueraded connection a random port; false keeps one port for each socket, as UDP hole punching needs"},
 	{"networkPolicy", "network-policy", false, false, func(s *Settings) value { return oneOf(&s.NetworkPolicy, PolicyEnforce, PolicyAudit, PolicyOff) },
 		"what becomes of NetworkPolicies: `enforce|audit|off`; audit only counts"},
 	{"logLevel", "log-level", false, false, func(s *Settings) value { return level(&s.LogLevel) },
