@@ -15,6 +15,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/kube"
+	"github.com/plait-net/plait/pkg/internal/nft"
 	"github.com/plait-net/plait/pkg/internal/pods"
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
@@ -43,6 +44,7 @@ type agent struct {
 	view     *cluster.View
 	pods     *pods.Registry
 	duties   *duties
+	nftables *nft.Conn
 	database session[*ovs.Database]
 	bridge   session[*openflow.Conn]
 
@@ -94,6 +96,10 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 	if err != nil {
 		return err
 	}
+	if a.nftables, err = nft.Dial(); err != nil {
+		return err
+	}
+	defer a.nftables.Close()
 	if err := a.load(); err != nil {
 		return err
 	}
@@ -120,6 +126,7 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 		})
 	}
 	workers.Go(func() error { return watcher.Run(ctx, a.hostChanged) })
+	workers.Go(func() error { return a.nftables.Watch(ctx) })
 	for _, s := range servers {
 		workers.Go(func() error { return s.run(ctx) })
 	}

@@ -23,7 +23,8 @@ type duties struct {
 	uplink     *keep.Duty[uplink]
 	gateway    *keep.Duty[host.Gateway]
 	routes     *keep.Duty[routing]
-	firewall   *keep.Duty[host.Rules]
+	firewall   *keep.Duty[firewalling]
+	firewalld  *keep.Duty[plan]
 	policies   *keep.Duty[policing]
 	forwarding *keep.Duty[[]netip.Prefix]
 	dropIns    *keep.Duty[string]
@@ -42,7 +43,10 @@ type duty interface {
 }
 
 func (d *duties) all() []duty {
-	return []duty{d.uplink, d.gateway, d.routes, d.firewall, d.policies, d.forwarding, d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node}
+	return []duty{
+		d.uplink, d.gateway, d.routes, d.firewall, d.firewalld, d.policies, d.forwarding,
+		d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node,
+	}
 }
 
 // vital returns the duties without which a new pod would not work.
@@ -51,15 +55,16 @@ func (d *duties) vital() []duty {
 }
 
 func newDuties(a *agent) *duties {
-	// Nothing announces a change to a sysctl, a firewall rule or a file.
+	// Nothing announces a change to a sysctl, a legacy iptables rule or a file.
 	const often, filesEvery = 3 * time.Second, 400 * time.Millisecond
 	crew := keep.Crew{Journal: a.journal, Log: a.log, Changed: a.waker(dirtyState)}
 	d := &duties{
 		uplink:     keep.NewDuty(crew, "uplink bridge", often, a.keepUplink),
 		gateway:    keep.NewDuty(crew, "gateway", often, host.KeepGateway),
 		routes:     keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
-		firewall:   keep.NewDuty(crew, "firewall", often, new(host.Firewall).Keep),
-		policies:   keep.NewDuty(crew, "policy rules", often, a.policyKeeper()),
+		firewall:   keep.NewDuty(crew, "firewall", checkEvery, a.firewallKeeper()),
+		firewalld:  keep.NewDuty(crew, "firewalld check", often, a.watchFirewalld()).Unpausable(),
+		policies:   keep.NewDuty(crew, "policy rules", checkEvery, a.policyKeeper()),
 		forwarding: keep.NewDuty(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
 		dropIns:    keep.NewDuty(crew, "drop-ins", often, new(host.DropIns).Keep),
 		cni:        keep.NewDuty(crew, "CNI files", filesEvery, new(host.Installer).Keep),
@@ -99,51 +104,6 @@ func (l *loop) assign() {
 	}
 }
 
-func (l *loop) assignHost() {
-	d, p := l.duties, l.plan
-	if d.uplink.Want(uplink{p.uplink, p.underlay, p.port, l.flows.syncedAt}); p.uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
-		d.uplink.Check()
-	}
-	d.gateway.Want(host.Gateway{Subnets: p.subnets, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
-	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
-	d.forwarding.Want(p.subnets)
-	if want := l.policing(); l.policy.loaded || want.standIn != [2]string{} {
-		d.policies.Want(want)
-	}
-	rules := host.Rules{
-		Underlay: p.underlay.Address, Subnets: p.subnets, Port: p.port, Uplink: p.uplink,
-		Masquerade: l.config.Masquerade, Exempt: l.config.MasqueradeExempt,
-	}
-	if peers := &l.peers; rules.NeedsNodes() {
-		if !peers.loaded {
-			return // the table of the agent before has the nodes that we do not know yet
-		}
-		if peers.addressesVersion != peers.version {
-			peers.addresses, peers.addressesVersion = l.view.Addresses(), peers.version
-		}
-		rules.Nodes = peers.addresses
-	}
-	d.firewall.Want(rules)
-}
-
-// routing is what the host's routes follow from.
-type routing struct {
-	own, clusterCIDRs, standIn []netip.Prefix
-	// version is that of the view, or 0 until it has loaded.
-	version int
-}
-
-func (a *agent) routeKeeper() func(context.Context, routing, *keep.Outcome) error {
-	var routes host.Routes
-	return func(_ context.Context, want routing, out *keep.Outcome) error {
-		peers, version := a.view.Routed()
-		if version != want.version {
-			return keep.ErrStale
-		}
-		return routes.Keep(want.own, slices.Concat(peers, want.clusterCIDRs, want.standIn), version != 0, out)
-	}
-}
-
 func (a *agent) keepPodLinks(_ context.Context, _ struct{}, out *keep.Outcome) (err error) {
 	out.Changes, err = a.pods.Repair()
 	return err
@@ -177,7 +137,8 @@ var annotations = []string{api.AnnotationUnderlay, api.AnnotationSettings, api.A
 
 func (l *loop) announcement(self kube.Self) announcement {
 	want := maps.Clone(self.Annotations)
-	if delete(want, api.AnnotationUnderlay); l.config.Underlay != "" {
+	delete(want, api.AnnotationUnderlay)
+	if l.config.Underlay != "" {
 		want[api.AnnotationUnderlay] = l.underlay.String()
 	}
 	ready := l.unready() == nil

@@ -60,9 +60,8 @@ type peerState struct {
 	batched time.Time
 	// since is when the oldest event arrived that is not yet in the switch.
 	since time.Time
-	// addresses has those of all nodes as of addressesVersion, if the firewall needs them.
-	addresses        []netip.Addr
-	addressesVersion int
+	// standInAddresses has the addresses of the stand-ins, once the firewall has needed them.
+	standInAddresses []netip.Addr
 }
 
 func (l *loop) run(ctx context.Context) {

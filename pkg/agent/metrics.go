@@ -100,15 +100,22 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		prometheus.NewDesc("plait_info", "The agent's version and set-up.", []string{"version", "tunnel", "datapath", "settings_hash"}, nil),
 		prometheus.GaugeValue, 1, s.Version, s.Tunnel, s.Datapath, s.SettingsHash)
 	dropped, audited := c.drops()
-	for desc, counts := range map[*prometheus.Desc]map[flows.Drop]uint64{
-		prometheus.NewDesc("plait_dropped_packets_total", "Packets that were dropped.", []string{"reason"}, nil):                  dropped,
-		prometheus.NewDesc("plait_audited_packets_total", "Packets that enforcing policies would drop.", []string{"reason"}, nil): audited,
-	} {
-		for reason, packets := range counts {
-			out <- prometheus.MustNewConstMetric(desc, prometheus.CounterValue, float64(packets), reason.String())
-		}
+	for reason, packets := range dropped {
+		out <- prometheus.MustNewConstMetric(droppedPackets, prometheus.CounterValue, float64(packets), reason.String())
+	}
+	for reason, packets := range host.Dropped() {
+		out <- prometheus.MustNewConstMetric(droppedPackets, prometheus.CounterValue, float64(packets), reason)
+	}
+	for reason, packets := range audited {
+		out <- prometheus.MustNewConstMetric(auditedPackets, prometheus.CounterValue, float64(packets), reason.String())
 	}
 }
+
+var (
+	droppedPackets = prometheus.NewDesc("plait_dropped_packets_total", "Packets that were dropped.", []string{"reason"}, nil)
+	auditedPackets = prometheus.NewDesc(
+		"plait_audited_packets_total", "Packets that enforcing policies would drop.", []string{"reason"}, nil)
+)
 
 // drops reads the counters of the switch and the host. There are none while the switch is down.
 func (a *agent) drops() (dropped, audited map[flows.Drop]uint64) {
@@ -127,7 +134,7 @@ func (a *agent) drops() (dropped, audited map[flows.Drop]uint64) {
 			}
 		}
 		if inForce {
-			packets[flows.Egress.Drop()] += host.Denied(ctx)
+			packets[flows.Egress.Drop()] += host.Denied()
 		}
 		return packets
 	}

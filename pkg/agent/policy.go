@@ -207,17 +207,17 @@ func (l *loop) adoptPolicies(held []openflow.Flow) {
 }
 
 func (a *agent) policyKeeper() func(context.Context, policing, *keep.Outcome) error {
-	var policer host.Policer
-	return func(ctx context.Context, want policing, out *keep.Outcome) error {
+	table := host.NewPolicyRules(a.nftables, func() { a.duties.policies.Check() })
+	return func(_ context.Context, want policing, out *keep.Outcome) error {
 		rules, done := parseIsolation(want.standIn, want.audit), want
-		if want.standIn != [2]string{} && host.HasPolicies() {
-			return nil // the agent before knew the rules too
+		if want.standIn != [2]string{} && table.Inherited() {
+			return nil // the previous agent's table has the full rules, so keep it
 		}
 		if want.store != nil {
 			rules, done.version = want.store.ForHost()
 		}
 		rules.Audit = want.audit
-		if err := policer.Keep(ctx, rules, out); err != nil {
+		if err := table.Keep(rules, out); err != nil {
 			return err
 		}
 		if old := a.policed.Swap(&done); old == nil || *old != done {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"syscall"
 	"time"
 
@@ -28,7 +29,13 @@ func (b *bench) repair() {
 		show(name+": pings lost for", "ms", gaps)
 	}
 	for _, fault := range lab.Faults(web) {
-		measure(fault.Name, map[bool]float64{false: 1000, true: 10000}[fault.Polled], func() time.Time {
+		limit := 1000.0
+		if fault.Polled {
+			limit = 10000
+		} else if strings.HasPrefix(fault.Command, "nft ") {
+			limit = 300 // the node's boundary is open meanwhile
+		}
+		measure(fault.Name, limit, func() time.Time {
 			began := time.Now()
 			east.Run("%s", fault.Command)
 			return began

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -80,7 +81,7 @@ func TestTrafficFromAPodCannotPassForTunnelPackets(t *testing.T) {
 			forge(west.Addresses[0], cache.Addresses[0], db.Addresses[0])
 			forge(east.Addresses[0], db.Addresses[0], cache.Addresses[0])
 			forge(east.Gateways()[0], db.Addresses[0], cache.Addresses[0])
-			lab.Eventually(t, "the host counts a drop", func() error { return lab.Holds(east.Run("nft list chain inet plait forward"), "counter packets 1 ") })
+			waitDropCount(t, east, "forged_tunnel", 2)
 			web.MustReach(west.Addresses[0], db.Addresses[0], cache.Addresses[0])
 			for _, tap := range append(taps, wire) {
 				if strings.Contains(string(slices.Concat(tap.Frames()...)), "forged") {
@@ -91,19 +92,6 @@ func TestTrafficFromAPodCannotPassForTunnelPackets(t *testing.T) {
 				t.Errorf("outer packets are tracked:\n%s", entries)
 			}
 		})
-	}
-}
-
-func TestTrafficOfTheHostEntersTheOverlayUnderTheGatewaysAddress(t *testing.T) {
-	l, web, db := pair(t, lab.Spec{})
-	east := l.Nodes[0]
-	lab.Must(t, lab.Holds(east.Run("ip route get %s; ip neighbour show dev plait-tun0", db.Addresses[0]), "via 169.254.1.1 dev plait-tun0 src 10.244.1.1"))
-	l.Underlay.Run("ip route add 10.244.0.0/16 via %s", east.Addresses[0])
-	if seen := l.Underlay.Call(lab.Echo(db.Addresses[0])).Client; seen != east.Gateways()[0] {
-		t.Errorf("a pod of another node sees a routed client as %s", seen)
-	}
-	if seen := l.Underlay.Call(lab.Echo(web.Addresses[0])).Client; seen != lab.Router {
-		t.Errorf("a pod of the same node sees a routed client as %s", seen)
 	}
 }
 
@@ -125,4 +113,6 @@ func TestFirewalldGetsAClearWordOnWhatToAllow(t *testing.T) {
 	_, east := single(t, lab.Spec{})
 	east.Run("nft add table inet firewalld")
 	east.WaitWarning("firewalld", "--zone=trusted --add-interface=plait-tun0", "--add-port=4789/udp")
+	east.Run(`nft 'table inet firewalld { chain zones { iifname "plait-tun0" accept; }; }'`)
+	east.WaitStatus("sees that the advice was taken", func(s api.Status) error { return lab.Expect(len(s.Warnings) == 0, "%s", s.Warnings) })
 }

@@ -311,12 +311,12 @@ func TestJoinStartsNoProcess(t *testing.T) {
 		printf '#!/bin/sh\necho %%s "$@" >>/run/trace; exec %%s "$@"\n' $p $(command -v $p) >/run/traced/$p; done; chmod +x /run/traced/*`)
 	east.Agent = east.Start("env", append([]string{"PATH=/run/traced", lab.Program("plaitd")}, east.AgentArgs()...)...)
 	east.WaitReady()
-	const writes = "grep -v -e ' list ' -e ' -S ' -e --version /run/trace"
+	const writes = "grep -v -e ' list ' -e ' -S ' -e --version /run/trace || true"
 	before := east.Run(writes)
 	l.Register(lab.Phantoms(0, 100)...)
 	east.WaitPeers(100)
 	lab.Eventually(t, "the routes are in", func() error {
 		return lab.Holds(east.Run("ip route"), lab.Phantom(99).Subnets[0].String())
 	})
-	lab.Must(t, errors.Join(lab.Holds(before, "nft -f"), lab.Expect(east.Run(writes) == before, "the agent ran:\n%s", east.Run(writes))))
+	lab.Must(t, errors.Join(lab.Holds(east.Run("cat /run/trace"), "iptables-nft"), lab.Expect(east.Run(writes) == before, "the agent ran:\n%s", east.Run(writes))))
 }

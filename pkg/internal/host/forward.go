@@ -14,6 +14,7 @@ import (
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
 // accepts are the rules that let pod traffic through iptables' FORWARD chain.
@@ -57,7 +58,7 @@ type Forwarding struct {
 
 // Keep adds accepts for the gateway where they are needed, after everyone else's rules.
 func (f *Forwarding) Keep(_ context.Context, subnets []netip.Prefix, out *keep.Outcome) error {
-	generation := rulesetGeneration()
+	generation := nft.Generation()
 	unchanged := generation != 0 && generation == f.generation && slices.Equal(subnets, f.subnets)
 	for _, b := range backends {
 		if unchanged && b.names == "" || !slices.ContainsFunc(subnets, func(p netip.Prefix) bool { return p.Addr().Is6() == b.ipv6 }) {

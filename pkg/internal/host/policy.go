@@ -1,132 +1,128 @@
 package host
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
-	"os/exec"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
-	"sigs.k8s.io/knftables"
+	"github.com/google/nftables"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
-const policyTable = "plait-policy"
+const (
+	policyTable   = "plait-policy"
+	deniedCounter = "denied"
+)
 
-// Policer enforces egress rules on what pods send into the host, where a Service's
+// PolicyRules enforces egress rules on what pods send into the host, where a Service's
 // address has been translated. It is not safe for concurrent use.
-type Policer struct {
-	table keptTable
+type PolicyRules struct {
+	*nft.Keeper
 }
 
-// Keep replaces the table in one transaction. Without an isolated pod there is none.
-func (p *Policer) Keep(ctx context.Context, want flows.Policies, out *keep.Outcome) error {
+// NewPolicyRules returns rules that call changed, which must not block, when another program has touched their table.
+func NewPolicyRules(conn *nft.Conn, changed func()) PolicyRules {
+	return PolicyRules{conn.Keeper(policyTable, changed)}
+}
+
+// Keep changes the table in one transaction. Without an isolated pod there is none.
+func (p PolicyRules) Keep(want flows.Policies, out *keep.Outcome) error {
 	if len(want.Isolated[flows.Ingress])+len(want.Isolated[flows.Egress]) == 0 {
-		return p.table.remove(ctx, policyTable, out)
+		removed, err := p.Remove()
+		if removed {
+			out.Changed("removed nftables table inet %s", policyTable)
+		}
+		return err
 	}
-	_, err := p.table.keep(ctx, policyTable, func(t table) { writePolicies(t, want) }, func(t table) {
-		denied := Denied(ctx) // the count goes on in the new table
-		t.Add(&knftables.Counter{Name: "denied", Packets: &denied, Bytes: new(uint64)})
-	}, out)
+	result, err := p.Sync(policyTableFor(want))
+	reportTable(policyTable, result, out)
 	return err
 }
 
-// HasPolicies reports whether the table exists.
-func HasPolicies() bool { return hasTable(policyTable) }
-
-var packetCount = regexp.MustCompile(`packets (\d+)`)
-
 // Denied returns how many packets no egress rule has allowed.
-func Denied(ctx context.Context) (packets uint64) {
-	if !hasTable(policyTable) {
-		return 0
-	}
-	text, _ := exec.CommandContext(ctx, "nft", "list", "counter", "inet", policyTable, "denied").Output()
-	if match := packetCount.FindSubmatch(text); match != nil {
-		packets, _ = strconv.ParseUint(string(match[1]), 10, 64)
-	}
-	return packets
+func Denied() uint64 {
+	counts, _ := nft.Counts(policyTable) // a missing table has none
+	return counts[deniedCounter]
 }
 
-func writePolicies(t table, p flows.Policies) {
-	rule := func(chain string, words ...any) {
-		t.Add(&knftables.Rule{Chain: chain, Rule: knftables.Concat(words...)})
-	}
-	t.Add(&knftables.Chain{Name: "egress"})
-	forward := t.chain("forward", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority+"-5")
-	for _, like := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
-		var selves []string
-		for _, addr := range slices.Concat(p.Isolated[:]...) {
-			if addr.Is4() == like.Is4() {
-				selves = append(selves, fmt.Sprint(addr, " . ", addr))
-			}
-		}
-		if ip := ipWord(like); len(selves) > 0 {
-			forward("a pod always reaches itself, through a Service too", fromGateway, ip, "saddr .", ip, "daddr {", strings.Join(selves, ", "), "}", markAsHost(like), "accept")
-		}
-	}
-	forward("what the switch does not deliver itself", fromGateway, "jump egress")
-	t.chain("input", knftables.FilterType, knftables.InputHook, knftables.FilterPriority+"-5")("what is for this node", fromGateway, "jump egress")
-	rule("egress", "ct direction reply accept")
-	rule("egress", "ct state related accept")
+func policyTableFor(p flows.Policies) *nft.Table {
+	t := &nft.Table{Counters: []string{deniedCounter}}
+	priority := *nftables.ChainPriorityFilter - 5
+	egress := t.AddChain("egress", nft.Hook{})
+	forward := t.AddChain("forward", filterHook(nftables.ChainHookForward, priority))
+	input := t.AddChain("input", filterHook(nftables.ChainHookInput, priority))
 
-	// Pods with the same rules share a chain, so a packet meets only its own pod's rules.
+	egress.Add("", nft.Reply(), nft.Accept())
+	egress.Add("", nft.Related(), nft.Accept())
+	chains := addPodChains(t, p)
+	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
+		selves := t.AddSet(nft.SelfPairs("selves", family, slices.Concat(p.Isolated[:]...)))
+		forward.Add("a pod always reaches itself, through a Service too",
+			fromGateway, nft.PairIn(selves), markAsHost(family), nft.Accept())
+		egress.Add("", nft.Source.Dispatch(t.AddSet(nft.ChainMap("isolated", family, chains))))
+	}
+	forward.Add("what the switch does not deliver itself", fromGateway, nft.Jump(egress))
+	input.Add("what is for this node", fromGateway, nft.Jump(egress))
+	return t
+}
+
+// addPodChains returns the chain of each pod that is isolated for egress.
+// Pods with the same rules share one, so a packet meets only its own pod's rules.
+func addPodChains(t *nft.Table, p flows.Policies) map[netip.Addr]string {
 	rulesOf := map[netip.Addr][]int{}
-	for i, r := range p.Rules {
-		for _, addr := range r.Pods {
+	for i, rule := range p.Rules {
+		for _, addr := range rule.Pods {
 			rulesOf[addr] = append(rulesOf[addr], i)
 		}
 	}
-	chains, sets, jumps := map[string]string{}, map[string]string{}, map[string][]string{}
+	type peersKey struct {
+		rule   uint32
+		family nft.Family
+	}
+	peers := map[peersKey]nft.Set{}
+	peersOf := func(rule flows.Rule, family nft.Family) nft.Set {
+		key := peersKey{rule.ID, family}
+		if _, exists := peers[key]; !exists {
+			peers[key] = t.AddSet(nft.Ranges(fmt.Sprint("rule-", rule.ID), family, rule.Blocks))
+		}
+		return peers[key]
+	}
+	verdict := nft.Drop()
+	if p.Audit {
+		verdict = nft.Accept()
+	}
+
+	byPod := map[netip.Addr]string{}
+	byRules := map[string]string{}
 	for _, addr := range p.Isolated[flows.Egress] {
-		ip := ipWord(addr)
-		key := fmt.Sprint(ip, rulesOf[addr])
-		if chains[key] == "" {
-			chains[key] = fmt.Sprint("pods-", len(chains))
-			t.Add(&knftables.Chain{Name: chains[key]})
+		family := nft.FamilyOf(addr)
+		key := fmt.Sprint(family, rulesOf[addr])
+		if byRules[key] == "" {
+			chain := t.AddChain(fmt.Sprint("pods-", len(byRules)), nft.Hook{})
 			for _, i := range rulesOf[addr] {
-				name := fmt.Sprint("rule-", p.Rules[i].ID)
-				if sets[name+ip] == "" {
-					sets[name+ip] = t.set(name, addr, p.Rules[i].Blocks)
-				}
-				for _, ports := range portConditions(p.Rules[i].Ports) {
-					rule(chains[key], ip, "daddr", sets[name+ip], ports, "accept")
+				toPeers := nft.Destination.Set(nft.Is, peersOf(p.Rules[i], family))
+				for _, ports := range portMatches(p.Rules[i].Ports) {
+					chain.Add("", toPeers, ports, nft.Accept())
 				}
 			}
-			rule(chains[key], `counter name "denied"`, map[bool]string{false: "drop", true: "accept"}[p.Audit])
+			chain.Add("", nft.Count(deniedCounter), verdict)
+			byRules[key] = chain.Name
 		}
-		jumps[ip] = append(jumps[ip], fmt.Sprint(addr, " : goto ", chains[key]))
+		byPod[addr] = byRules[key]
 	}
-	for _, ip := range []string{"ip", "ip6"} {
-		if len(jumps[ip]) > 0 {
-			rule("egress", ip, "saddr vmap {", strings.Join(jumps[ip], ", "), "}")
-		}
-	}
+	return byPod
 }
 
-func portConditions(all []flows.Ports) (conditions []string) {
-	if len(all) == 0 {
-		return []string{""}
+// portMatches returns a match for each range, or one for every packet if there is none.
+func portMatches(ranges []flows.Ports) (matches []nft.Expr) {
+	if len(ranges) == 0 {
+		return []nft.Expr{nft.All()}
 	}
-	for _, p := range all {
-		ports := fmt.Sprint(p.First)
-		if p.Last > p.First {
-			ports = fmt.Sprintf("%d-%d", p.First, p.Last)
-		}
-		conditions = append(conditions, fmt.Sprintf("meta l4proto %d th dport %s", p.Protocol, ports))
+	for _, ports := range ranges {
+		matches = append(matches, nft.All(nft.Protocol(uint8(ports.Protocol)), nft.DestinationPorts(ports.First, ports.Last)))
 	}
-	return conditions
-}
-
-// markAsHost is the statement that lets a packet past every ingress policy.
-func markAsHost(like netip.Addr) string {
-	if like.Is4() {
-		return fmt.Sprint("ip ttl set ", flows.HostTTL)
-	}
-	return fmt.Sprint("ip6 hoplimit set ", flows.HostTTL)
+	return matches
 }

@@ -1,27 +1,31 @@
 package host
 
 import (
-	"fmt"
 	"net/netip"
-	"slices"
 
-	"go4.org/netipx"
-	"sigs.k8s.io/knftables"
+	"github.com/google/nftables"
+	"golang.org/x/net/ipv4"
+	"golang.org/x/net/ipv6"
+	"golang.org/x/sys/unix"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
 // Rules is what the node's nftables table follows from.
 type Rules struct {
 	Underlay netip.Addr
 	Subnets  []netip.Prefix
+	// Peers has the subnets of the other nodes.
+	Peers []netip.Prefix
 	// Port is the tunnel's UDP port, or 0 for GRE.
 	Port int
 	// Uplink is true if a userspace bridge listens on the underlay's link, beside the host.
-	Uplink     bool
-	Masquerade bool
-	Exempt     []netip.Prefix
+	Uplink      bool
+	Masquerade  bool
+	RandomPorts bool
+	Exempt      []netip.Prefix
 	// Nodes has the addresses of all nodes, if NeedsNodes.
 	Nodes []netip.Addr
 }
@@ -29,115 +33,162 @@ type Rules struct {
 // NeedsNodes reports whether the rules must tell nodes from other destinations.
 func (r Rules) NeedsNodes() bool { return !r.Masquerade || len(r.Exempt) > 0 }
 
+// The counters of the table. Their names are the reasons in plait_dropped_packets_total.
 const (
-	fromGateway = `iifname "` + api.Gateway + `"`
-	toGateway   = `oifname "` + api.Gateway + `"`
-	toOthers    = `oifname != "` + api.Gateway + `"`
+	// ForgedSource counts packets from outside the cluster that claim the address of a pod or of this node.
+	ForgedSource = "forged_source"
+	// forgedTunnel counts packets that would be taken for the tunnel packets of a node.
+	forgedTunnel = "forged_tunnel"
+	// unmasqueraded counts packets that would leave under a pod's address, because they fit no connection.
+	unmasqueraded = "unmasqueraded"
 )
 
-// ipWord returns nft's name for an address's family.
-func ipWord(addr netip.Addr) string {
-	if addr.Is4() {
-		return "ip"
-	}
-	return "ip6"
+var dropReasons = []string{ForgedSource, forgedTunnel, unmasqueraded}
+
+var (
+	fromGateway = nft.InLink(nft.Is, api.Gateway)
+	fromOthers  = nft.InLink(nft.IsNot, api.Gateway)
+	toGateway   = nft.OutLink(nft.Is, api.Gateway)
+	toOthers    = nft.OutLink(nft.IsNot, api.Gateway)
+)
+
+func filterHook(hook *nftables.ChainHook, priority nftables.ChainPriority) nft.Hook {
+	return nft.Hook{Type: nftables.ChainTypeFilter, Number: *hook, Priority: priority}
 }
 
-// table collects the content of the nftables table.
-type table struct {
-	*knftables.Transaction
-}
+func dropAs(counter string) nft.Expr { return nft.All(nft.Count(counter), nft.Drop()) }
 
-// chain adds a base chain, and returns a function that adds a rule to it.
-func (t table) chain(name string, kind knftables.BaseChainType, hook knftables.BaseChainHook, priority knftables.BaseChainPriority) func(why string, words ...any) {
-	t.Add(&knftables.Chain{Name: name, Type: &kind, Hook: &hook, Priority: &priority})
-	return func(why string, words ...any) {
-		t.Add(&knftables.Rule{Chain: name, Rule: knftables.Concat(words...), Comment: &why})
-	}
-}
+// markAsHost is the statement that lets a packet past every ingress policy.
+func markAsHost(family nft.Family) nft.Expr { return nft.SetTTL(family, flows.HostTTL) }
 
-// set adds a set of the prefixes that are of like's family, and returns a reference to it.
-func (t table) set(name string, like netip.Addr, prefixes []netip.Prefix) string {
-	kind := "ipv4_addr"
-	if like.Is6() {
-		kind = "ipv6_addr"
+func (r Rules) table() *nft.Table {
+	t := &nft.Table{Counters: dropReasons}
+	r.addPrerouting(t)
+	r.addOutput(t)
+	forward := r.addForward(t)
+	hook := nft.Hook{
+		Type: nftables.ChainTypeNAT, Number: *nftables.ChainHookPostrouting, Priority: *nftables.ChainPriorityNATSource + 10,
 	}
-	name += "-" + ipWord(like)
-	t.Add(&knftables.Set{Name: name, Type: kind, Flags: []knftables.SetFlag{knftables.IntervalFlag}})
-	var merged netipx.IPSetBuilder // nft refuses intervals that overlap
-	for _, p := range prefixes {
-		if p.Addr().Is4() == like.Is4() {
-			merged.AddPrefix(p)
+	postrouting := t.AddChain("postrouting", hook)
+	for _, subnet := range r.Subnets {
+		translateIntoOverlay(postrouting, subnet)
+		for _, traffic := range r.masqueraded(t, subnet) {
+			forward.Add("conntrack would not masquerade these", traffic.match, nft.Invalid(), dropAs(unmasqueraded))
+			r.masquerade(postrouting, traffic)
 		}
 	}
-	set, _ := merged.IPSet()
-	for _, p := range set.Prefixes() {
-		t.Add(&knftables.Element{Set: name, Key: []string{p.String()}})
-	}
-	return "@" + name
+	return t
 }
 
-func (r Rules) write(t table) {
-	tunnel := fmt.Sprintf("udp dport %d", r.Port)
+// tunnel matches the outer packets of the tunnel.
+func (r Rules) tunnel() nft.Expr {
 	if r.Port == 0 {
-		tunnel = "meta l4proto gre"
+		return nft.Protocol(unix.IPPROTO_GRE)
 	}
-	ip := ipWord(r.Underlay)
+	return nft.All(nft.Protocol(unix.IPPROTO_UDP), nft.DestinationPorts(uint16(r.Port), uint16(r.Port)))
+}
 
-	rule := t.chain("prerouting", knftables.FilterType, knftables.PreroutingHook, knftables.RawPriority)
-	rule("pods reach the host through the switch only", `iifname "`+api.DevicePrefix+`*" iifname != "`+api.DevicePrefix+`-*" drop`)
-	rule("pods send no tunnel packets to this node", fromGateway, ip, "daddr", r.Underlay, tunnel, "drop")
+// addPrerouting adds the chain that sees packets before conntrack and any translation do.
+func (r Rules) addPrerouting(t *nft.Table) {
+	chain := t.AddChain("prerouting", filterHook(nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw))
+	fromPodLink := nft.All(nft.InLink(nft.Is, api.DevicePrefix+"*"), nft.InLink(nft.IsNot, api.DevicePrefix+"-*"))
+	tunnelToUs := nft.All(nft.Destination.Address(r.Underlay), r.tunnel())
+
+	chain.Add("pods reach the host through the switch only", fromPodLink, nft.Drop())
+	chain.Add("pods send no tunnel packets to this node", fromGateway, tunnelToUs, dropAs(forgedTunnel))
 	if r.Uplink {
-		rule("the host has its own copy of these", `iifname "`+api.Uplink+`" drop`)
-		rule("the switch has its own copy of these", ip, "daddr", r.Underlay, tunnel, "drop")
+		chain.Add("the host has its own copy of these", nft.InLink(nft.Is, api.Uplink), nft.Drop())
+		chain.Add("the switch has its own copy of these", tunnelToUs, nft.Drop())
 	}
-	rule("outer packets need no state", ip, "daddr", r.Underlay, tunnel, "notrack")
-
-	rule = t.chain("output", knftables.FilterType, knftables.OutputHook, knftables.RawPriority)
-	rule("outer packets need no state", ip, "saddr", r.Underlay, tunnel, "notrack")
-	rule("pods have one way out", toGateway, "icmp type redirect drop")
-	rule("pods have one way out", toGateway, "icmpv6 type nd-redirect drop")
-
-	rule = t.chain("origin", knftables.FilterType, knftables.OutputHook, knftables.FilterPriority)
+	// A set decides this, and not the routes: those depend on rp_filter, policy rules and other programs.
+	fromOutside := nft.All(fromOthers, nft.InLink(nft.IsNot, "lo"))
 	for _, subnet := range r.Subnets {
-		// Not by oifname, which is stale after a Service's translation. IPVS forwards through this hook too.
-		rule("no policy keeps this node's processes from its pods", ipWord(subnet.Addr()), "daddr", subnet, "fib saddr type local", markAsHost(subnet.Addr()))
+		pods := t.AddSet(nft.Ranges("pods", nft.FamilyOf(subnet.Addr()), append([]netip.Prefix{subnet}, r.Peers...)))
+		chain.Add("pod addresses come from the switch only", fromOutside, nft.Source.Set(nft.Is, pods), dropAs(ForgedSource))
 	}
+	chain.Add("outer packets need no state", tunnelToUs, nft.NoTrack())
+}
 
-	// This hook sees where a packet really goes, after a Service's translation.
-	rule = t.chain("forward", knftables.FilterType, knftables.ForwardHook, knftables.FilterPriority+"-10")
-	rule("masqueraded, these would pass for a node's tunnel packets", fromGateway, toOthers, tunnel, "counter drop")
+// addOutput adds the chains for what this node's own processes send.
+func (r Rules) addOutput(t *nft.Table) {
+	chain := t.AddChain("output", filterHook(nftables.ChainHookOutput, *nftables.ChainPriorityRaw))
+	redirect4 := nft.All(nft.Protocol(unix.IPPROTO_ICMP), nft.ICMPType(uint8(ipv4.ICMPTypeRedirect)))
+	redirect6 := nft.All(nft.Protocol(unix.IPPROTO_ICMPV6), nft.ICMPType(uint8(ipv6.ICMPTypeRedirect)))
+	chain.Add("outer packets need no state", nft.Source.Address(r.Underlay), r.tunnel(), nft.NoTrack())
+	chain.Add("pods have one way out", toGateway, redirect4, nft.Drop())
+	chain.Add("pods have one way out", toGateway, redirect6, nft.Drop())
 
-	rule = t.chain("postrouting", knftables.NATType, knftables.PostroutingHook, knftables.SNATPriority+"+10")
+	chain = t.AddChain("origin", filterHook(nftables.ChainHookOutput, *nftables.ChainPriorityFilter))
 	for _, subnet := range r.Subnets {
-		r.masquerade(t, rule, subnet)
+		// The outgoing link is stale after a Service's translation, so this goes by the destination.
+		// It checks the source because IPVS forwards through this hook too.
+		chain.Add("no policy keeps this node's processes from its pods",
+			nft.Destination.Prefix(nft.Is, subnet), nft.LocalSource(), markAsHost(nft.FamilyOf(subnet.Addr())))
 	}
 }
 
-func (r Rules) masquerade(t table, rule func(string, ...any), subnet netip.Prefix) {
-	ip := ipWord(subnet.Addr())
-	rule("peers admit only this node's subnet", toGateway, ip, "saddr !=", subnet, ip, "daddr !=", subnet, "snat", ip, "to", flows.Gateway(subnet), "fully-random")
-	leaving := []any{toOthers, ip, "saddr", subnet}
-	masquerade := func(why string, conditions ...any) {
-		if r.Port != 0 { // a reply to the tunnel's port would be taken for a tunnel packet
-			ports := fmt.Sprintf(":%d-65535", max(r.Port+1, 1024))
-			if r.Port > 32767 {
-				ports = fmt.Sprintf(":1024-%d", r.Port-1)
-			}
-			rule(why, slices.Concat(leaving, conditions, []any{"meta l4proto udp masquerade to", ports, "fully-random"})...)
-		}
-		rule(why, slices.Concat(leaving, conditions, []any{"masquerade fully-random"})...)
-	}
+// addForward adds the chain that sees where a packet really goes, after a Service's translation.
+func (r Rules) addForward(t *nft.Table) *nft.Chain {
+	chain := t.AddChain("forward", filterHook(nftables.ChainHookForward, *nftables.ChainPriorityFilter-10))
+	const why = "masqueraded, these would pass for this node's tunnel packets"
+	chain.Add(why, fromGateway, toOthers, r.tunnel(), dropAs(forgedTunnel))
+	chain.Add(why, toOthers, r.tunnel(), nft.DestinationTranslated(), dropAs(forgedTunnel))
+	// The kernel refuses these itself, but only in IPv4, and not with accept_local.
+	chain.Add("this node's addresses do not come from outside", fromOthers, toGateway, nft.LocalSource(), dropAs(ForgedSource))
+	return chain
+}
+
+// translateIntoOverlay gives what the host sends to other nodes' pods a source in this node's
+// subnet, since peers admit no other. Only the node's own packets get the gateway's address.
+func translateIntoOverlay(postrouting *nft.Chain, subnet netip.Prefix) {
+	toPeers := nft.All(toGateway, nft.Source.Prefix(nft.IsNot, subnet), nft.Destination.Prefix(nft.IsNot, subnet))
+	postrouting.Add("peers know this node by its gateway", toPeers, nft.LocalSource(), nft.SourceNAT(flows.Gateway(subnet)))
+	postrouting.Add("a client that is routed through this node is not the node", toPeers, nft.SourceNAT(subnet.Addr()))
+}
+
+// traffic is some packets, and why they are singled out.
+type traffic struct {
+	why   string
+	match nft.Expr
+}
+
+// masqueraded returns the traffic of a subnet that leaves under the node's address.
+// Rules.masquerades says the same of a connection.
+func (r Rules) masqueraded(t *nft.Table, subnet netip.Prefix) []traffic {
+	leaving := nft.All(toOthers, nft.Source.Prefix(nft.Is, subnet))
 	if !r.NeedsNodes() {
-		masquerade("leaving the cluster")
-		return
+		return []traffic{{"leaving the cluster", leaving}}
 	}
-	nodes := make([]netip.Prefix, len(r.Nodes))
-	for i, addr := range r.Nodes {
-		nodes[i] = netip.PrefixFrom(addr, addr.BitLen())
-	}
-	masquerade("a node would answer through the tunnel, under an address that is not admitted", ip, "daddr", t.set("nodes", subnet.Addr(), nodes))
+	family := nft.FamilyOf(subnet.Addr())
+	nodes := t.AddSet(nft.Ranges("nodes", family, hostPrefixes(r.Nodes)))
+	all := []traffic{{
+		"a node would answer through the tunnel, from an address that is not admitted",
+		nft.All(leaving, nft.Destination.Set(nft.Is, nodes)),
+	}}
 	if r.Masquerade {
-		masquerade("leaving the cluster", ip, "daddr !=", t.set("exempt", subnet.Addr(), r.Exempt))
+		exempt := t.AddSet(nft.Ranges("exempt", family, r.Exempt))
+		all = append(all, traffic{"leaving the cluster", nft.All(leaving, nft.Destination.Set(nft.IsNot, exempt))})
 	}
+	return all
+}
+
+func (r Rules) masquerade(postrouting *nft.Chain, traffic traffic) {
+	if r.Port != 0 {
+		// A reply to the tunnel's port would be taken for a tunnel packet, so UDP keeps to the wider side of it.
+		const firstUnprivileged, middle, last = 1024, 32767, 65535
+		ports := nft.MasqueradeToPorts(uint16(max(r.Port+1, firstUnprivileged)), last, r.RandomPorts)
+		if r.Port > middle {
+			ports = nft.MasqueradeToPorts(firstUnprivileged, uint16(r.Port-1), r.RandomPorts)
+		}
+		postrouting.Add(traffic.why, traffic.match, nft.Protocol(unix.IPPROTO_UDP), ports)
+	}
+	postrouting.Add(traffic.why, traffic.match, nft.Masquerade(r.RandomPorts))
+}
+
+func hostPrefixes(addrs []netip.Addr) []netip.Prefix {
+	prefixes := make([]netip.Prefix, len(addrs))
+	for i, addr := range addrs {
+		prefixes[i] = netip.PrefixFrom(addr, addr.BitLen())
+	}
+	return prefixes
 }

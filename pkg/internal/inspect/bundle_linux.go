@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/host"
 )
 
 // bundle gathers from a fixed list that has no credential on it: no kubeconfig, no
@@ -34,13 +35,15 @@ func (n *node) bundle() map[string]string {
 	keep("datapath.txt")(n.appctl("dpctl/show", "--statistics"))
 	keep("cni.conflist")(os.ReadFile(n.paths().CNIConf))
 	keep("kernel.txt")(os.ReadFile("/proc/version"))
+	tables, err := host.DescribeTables()
+	keep("nftables.txt")([]byte(tables), err)
 	database := "--db=unix:" + filepath.Join(n.paths().OVSRunDir, "db.sock")
 	for name, command := range map[string][]string{
 		"bridge.txt":     {"ovs-vsctl", database, "--timeout=5", "list", "bridge", api.Bridge, "--", "list", "interface", api.Gateway, api.Tunnel},
 		"links.txt":      {"ip", "-statistics", "address"},
 		"routes.txt":     {"ip", "route", "show", "table", "all"},
 		"neighbours.txt": {"ip", "neighbour"},
-		"nftables.txt":   {"nft", "list", "table", "inet", "plait"},
+		"rules.txt":      {"ip", "rule"},
 	} {
 		keep(name)(n.output(command[0], command[1:]...))
 	}

@@ -1,11 +1,14 @@
 package inspect
 
 import (
+	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
 )
 
@@ -18,23 +21,41 @@ func (e *exam) checkForwarding() {
 		for _, program := range host.BlockedForwarding(subnet.Addr().Is6()) {
 			e.fail(e.restore(), "the FORWARD chain of %s drops pod traffic", program)
 		}
+		e.checkForwardChains(subnet)
 	}
 	e.pass("the host forwards for pods")
 }
 
+func (e *exam) checkForwardChains(subnet netip.Prefix) {
+	chains, err := host.DroppingChains(subnet)
+	if err != nil {
+		e.note(Unknown, "", "", "cannot read nftables: %v", err)
+	}
+	for _, chain := range chains {
+		detail := fmt.Sprintf("the nftables chain %q drops what it does not accept, and no rule there names %s or its pods",
+			chain, api.Gateway)
+		remedy := fmt.Sprintf(`add "iifname %q accept" and "oifname %[1]q accept" to that chain, and to the file that it comes from`,
+			api.Gateway)
+		// A chain of the inet family is found for both of the node's subnets.
+		if !slices.ContainsFunc(e.checks, func(c Check) bool { return c.Detail == detail }) {
+			e.fail(remedy, "%s", detail)
+		}
+	}
+}
+
 func (e *exam) checkFirewall() {
-	if err := host.HasRules(e.ctx); err != nil {
+	if err := host.HasRules(); err != nil {
 		e.fail(e.restore(), "%v", err)
 	}
 	status, err := e.status()
 	if err != nil {
 		status.TunnelPort = 4789
 	}
-	for _, advice := range host.FirewalldAdvice(e.ctx, status.TunnelPort) {
+	for _, advice := range host.FirewalldAdvice(e.subnets()[0], status.TunnelPort) {
 		cause, remedy, _ := strings.Cut(advice, "; ")
 		e.fail(remedy, "%s", cause)
 	}
-	e.pass("Plait's rules are in place")
+	e.pass("Plait's rules are in place, and have dropped %d packets with a forged source", host.Dropped()[host.ForgedSource])
 }
 
 func (e *exam) checkDaemons() {

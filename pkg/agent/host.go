@@ -1,0 +1,109 @@
+package agent
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/nft"
+)
+
+// assignHost tells the duties outside the switch what the plan asks of them.
+func (l *loop) assignHost() {
+	d, p := l.duties, l.plan
+	d.uplink.Want(uplink{p.uplink, p.underlay, p.port, l.flows.syncedAt})
+	if p.uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
+		d.uplink.Check()
+	}
+	d.gateway.Want(host.Gateway{Subnets: p.subnets, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
+	d.forwarding.Want(p.subnets)
+	d.firewalld.Want(p)
+	if want := l.policing(); l.policy.loaded || want.standIn != [2]string{} {
+		d.policies.Want(want)
+	}
+
+	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
+
+	rules := host.Rules{
+		Underlay: p.underlay.Address, Subnets: p.subnets, Peers: l.peers.standIn, Port: p.port, Uplink: p.uplink,
+		Masquerade: l.config.Masquerade, RandomPorts: l.config.MasqueradeRandomPorts, Exempt: l.config.MasqueradeExempt,
+	}
+	if rules.NeedsNodes() && !l.peers.loaded {
+		rules.Nodes = l.standInAddresses()
+	}
+	d.firewall.Want(firewalling{rules, l.peers.version})
+}
+
+// standInAddresses returns the addresses of the peers that were read from the switch.
+func (l *loop) standInAddresses() []netip.Addr {
+	if l.peers.standInAddresses == nil {
+		for flow := range l.flows.table.All() {
+			if peer, ok := flows.PeerOf(flow); ok {
+				l.peers.standInAddresses = append(l.peers.standInAddresses, peer.Address)
+			}
+		}
+	}
+	return l.peers.standInAddresses
+}
+
+// routing is what the host's routes follow from.
+type routing struct {
+	own, clusterCIDRs, standIn []netip.Prefix
+	// version is that of the view, or 0 until it has loaded.
+	version int
+}
+
+func (a *agent) routeKeeper() func(context.Context, routing, *keep.Outcome) error {
+	var routes host.Routes
+	return func(_ context.Context, want routing, out *keep.Outcome) error {
+		peers, version := a.view.Routed()
+		if version != want.version {
+			return keep.ErrStale
+		}
+		return routes.Keep(want.own, slices.Concat(peers, want.clusterCIDRs, want.standIn), version != 0, out)
+	}
+}
+
+// firewalling is what Plait's nftables table follows from.
+type firewalling struct {
+	// rules has stand-ins for the peers and the nodes until the view has loaded.
+	rules host.Rules
+	// version is that of the view, or 0 until it has loaded.
+	version int
+}
+
+func (a *agent) firewallKeeper() func(context.Context, firewalling, *keep.Outcome) error {
+	firewall := host.NewFirewall(a.nftables, func() { a.duties.firewall.Check() })
+	return func(_ context.Context, want firewalling, out *keep.Outcome) error {
+		rules := want.rules
+		if want.version == 0 && firewall.Inherited() {
+			return nil // the previous agent's table knows more of the cluster than the stand-ins do
+		}
+		if want.version != 0 {
+			rules.Peers, _ = a.view.Routed()
+			if rules.NeedsNodes() {
+				rules.Nodes = a.view.Addresses()
+			}
+		}
+		return firewall.Keep(rules, out)
+	}
+}
+
+// watchFirewalld warns while firewalld runs and does not let the node's pods through.
+func (a *agent) watchFirewalld() func(context.Context, plan, *keep.Outcome) error {
+	var advice []string
+	var generation uint32
+	var port int
+	return func(_ context.Context, p plan, out *keep.Outcome) error {
+		if now := nft.Generation(); now != generation || p.port != port {
+			advice = host.FirewalldAdvice(p.subnets[0], p.port)
+			generation = now
+			port = p.port
+		}
+		out.Warnings = advice
+		return nil
+	}
+}
