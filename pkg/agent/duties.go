@@ -138,7 +138,7 @@ var annotations = []string{api.AnnotationUnderlay, api.AnnotationSettings, api.A
 func (l *loop) announcement(self kube.Self) announcement {
 	want := maps.Clone(self.Annotations)
 	delete(want, api.AnnotationUnderlay)
-	if l.config.Underlay != "" {
+	if l.config.Underlay != "" || l.guessedUnderlay {
 		want[api.AnnotationUnderlay] = l.underlay.String()
 	}
 	ready := l.unready() == nil

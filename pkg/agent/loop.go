@@ -42,6 +42,8 @@ type loop struct {
 	plan   plan
 	// underlay is where tunnels should end, even while there is no plan to match.
 	underlay netip.Addr
+	// guessedUnderlay is true while that is the default route's, because the Node has no address.
+	guessedUnderlay bool
 	// planErr says why the plan is missing or out of date.
 	planErr error
 	ports   portState

@@ -131,8 +131,12 @@ func (l *loop) identity() (host.Underlay, []netip.Prefix, error) {
 	}
 	self, problem := l.view.Self()
 	var own netip.Addr
+	// An external cloud provider gives the Node its addresses, and may need the pod network to start.
+	l.guessedUnderlay = len(self.Addresses) == 0 && l.kube != nil
 	if len(self.Addresses) > 0 {
 		own = self.Addresses[0]
+	} else if l.guessedUnderlay {
+		own = host.DefaultRouteSource()
 	}
 	underlay, err := l.survey.Underlay(l.config.Underlay, own)
 	l.underlay = underlay.Address

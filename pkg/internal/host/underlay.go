@@ -122,6 +122,21 @@ func (s Survey) smallestMTU() int {
 	return smallest
 }
 
+// DefaultRouteSource returns the address from which the default route sends, in IPv4 if there is one.
+func DefaultRouteSource() netip.Addr {
+	// These are reserved for documentation, so only a default route leads to them. No packet is sent.
+	for _, far := range []string{"203.0.113.1", "3fff::1"} {
+		routes, err := netlink.RouteGet(net.ParseIP(far))
+		if err != nil || len(routes) == 0 {
+			continue
+		}
+		if source, ok := netipx.FromStdIP(routes[0].Src); ok && source.IsGlobalUnicast() {
+			return source
+		}
+	}
+	return netip.Addr{}
+}
+
 // Obstacle returns an error if a device of someone else's has one of the gateway's
 // addresses, or the tunnel's UDP port.
 func (s Survey) Obstacle(gateways []netip.Addr, port int) error {
