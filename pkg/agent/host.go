@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"go.uber.org/zap"
+
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -25,7 +27,11 @@ func (l *loop) assignHost() {
 		d.policies.Want(want)
 	}
 
-	d.routes.Want(routing{p.subnets, l.config.ClusterCIDRs, l.peers.standIn, l.peers.version})
+	routes := routing{own: p.subnets, clusterCIDRs: l.config.ClusterCIDRs, standIn: l.peers.standIn, version: l.peers.version}
+	if l.kube != nil {
+		routes.apiServer = l.kube.Servers()
+	}
+	d.routes.Want(routes)
 
 	rules := host.Rules{
 		Underlay: p.underlay.Address, Subnets: p.subnets, Peers: l.peers.standIn, Port: p.port, Uplink: p.uplink,
@@ -52,19 +58,41 @@ func (l *loop) standInAddresses() []netip.Addr {
 // routing is what the host's routes follow from.
 type routing struct {
 	own, clusterCIDRs, standIn []netip.Prefix
+	apiServer                  []netip.Addr
 	// version is that of the view, or 0 until it has loaded.
 	version int
 }
 
 func (a *agent) routeKeeper() func(context.Context, routing, *keep.Outcome) error {
 	var routes host.Routes
-	return func(_ context.Context, want routing, out *keep.Outcome) error {
+	return func(ctx context.Context, want routing, out *keep.Outcome) error {
 		peers, version := a.view.Routed()
 		if version != want.version {
 			return keep.ErrStale
 		}
-		return routes.Keep(want.own, slices.Concat(peers, want.clusterCIDRs, want.standIn), version != 0, out)
+		all := host.Routing{Own: want.own, Peers: append(peers, want.standIn...), Complete: version != 0, APIServer: want.apiServer}
+		if all.Complete {
+			all.ClusterCIDRs = a.freeOfHosts(ctx, want.clusterCIDRs, want.apiServer)
+		}
+		return routes.Keep(all, out)
 	}
+}
+
+// freeOfHosts returns the cluster CIDRs that may be routed whole. One that holds a node or
+// the API server would take that host into the switch, so its subnets are routed one by one.
+func (a *agent) freeOfHosts(ctx context.Context, cidrs []netip.Prefix, apiServer []netip.Addr) []netip.Prefix {
+	if len(cidrs) > 0 && a.kube != nil {
+		// The agent may know the API server only by its Service address.
+		advertised, err := a.kube.Advertised(ctx)
+		if err != nil {
+			a.log.Debug("the cluster CIDR is not routed whole", zap.Error(err))
+			return nil
+		}
+		apiServer = slices.Concat(apiServer, advertised)
+	}
+	return slices.DeleteFunc(slices.Clone(cidrs), func(cidr netip.Prefix) bool {
+		return slices.ContainsFunc(apiServer, cidr.Contains) || a.view.HasNodeIn(cidr)
+	})
 }
 
 // firewalling is what Plait's nftables table follows from.

@@ -44,7 +44,8 @@ func uninstall(ctx context.Context, flags *config.Flags, log *zap.Logger, stay b
 	} else {
 		err = errors.Join(err, ipam.Remove(flags.LeaseDir))
 	}
-	err = errors.Join(err, host.RemoveFirewall(), host.RemoveDropIns(ctx, flags.HostRoot), removeAnnotations(ctx, flags))
+	err = errors.Join(err, host.RemoveFirewall(), host.RemovePolicyRules())
+	err = errors.Join(err, host.RemoveDropIns(ctx, flags.HostRoot), removeAnnotations(ctx, flags))
 	for _, path := range []string{flags.SavedFile(), socketPath(flags), filepath.Join(flags.RunDir, lockName)} {
 		if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)

@@ -25,7 +25,7 @@ const (
 	ChangedRoutes
 )
 
-// Watcher hears of changes to links, addresses and routes.
+// Watcher hears of changes to links, addresses, routes and policy rules.
 type Watcher struct {
 	conn    *netlink.Conn
 	gateway uint32
@@ -34,7 +34,8 @@ type Watcher struct {
 // NewWatcher starts listening.
 func NewWatcher() (*Watcher, error) {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH |
-		unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
+		unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
+		unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
 	if err != nil {
 		return nil, fmt.Errorf("listen to netlink: %w", err)
@@ -99,6 +100,8 @@ func (w *Watcher) classify(m netlink.Message) Change {
 		if ours && m.Header.Type == unix.RTM_DELROUTE || m.Header.Flags&netlink.Replace != 0 {
 			return ChangedRoutes
 		}
+	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
+		return ChangedRoutes
 	}
 	return 0
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
 )
@@ -22,6 +23,7 @@ func (e *exam) checkForwarding() {
 			e.fail(e.restore(), "the FORWARD chain of %s drops pod traffic", program)
 		}
 		e.checkForwardChains(subnet)
+		e.checkRouteToPods(subnet)
 	}
 	e.pass("the host forwards for pods")
 }
@@ -40,6 +42,21 @@ func (e *exam) checkForwardChains(subnet netip.Prefix) {
 		if !slices.ContainsFunc(e.checks, func(c Check) bool { return c.Detail == detail }) {
 			e.fail(remedy, "%s", detail)
 		}
+	}
+}
+
+// checkRouteToPods asks the kernel where the answer goes when a pod calls the node's address.
+func (e *exam) checkRouteToPods(subnet netip.Prefix) {
+	const remedy = `see "ip rule" and "ip route show table all" for what leads there; the agent's log names any route of Plait's that it lacks`
+	own := e.address()
+	if !own.IsValid() || own.Is4() != subnet.Addr().Is4() {
+		return
+	}
+	switch link, err := host.RoutedElsewhere(own, flows.Gateway(subnet).Next()); {
+	case err != nil:
+		e.fail(remedy, "the host has no route from its address %s to its pods: %v", own, err)
+	case link != "":
+		e.fail(remedy, "the host routes from its address %s to its pods through %s, so they cannot reach it there", own, link)
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,7 +30,8 @@ var ErrNoCluster = errors.New("no way to learn the nodes: run in a pod, or give 
 
 // Client talks to one API server.
 type Client struct {
-	rest *rest.RESTClient
+	rest       *rest.RESTClient
+	advertised atomic.Pointer[[]netip.Addr]
 
 	mu      sync.Mutex
 	servers []netip.Addr
@@ -102,20 +105,33 @@ func loadConfig(kubeconfig, server string) (*rest.Config, error) {
 }
 
 func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext(ctx, network, address)
+	dialer := net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}
+	// An address counts before it has answered, since a route of Plait's own may be what keeps it from that.
+	dialer.Control = func(_, resolved string, _ syscall.RawConn) error {
+		if server, err := netip.ParseAddrPort(resolved); err == nil {
+			c.addServer(server.Addr().Unmap())
+		}
+		return nil
+	}
+	conn, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	if tcp, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
+	if local, ok := conn.LocalAddr().(*net.TCPAddr); ok {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.conns[conn] = conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap().WithZone("")
-		if addr := tcp.AddrPort().Addr().Unmap(); !slices.Contains(c.servers, addr) {
-			const kept = 16
-			c.servers = append(slices.Clone(c.servers[max(0, len(c.servers)-kept):]), addr)
-		}
+		c.conns[conn] = local.AddrPort().Addr().Unmap().WithZone("")
 	}
 	return connection{conn, c}, nil
+}
+
+func (c *Client) addServer(addr netip.Addr) {
+	const kept = 16
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.Contains(c.servers, addr) {
+		c.servers = append(slices.Clone(c.servers[max(0, len(c.servers)-kept):]), addr)
+	}
 }
 
 // Prune closes the connections from addresses that the node no longer has. They
@@ -131,7 +147,7 @@ func (c *Client) Prune(has func(netip.Addr) bool) {
 	}
 }
 
-// Servers returns the addresses at which the API server has been reached.
+// Servers returns the addresses at which the API server has been reached or tried.
 func (c *Client) Servers() []netip.Addr {
 	c.mu.Lock()
 	defer c.mu.Unlock()
