@@ -17,11 +17,12 @@ type Meter struct {
 	Burst uint32
 }
 
+const typeMeterMod messageType = 29
+
 const (
-	typeMeterMod         messageType = 29
-	multipartMeterConfig             = 10
-	multipartMore                    = 1
-	allMeters                        = 0xffffffff
+	multipartMeterConfig = 10
+	multipartMore        = 1
+	allMeters            = 0xffffffff
 
 	// Commands of a meter mod.
 	meterAdd    = 0

@@ -184,7 +184,8 @@ func (l *loop) installMeters(ctx context.Context, conn meterSwitch) error {
 	l.wantPodFlows()
 	for _, pod := range l.ports.pods {
 		if err := l.flows.wanted[pod.Link].meterErr; err != nil {
-			l.warn(l.flags.NodeName, "BandwidthNotLimited", fmt.Sprintf("the switch cannot limit the bandwidth of pod %s: %v", pod, err))
+			message := fmt.Sprintf("the switch cannot limit the bandwidth of pod %s: %v", pod, err)
+			l.warn(l.flags.NodeName, "BandwidthNotLimited", message)
 		}
 	}
 	return nil

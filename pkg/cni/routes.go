@@ -51,7 +51,9 @@ func (s *sandbox) address(link netlink.Link, a api.Address, gatewayMAC net.Hardw
 	if a.Gateway.Is6() {
 		// The switch cannot answer neighbour discovery, so all goes through a pinned gateway.
 		addr.Flags = unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD
-		neighbour := &netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: a.Gateway.AsSlice(), HardwareAddr: gatewayMAC}
+		neighbour := &netlink.Neigh{
+			LinkIndex: index, State: netlink.NUD_PERMANENT, IP: a.Gateway.AsSlice(), HardwareAddr: gatewayMAC,
+		}
 		route := &netlink.Route{LinkIndex: index, Dst: hostNet(a.Gateway), Priority: metric}
 		if err := errors.Join(s.inside.NeighSet(neighbour), s.inside.RouteAdd(route)); err != nil {
 			return fmt.Errorf("pin gateway %s: %w", a.Gateway, err)

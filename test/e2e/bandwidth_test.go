@@ -21,7 +21,7 @@ const (
 // withinLimit fails if more arrived than a limit allows in that time, with so many full bursts.
 func withinLimit(rate lab.Rate, limit int64, bursts int) error {
 	allowed := float64(limit)*rate.Time.Seconds() + float64(bursts*limitBurst)
-	return lab.Expect(float64(rate.Bits) <= allowed, "%d bits arrived in %s, and the limit allows %.0f", rate.Bits, rate.Time, allowed)
+	return lab.Expect(float64(rate.Bits) <= allowed, "%d bits arrived in %s, of %.0f allowed", rate.Bits, rate.Time, allowed)
 }
 
 // mustRunAtLimit sends two seconds' worth and a burst over TCP.
@@ -105,7 +105,8 @@ func TestBandwidthLimitsAreShownRepairedAndRemoved(t *testing.T) {
 
 	listed, err := east.Client.Pods(t.Context())
 	lab.Must(t, err)
-	lab.Must(t, lab.Expect(listed[2].Bandwidth == api.Bandwidth{IngressKbps: 3000, EgressKbps: 2000}, "the agent lists %+v", listed))
+	want := api.Bandwidth{IngressKbps: 3000, EgressKbps: 2000}
+	lab.Must(t, lab.Expect(listed[2].Bandwidth == want, "the agent lists %+v", listed))
 	egressMeter := 1001 + 2*listed[2].Port
 	ctl(t, east.Host, "trace web free", 0, "delivered", fmt.Sprint("meter:", egressMeter))
 	diagnose(t, east, "", "")

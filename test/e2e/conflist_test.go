@@ -122,7 +122,7 @@ func TestMultusIsHealthyOnlyIfItDelegatesToPlait(t *testing.T) {
 	own, err := east.ReadFile(lab.ConfFile)
 	lab.Must(t, err)
 	thin := `{"cniVersion": "1.0.0", "name": "multus-cni-network", "type": "multus", "delegates": [%s]}`
-	thick := `{"cniVersion": "0.3.1", "name": "multus-cni-network", "type": "multus-shim", "clusterNetwork": "/host/etc/cni/net.d/%s"}`
+	thick := `{"cniVersion": "0.3.1", "name": "multus", "type": "multus-shim", "clusterNetwork": "/host/etc/cni/net.d/%s"}`
 	for _, c := range []struct{ elsewhere, toPlait string }{
 		{fmt.Sprintf(thin, `{"name": "cbr0", "plugins": [{"type": "flannel"}]}`), fmt.Sprintf(thin, own)},
 		{fmt.Sprintf(thick, "10-flannel.conflist"), fmt.Sprintf(thick, "10-plait.conflist")},

@@ -51,11 +51,13 @@ func TestTrafficToManyIPv6AddressesCostsFewDatapathFlows(t *testing.T) {
 	}
 	// Policies match single addresses, as these flows of an operator do.
 	for _, table := range []string{"50", "60"} {
-		east.Ofctl("add-flow", "cookie=0x70ff000000000000,table="+table+",priority=60,ipv6,ipv6_dst=fd00:244:0:2::99,actions=drop")
+		const rule = "cookie=0x70ff000000000000,priority=60,ipv6,ipv6_dst=fd00:244:0:2::99,actions=drop"
+		east.Ofctl("add-flow", "table="+table+","+rule)
 	}
 
 	// A bridge from an earlier release has no prefixes, and gets them under traffic.
-	const forget = "for row in $(ovs-vsctl --bare --columns _uuid list Flow_Table); do ovs-vsctl clear Flow_Table $row prefixes; done"
+	const forget = `for row in $(ovs-vsctl --bare --columns _uuid list Flow_Table); do echo -- clear Flow_Table $row prefixes; done |
+		xargs ovs-vsctl`
 	east.Agent.Stop(syscall.SIGTERM)
 	east.Run(forget)
 	waitSteady(t, l)

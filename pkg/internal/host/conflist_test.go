@@ -45,14 +45,14 @@ func mustWrite(t *testing.T, path, text string) {
 
 func TestOnlyPlaitsOwnEntriesAreRepaired(t *testing.T) {
 	const operators = `{"type": "bandwidth", "ingressRate": 8, "ingressBurst": 8}`
+	const firstRelease = `{"type": "plait-cni"}, PORTMAP, {"type": "bandwidth", "capabilities": {"bandwidth": true}}`
 	for have, want := range map[string]string{
 		`PLAIT, MESH, PORTMAP`:          `PLAIT, MESH, PORTMAP`,
 		`MESH, {"type": "a"}`:           `PLAIT, PORTMAP, MESH, {"type": "a"}`,
 		`MESH, PORTMAP, PLAIT, PORTMAP`: `PLAIT, MESH, PORTMAP`,
 		`PLAIT, null, 7, {}, MESH`:      `PLAIT, PORTMAP, MESH`,
 		`PLAIT, PORTMAP, ` + operators:  `PLAIT, PORTMAP, ` + operators,
-		// The first release's.
-		`{"type": "plait-cni"}, PORTMAP, {"type": "bandwidth", "capabilities": {"bandwidth": true}}, MESH`: `PLAIT, PORTMAP, MESH`,
+		firstRelease + `, MESH`:         `PLAIT, PORTMAP, MESH`,
 	} {
 		path := filepath.Join(t.TempDir(), "10-plait.conflist")
 		mustWrite(t, path, conflistOf(have))
