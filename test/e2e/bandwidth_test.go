@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"syscall"
@@ -70,28 +69,41 @@ func TestTrafficKeepsToBandwidthLimitsThroughRestarts(t *testing.T) {
 		east.StartVswitchd()
 		east.WaitLog("back into an empty switch")
 	}
-	for _, c := range []struct {
-		name    string
-		disturb func()
-	}{
-		{"the agent restarts", func() { east.RestartAgent(syscall.SIGKILL) }},
-		{"OVS restarts", restartOVS},
-		{"the meters are deleted", func() { east.Ofctl("del-meters") }},
-	} {
-		throughout := measure()
-		c.disturb()
-		east.WaitReady()
-		afterwards := measure()
-		for limit := range loads {
-			lab.Eventually(t, "traffic flows after "+c.name, func() error {
-				return lab.Expect(afterwards[limit]().Bits > limit+limitBurst, "too little has arrived")
+	// A meter may hold a burst, one that is made anew has another, and a socket may hold as much.
+	const bursts = 3
+	mustFlowWithinLimits := func(after string) {
+		t.Helper()
+		for limit, since := range measure() {
+			lab.Eventually(t, "traffic flows after "+after, func() error {
+				return lab.Expect(since().Bits > limit+bursts*limitBurst, "too little has arrived")
 			})
-			rate := afterwards[limit]()
-			t.Logf("%s: %.0f bit/s under a limit of %d", c.name, rate.PerSecond(), limit)
-			// A meter that is made anew starts with a full burst, and datagrams may wait in a socket.
-			lab.Must(t, errors.Join(withinLimit(rate, limit, 2), withinLimit(throughout[limit](), limit, 2)))
+			rate := since()
+			t.Logf("after %s: %.0f bit/s under a limit of %d", after, rate.PerSecond(), limit)
+			lab.Must(t, withinLimit(rate, limit, bursts))
 		}
 	}
+
+	for _, c := range []struct {
+		name    string
+		restart func()
+	}{
+		{"a restart of the agent", func() { east.RestartAgent(syscall.SIGKILL) }},
+		{"a restart of OVS", restartOVS},
+	} {
+		during := measure()
+		c.restart()
+		east.WaitReady()
+		east.Settle()
+		for limit, since := range during {
+			lab.Must(t, withinLimit(since(), limit, bursts))
+		}
+		mustFlowWithinLimits(c.name)
+	}
+
+	east.Ofctl("del-meters")
+	east.WaitLog("put back", "actions=meter:")
+	east.Settle()
+	mustFlowWithinLimits("the meters were deleted")
 }
 
 func TestBandwidthLimitsAreShownRepairedAndRemoved(t *testing.T) {

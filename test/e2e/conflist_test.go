@@ -40,13 +40,17 @@ func withEntry(t *testing.T, n *lab.Node, entry string) string {
 	return string(text)
 }
 
-// waitForALook returns when the agent has looked at the conflist. It checks the plugin just before, in the same pass.
-func waitForALook(t *testing.T, n *lab.Node) {
+// afterALook makes a change, and returns when the agent has looked at the conflist.
+// The agent restores its plugin in the same pass, and logs that.
+func afterALook(t *testing.T, n *lab.Node, change func()) {
 	t.Helper()
 	plugin := lab.BinDir + "/plait-cni"
 	passes := func() int { return strings.Count(n.Agent.Log(), "wrote "+plugin) }
 	before := passes()
+	ctl(t, n.Host, "pause 1h", 0)
+	change()
 	n.Run("rm %s", plugin)
+	ctl(t, n.Host, "pause 0", 0)
 	lab.Eventually(t, "the agent has checked its files", func() error { return lab.Expect(passes() > before, "not yet") })
 }
 
@@ -57,21 +61,18 @@ func TestEntriesOfServiceMeshesStayInTheConflist(t *testing.T) {
 	identity := func() string { return east.Run("stat -c '%%i %%y' %[1]s; cat %[1]s", lab.ConfFile) }
 
 	// Istio renames a new file into place.
-	east.WriteFile(lab.ConfFile, withEntry(t, east, istioEntry))
-	saved := identity()
-	waitForALook(t, east)
+	var saved string
+	afterALook(t, east, func() {
+		east.WriteFile(lab.ConfFile, withEntry(t, east, istioEntry))
+		saved = identity()
+	})
 	lab.Must(t, lab.Expect(identity() == saved, "the file was rewritten: %s", identity()))
 
 	// Linkerd moves one from another file system, which writes it in place.
 	text := withEntry(t, east, linkerdEntry)
 	half := len(text) / 2
-	ctl(t, east.Host, "pause 1h", 0)
-	_, err := east.Feed(text[:half], "sh", "-c", "cat >"+lab.ConfFile)
-	lab.Must(t, err)
-	ctl(t, east.Host, "pause 0", 0)
-	waitForALook(t, east)
-	_, err = east.Feed(text[half:], "sh", "-c", "cat >>"+lab.ConfFile)
-	lab.Must(t, err)
+	afterALook(t, east, func() { east.Run("printf %%s '%s' >%s", text[:half], lab.ConfFile) })
+	east.Run("printf %%s '%s' >>%s", text[half:], lab.ConfFile)
 	saved = identity()
 	east.RestartAgent(syscall.SIGTERM)
 	lab.Must(t, lab.Expect(identity() == saved && strings.HasSuffix(saved, text), "the file was rewritten: %s", identity()))
