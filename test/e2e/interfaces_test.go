@@ -65,3 +65,15 @@ func TestTrafficUsesBothInterfacesOfAPodThatIsAddedTwice(t *testing.T) {
 	rules := eth0.Run("ip rule; ip -6 rule")
 	lab.Must(t, lab.Expect(rules == neighbour.Run("ip rule; ip -6 rule"), "DEL left:\n%s", rules))
 }
+
+func TestPolicyIsolatesEveryInterfaceOfAPod(t *testing.T) {
+	l, east := single(t, lab.Spec{Kubernetes: true, Families: lab.DualStack})
+	l.API.Namespace("shop", nil)
+	web, eth0 := east.Schedule("shop/web", app("web")), east.Schedule("shop/db", app("db"))
+	net1 := eth0.Interface("net1")
+	lab.Must(t, net1.Add())
+	web.MustReach(net1.Addresses...)
+	l.API.Policy("shop/db", `{podSelector: {matchLabels: {app: db}}}`)
+	expect(t, "both interfaces are closed",
+		denied(web.Host, to(eth0, 0)), denied(web.Host, to(net1, 0)), denied(web.Host, to(net1, 1)), allowed(east.Host, to(net1, 0)))
+}
