@@ -1,5 +1,5 @@
-ARG BUILD_IMAGE=docker.io/library/golang:1.26-bookworm
-ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
+ARG BUILD_IMAGE=docker.io/library/golang:1.26-trixie
+ARG BASE_IMAGE=docker.io/library/debian:trixie-slim
 
 # The programs are cross-compiled, so only the last stage runs on the target's architecture.
 FROM --platform=$BUILDPLATFORM $BUILD_IMAGE AS build
@@ -18,7 +18,8 @@ RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
     -ldflags "-s -w -X github.com/plait-net/plait/pkg/agent.release=$VERSION" -o /out/ ./cmd/...
 
 FROM $BASE_IMAGE
-ARG PACKAGES="openvswitch-switch nftables iptables iproute2 kmod"
+# nftables is left out on purpose: the sets that this release's nft writes crash the nft of older hosts.
+ARG PACKAGES="openvswitch-switch iptables iproute2"
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb /etc/openvswitch/conf.db /etc/openvswitch/system-id.conf /var/lib/openvswitch/*

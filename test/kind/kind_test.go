@@ -27,6 +27,7 @@ func TestLifeOfACluster(t *testing.T) {
 		{"one apply makes all nodes Ready", s.install},
 		{"pods reach each other over VXLAN", s.podToPod},
 		{"a Service and a host port work", s.serviceAndHostPort},
+		{"the node's own nft lists Plait's table, and the image has no nft", s.nftables},
 		{"plaitctl works from a workstation", s.workstation},
 		{"a NetworkPolicy is enforced", s.policy},
 		{"an agent may change only what is Plait's on its own Node", s.admission},
@@ -82,6 +83,12 @@ func (s *story) serviceAndHostPort() {
 	host := s.run("kubectl get pod db -o jsonpath={.status.hostIP}")
 	s.fetch("web", host+":8000", "db")
 	s.wait("20000\ndb", "docker exec %s curl -sS --noproxy '*' -m 5 http://%s:8000", s.nodes[0], host)
+}
+
+// A newer nft writes sets that crash an older one, so the image must not bring one to the node.
+func (s *story) nftables() {
+	s.wait("table inet plait {", "docker exec %s nft list ruleset", s.nodes[1])
+	s.run("docker run --rm --network none --entrypoint sh plait:dev -ec 'command -v iptables-nft; ! command -v nft'")
 }
 
 func (s *story) workstation() {

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs inside the namespaces that run.sh makes: starts Docker, and then the tests.
+# Runs inside the namespaces that run.sh makes: starts Docker, and then the command.
 set -euo pipefail
 here=$(dirname "$0")
 if (($$ != 1)); then
@@ -51,7 +51,7 @@ for _ in {1..300}; do docker info >/dev/null 2>&1 && break || sleep 0.1; done
 docker info >/dev/null || { tail "$PARTS/dockerd.log" && exit 1; }
 docker ps -aq | xargs -r docker rm -fv >/dev/null
 
-export BASE_IMAGE=plait.test/debian BUILD_IMAGE=plait.test/golang NODE_IMAGE=plait.test/node:v1.34.3 WORKLOAD_IMAGE=plait.test/busybox:1
-export KIND_PATCH=$PWD/$here/cluster.yaml
-"$here/images.sh"
-test/kind/run.sh --prepared
+export BASE_IMAGE=plait.test/debian BUILD_IMAGE=plait.test/golang WORKLOAD_IMAGE=plait.test/busybox:1
+export PAUSE_IMAGE=plait.test/pause:1
+"$here/base-images.sh"
+"$@"
