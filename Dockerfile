@@ -8,13 +8,15 @@ COPY go.mod go.sum ./
 RUN go mod download
 ARG TARGETARCH
 # The stock plugins run on the node, outside this image, so they are built to need no C library.
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w" -o /plugins/ tool
+RUN --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath -ldflags "-s -w" -o /plugins/ tool
 COPY cmd cmd
 COPY flows flows
 COPY ovs ovs
 COPY pkg pkg
 ARG VERSION=dev
-RUN CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
+RUN --mount=type=cache,target=/root/.cache/go-build \
+    CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
     -ldflags "-s -w -X github.com/plait-net/plait/pkg/agent.release=$VERSION" -o /out/ ./cmd/...
 
 FROM $BASE_IMAGE
