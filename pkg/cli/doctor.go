@@ -36,6 +36,7 @@ func (o *options) doctorCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			checks = append(checks, o.checkRuntimes(cmd.Context(), checks)...)
 			report := examination{!slices.ContainsFunc(checks, failed), checks}
 			if err := emit(o, report, func() { o.printChecks(checks, all) }); err != nil || report.Healthy {
 				return err
