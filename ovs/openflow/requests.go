@@ -54,20 +54,31 @@ func (c *Conn) MatchFirstFragments(ctx context.Context) error {
 // Forget drops the connections to and from addr in a conntrack zone. OVS before
 // 3.1 cannot select by address, so there it drops the whole zone.
 //
-// Of IPv6 it drops TCP, UDP and SCTP alone: the userspace datapath of OVS 3.1.0
-// aborts when it is made to forget an ICMPv6 echo.
+// Of IPv6 it drops TCP, UDP and SCTP alone, which is safe in every version of OVS.
+// A caller that knows the version can choose with ForgetProtocols.
 func (c *Conn) Forget(ctx context.Context, zone Zone, addr netip.Addr) error {
-	protocols := []uint8{0} // any
+	const tcp, udp, sctp = 6, 17, 132
 	if addr.Is6() {
-		protocols = []uint8{6, 17, 132}
+		return c.ForgetProtocols(ctx, zone, addr, tcp, udp, sctp)
 	}
+	return c.ForgetProtocols(ctx, zone, addr, AnyProtocol)
+}
+
+// AnyProtocol stands for all IP protocols in ForgetProtocols.
+const AnyProtocol uint8 = 0
+
+// errUnknownExtension is the refusal of a request that the switch is too old to know.
+var errUnknownExtension = Error{Type: 1, Code: 4}
+
+// ForgetProtocols is Forget for the connections of the given IP protocols.
+func (c *Conn) ForgetProtocols(ctx context.Context, zone Zone, addr netip.Addr, protocols ...uint8) error {
 	err := c.request(ctx, func(xid uint32) (b []byte) {
 		for _, protocol := range protocols {
 			b = appendFlush(appendFlush(b, xid, zone, protocol, addr, 0), xid, zone, protocol, addr, 1)
 		}
 		return appendMessage(b, typeBarrierRequest, xid, nil)
 	}, anyReply)
-	if errors.Is(err, Error{Type: 1, Code: 4}) { // unknown extension
+	if errors.Is(err, errUnknownExtension) {
 		err = c.request(ctx, func(xid uint32) []byte {
 			return appendMessage(flushZoneRequest(xid, zone), typeBarrierRequest, xid, nil)
 		}, anyReply)

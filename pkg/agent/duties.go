@@ -11,6 +11,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -20,19 +21,20 @@ import (
 // duties keep all that is outside the switch. Each has its own goroutine, so
 // that neither a slow disk nor a slow program holds up a flow.
 type duties struct {
-	uplink     *keep.Duty[uplink]
-	gateway    *keep.Duty[host.Gateway]
-	routes     *keep.Duty[routing]
-	firewall   *keep.Duty[firewalling]
-	firewalld  *keep.Duty[plan]
-	policies   *keep.Duty[policing]
-	forwarding *keep.Duty[[]netip.Prefix]
-	dropIns    *keep.Duty[string]
-	cni        *keep.Duty[host.CNI]
-	podLinks   *keep.Duty[struct{}]
-	leases     *keep.Duty[struct{}]
-	saved      *keep.Duty[struct{}]
-	node       *keep.Duty[announcement]
+	uplink      *keep.Duty[uplink]
+	gateway     *keep.Duty[host.Gateway]
+	routes      *keep.Duty[routing]
+	firewall    *keep.Duty[firewalling]
+	firewalld   *keep.Duty[plan]
+	policies    *keep.Duty[policing]
+	forwarding  *keep.Duty[[]netip.Prefix]
+	dropIns     *keep.Duty[string]
+	cni         *keep.Duty[host.CNI]
+	podLinks    *keep.Duty[struct{}]
+	leases      *keep.Duty[struct{}]
+	saved       *keep.Duty[struct{}]
+	node        *keep.Duty[announcement]
+	workarounds *keep.Duty[programmed]
 }
 
 type duty interface {
@@ -45,7 +47,7 @@ type duty interface {
 func (d *duties) all() []duty {
 	return []duty{
 		d.uplink, d.gateway, d.routes, d.firewall, d.firewalld, d.policies, d.forwarding,
-		d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node,
+		d.dropIns, d.cni, d.podLinks, d.leases, d.saved, d.node, d.workarounds,
 	}
 }
 
@@ -59,19 +61,20 @@ func newDuties(a *agent) *duties {
 	const often, filesEvery = 3 * time.Second, 400 * time.Millisecond
 	crew := keep.Crew{Journal: a.journal, Log: a.log, Changed: a.waker(dirtyState)}
 	d := &duties{
-		uplink:     keep.NewDuty(crew, "uplink bridge", often, a.keepUplink),
-		gateway:    keep.NewDuty(crew, "gateway", often, host.KeepGateway),
-		routes:     keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
-		firewall:   keep.NewDuty(crew, "firewall", checkEvery, a.firewallKeeper()),
-		firewalld:  keep.NewDuty(crew, "firewalld check", often, a.watchFirewalld()).Unpausable(),
-		policies:   keep.NewDuty(crew, "policy rules", checkEvery, a.policyKeeper()),
-		forwarding: keep.NewDuty(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
-		dropIns:    keep.NewDuty(crew, "drop-ins", often, new(host.DropIns).Keep),
-		cni:        keep.NewDuty(crew, "CNI files", filesEvery, new(host.Installer).Keep),
-		podLinks:   keep.NewDuty(crew, "pod links", 2*often, a.keepPodLinks),
-		leases:     keep.NewDuty(crew, "leases", checkEvery, a.keepLeases).Unpausable(),
-		saved:      keep.NewDuty(crew, "saved settings", checkEvery, func(context.Context, struct{}, *keep.Outcome) error { return a.settings.Save() }).Unpausable(),
-		node:       keep.NewDuty(crew, "Node", checkEvery, a.announce),
+		uplink:      keep.NewDuty(crew, "uplink bridge", often, a.keepUplink),
+		gateway:     keep.NewDuty(crew, "gateway", often, host.KeepGateway),
+		routes:      keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
+		firewall:    keep.NewDuty(crew, "firewall", checkEvery, a.firewallKeeper()),
+		firewalld:   keep.NewDuty(crew, "firewalld check", often, a.watchFirewalld()).Unpausable(),
+		policies:    keep.NewDuty(crew, "policy rules", checkEvery, a.policyKeeper()),
+		forwarding:  keep.NewDuty(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
+		dropIns:     keep.NewDuty(crew, "drop-ins", often, new(host.DropIns).Keep),
+		cni:         keep.NewDuty(crew, "CNI files", filesEvery, new(host.Installer).Keep),
+		podLinks:    keep.NewDuty(crew, "pod links", 2*often, a.keepPodLinks),
+		leases:      keep.NewDuty(crew, "leases", checkEvery, a.keepLeases).Unpausable(),
+		saved:       keep.NewDuty(crew, "saved settings", checkEvery, a.saveSettings).Unpausable(),
+		node:        keep.NewDuty(crew, "Node", checkEvery, a.announce),
+		workarounds: keep.NewDuty(crew, "workarounds", checkEvery, a.workaroundKeeper()).Unpausable(),
 	}
 	d.dropIns.Want(a.flags.HostRoot)
 	for _, always := range []*keep.Duty[struct{}]{d.podLinks, d.leases, d.saved} {
@@ -99,9 +102,17 @@ func (l *loop) assign() {
 	if l.plan.valid() && !l.flows.syncedAt.IsZero() {
 		l.assignHost()
 	}
+	// The flows have an error while flow-restore-wait is set, which keeps the workarounds away from the cache.
+	if l.plan.datapath == ovs.Userspace && l.flows.synced != nil && l.flows.err == nil {
+		d.workarounds.Want(programmed{l.flows.syncedAt, l.flows.bundles})
+	}
 	if self := l.self.Load(); self != nil && l.underlay.IsValid() {
 		d.node.Want(l.announcement(*self))
 	}
+}
+
+func (a *agent) saveSettings(context.Context, struct{}, *keep.Outcome) error {
+	return a.settings.Save()
 }
 
 func (a *agent) keepPodLinks(_ context.Context, _ struct{}, out *keep.Outcome) (err error) {

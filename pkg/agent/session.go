@@ -156,7 +156,7 @@ func (a *agent) forget(ctx context.Context, addrs []netip.Addr) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), workTime)
 	defer cancel()
 	for _, addr := range addrs {
-		if err := conn.Forget(ctx, flows.Zone, addr); err != nil {
+		if err := a.control().Forget(ctx, conn, flows.Zone, addr); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/vswitchd"
 )
 
 func (e *exam) checkOVS() {
@@ -29,6 +30,9 @@ func (e *exam) checkOVS() {
 	}
 	first, _, _ := strings.Cut(string(version), "\n")
 	e.pass("%s", first)
+	if datapath, exists := db.Switch().Bridges[api.Bridge]; exists && err == nil {
+		e.checkOVSFaults(vswitchd.ParseVersion(first), datapath)
+	}
 }
 
 func (e *exam) checkDatapath() {

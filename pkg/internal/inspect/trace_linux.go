@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -19,6 +17,7 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/vswitchd"
 )
 
 // term is a condition in ovs-ofctl's syntax, for the fields that go-openvswitch cannot name.
@@ -71,16 +70,14 @@ func (n *node) describe(p Packet, local []api.Pod) (protocol goovs.Protocol, ter
 	return protocol, terms, nil
 }
 
-// appctl runs ovs-appctl against ovs-vswitchd. It goes by the socket, since a
-// process id means nothing in another container.
+func (n *node) control() vswitchd.Control { return vswitchd.Control{RunDir: n.paths().OVSRunDir} }
+
+// appctl runs a command of ovs-vswitchd, given as it would be to ovs-appctl.
 func (n *node) appctl(args ...string) ([]byte, error) {
-	dir := n.paths().OVSRunDir
-	pid, err := os.ReadFile(filepath.Join(dir, "ovs-vswitchd.pid"))
-	if err != nil {
-		return nil, fmt.Errorf("ovs-vswitchd is not running: %w", err)
-	}
-	target := filepath.Join(dir, "ovs-vswitchd."+strings.TrimSpace(string(pid))+".ctl")
-	return n.output("ovs-appctl", append([]string{"--target", target}, args...)...)
+	return within(n.ctx, func(ctx context.Context) ([]byte, error) {
+		output, err := n.control().Run(ctx, args[0], args[1:]...)
+		return []byte(output), err
+	})
 }
 
 func (n *node) output(program string, args ...string) ([]byte, error) {

@@ -1,0 +1,59 @@
+package vswitchd
+
+import (
+	"context"
+	"net/netip"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/ovs"
+	"github.com/plait-net/plait/ovs/openflow"
+)
+
+const (
+	// maxFlushes bounds the flushes of one address. A flush falls short only if it halves the
+	// connection table, and the largest table that OVS allows by default can be halved some 20 times.
+	maxFlushes = 24
+	// wholeFlushes is how many flushes in a row must leave the table's size alone. The second makes up for
+	// one that was cut short by a connection that expired meanwhile.
+	wholeFlushes = 2
+)
+
+// Forget drops all connections to and from addr in a conntrack zone of the userspace datapath.
+// It works without the control socket too, and then takes the version for unknown.
+func (c Control) Forget(ctx context.Context, bridge *openflow.Conn, zone openflow.Zone, addr netip.Addr) error {
+	version, _ := c.Version(ctx)
+	protocols := []uint8{openflow.AnyProtocol}
+	if addr.Is6() && ICMPv6FlushAborts.Affects(version, ovs.Userspace) {
+		protocols = []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_SCTP}
+	}
+	flush := func() error { return bridge.ForgetProtocols(ctx, zone, addr, protocols...) }
+	if !partialFlush.Affects(version, ovs.Userspace) {
+		return flush()
+	}
+	return c.repeatUntilWhole(ctx, flush)
+}
+
+// repeatUntilWhole repeats a flush for as long as it makes one of OVS's hash tables shrink.
+// OVS counts that, which spares us a dump of all connections.
+func (c Control) repeatUntilWhole(ctx context.Context, flush func() error) error {
+	countShrinks := func() (string, error) { return c.Run(ctx, "coverage/read-counter", "cmap_shrink") }
+	before, _ := countShrinks()
+	whole := 0
+	for range maxFlushes {
+		if err := flush(); err != nil {
+			return err
+		}
+		after, err := countShrinks()
+		if err == nil && after == before {
+			whole++
+		} else {
+			whole = 0
+		}
+		if whole == wholeFlushes {
+			break
+		}
+		before = after
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+// Package vswitchd talks to a running ovs-vswitchd over its control socket. It is the one place
+// that knows which versions of Open vSwitch have which faults, and how to work around them.
+// docs/ovs.md describes each fault.
+package vswitchd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Control reaches the ovs-vswitchd whose sockets are in RunDir, as ovs-appctl would.
+type Control struct {
+	RunDir string
+}
+
+// request and reply are the JSON-RPC 1.0 messages of the control socket.
+type request struct {
+	ID     int      `json:"id"`
+	Method string   `json:"method"`
+	Params []string `json:"params"`
+}
+
+type reply struct {
+	Result string  `json:"result"`
+	Error  *string `json:"error"`
+}
+
+// Run runs one command, such as "ofproto/trace", and returns its output.
+func (c Control) Run(ctx context.Context, command string, args ...string) (string, error) {
+	output, err := c.run(ctx, request{Method: command, Params: append([]string{}, args...)})
+	if err != nil {
+		return "", fmt.Errorf("ovs-vswitchd command %s: %w", command, err)
+	}
+	return output, nil
+}
+
+func (c Control) run(ctx context.Context, question request) (string, error) {
+	conn, err := c.dial(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
+
+	var answer reply
+	err = json.NewEncoder(conn).Encode(question)
+	if err == nil {
+		err = json.NewDecoder(conn).Decode(&answer)
+	}
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return "", fmt.Errorf("no answer: %w", ctx.Err())
+	case err != nil:
+		return "", err
+	case answer.Error != nil:
+		return "", errors.New(strings.TrimSpace(*answer.Error))
+	}
+	return answer.Result, nil
+}
+
+// dial uses the process id only as part of the socket's name, since it means nothing in another container.
+func (c Control) dial(ctx context.Context) (net.Conn, error) {
+	pid, err := os.ReadFile(filepath.Join(c.RunDir, "ovs-vswitchd.pid"))
+	if err != nil {
+		return nil, fmt.Errorf("it is not running, or runs without --pidfile: %w", err)
+	}
+	socket := filepath.Join(c.RunDir, "ovs-vswitchd."+strings.TrimSpace(string(pid))+".ctl")
+	return new(net.Dialer).DialContext(ctx, "unix", socket)
+}
+
+// Version asks for the version. It returns the unknown version if it cannot read the answer.
+func (c Control) Version(ctx context.Context) (Version, error) {
+	output, err := c.Run(ctx, "version")
+	return ParseVersion(output), err
+}
