@@ -42,6 +42,7 @@ func uninstall(ctx context.Context, flags *config.Flags, log *zap.Logger, stay b
 	if failure := removePodLinks(); failure != nil {
 		err = errors.Join(err, failure)
 	} else {
+		err = errors.Join(err, pods.DeleteShapers(flags.LeaseDir))
 		err = errors.Join(err, ipam.Remove(flags.LeaseDir))
 	}
 	err = errors.Join(err, host.RemoveFirewall(), host.RemovePolicyRules())
