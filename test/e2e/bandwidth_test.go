@@ -156,12 +156,15 @@ func TestTrafficOfAPodThatTheStockBandwidthPluginShapedKeepsItsLimits(t *testing
 		return pod
 	}
 	web, late, vanishing := shaped("web"), shaped("late"), shaped("vanishing")
-	lab.Must(t, lab.Expect(shapers() == 3, "the plugin has made %d devices", shapers()))
+	shaped("staying")
+	lab.Must(t, lab.Expect(shapers() == 4, "the plugin has made %d devices", shapers()))
 
 	east.RestartAgent(syscall.SIGTERM)
 	east.Vswitchd.Stop(syscall.SIGKILL) // which costs the pods their qdiscs
 	east.StartVswitchd()
-	east.WaitLog("back into an empty switch")
+	lab.Eventually(t, "the pod's link records its limits", func() error {
+		return lab.Holds(east.Run("ip link show %s", web.Link()), "kbps=3000,2000")
+	})
 	east.RestartAgent(syscall.SIGTERM)
 	mustRunAtLimit(t, web, free, 0, egressLimit)
 	mustRunAtLimit(t, free, web, 0, ingressLimit)
@@ -169,8 +172,10 @@ func TestTrafficOfAPodThatTheStockBandwidthPluginShapedKeepsItsLimits(t *testing
 
 	lab.Must(t, web.Del())
 	vanishing.Vanish()
-	lab.Eventually(t, "two devices are gone", func() error { return lab.Expect(shapers() == 1, "%d are left", shapers()) })
+	lab.Eventually(t, "two devices are gone", func() error { return lab.Expect(shapers() == 2, "%d are left", shapers()) })
 	east.Agent.Stop(syscall.SIGKILL)
 	lab.Must(t, late.Del())
-	lab.Must(t, lab.Expect(shapers() == 0, "a DEL without the agent left the device"))
+	lab.Must(t, lab.Expect(shapers() == 1, "a DEL without the agent left the device"))
+	east.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
+	lab.Must(t, lab.Expect(shapers() == 0, "uninstall left a device"))
 }

@@ -35,25 +35,51 @@ func (p *Pod) adoptShapedBandwidth(link netlink.Link) error {
 	if p.Bandwidth != (api.Bandwidth{}) {
 		return nil
 	}
-	ingress, err := shapedRate(link)
+	limits, err := p.shapedBandwidth(link)
 	if err != nil {
 		return err
+	}
+	adopted := *p
+	adopted.Bandwidth = limits
+	if err := adopted.checkAlias(); err != nil {
+		return err
+	}
+	adopted.shaped = limits != (api.Bandwidth{})
+	*p = adopted
+	return nil
+}
+
+// recordUnshaped moves a pod's adopted limits into its alias once its qdiscs no longer show them,
+// as after a restart of OVS. Doing that at the upgrade could cost other pods packets: when a link
+// changes, the userspace datapath reads its routes anew, and may drop tunnel packets meanwhile.
+func (r *Registry) recordUnshaped(pod Pod, link netlink.Link) error {
+	if !pod.shaped {
+		return nil
+	}
+	limits, err := pod.shapedBandwidth(link)
+	if err != nil || limits == pod.Bandwidth {
+		return err
+	}
+	pod.shaped = false
+	if _, err := pod.mend(pod.aliasFaults(link)); err != nil {
+		return err
+	}
+	r.put(pod)
+	return nil
+}
+
+// shapedBandwidth returns the limits in the stock bandwidth plugin's qdiscs.
+func (p Pod) shapedBandwidth(link netlink.Link) (api.Bandwidth, error) {
+	ingress, err := shapedRate(link)
+	if err != nil {
+		return api.Bandwidth{}, err
 	}
 	var egress uint64
 	device, err := ifb.Find(p.holder.ContainerID)
 	if device != nil {
 		egress, err = shapedRate(device)
 	}
-	if err != nil {
-		return err
-	}
-	adopted := *p
-	adopted.Bandwidth = api.NewBandwidth(ingress, egress)
-	if err := adopted.checkAlias(); err != nil {
-		return err
-	}
-	*p = adopted
-	return nil
+	return api.NewBandwidth(ingress, egress), err
 }
 
 // shapedRate returns the rate of a link's token bucket in bits a second, or 0.

@@ -29,6 +29,8 @@ type Pod struct {
 	Bandwidth api.Bandwidth
 
 	holder api.Attachment
+	// shaped is true while the stock bandwidth plugin's qdiscs record Bandwidth, and the alias does not.
+	shaped bool
 }
 
 func (p Pod) String() string {
@@ -64,7 +66,7 @@ func (p Pod) alias() string {
 		addrs[i] = addr.String()
 	}
 	alias := fmt.Sprintf("mtu=%d addrs=%s pod=%s", p.MTU, strings.Join(addrs, ","), p.Name)
-	if p.Bandwidth != (api.Bandwidth{}) {
+	if p.Bandwidth != (api.Bandwidth{}) && !p.shaped {
 		alias += " kbps=" + formatBandwidth(p.Bandwidth)
 	}
 	return alias

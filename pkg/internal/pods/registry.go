@@ -170,6 +170,7 @@ func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) 
 	}
 	pod.Index, pod.MTU, pod.Name, pod.UID = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name), request.UID
 	pod.Bandwidth = request.Bandwidth
+	pod.shaped = false
 	err = pod.checkAlias()
 	if err == nil {
 		_, err = pod.mend(pod.settingFaults(link))
@@ -294,7 +295,7 @@ func (r *Registry) Repair() (changes []string, err error) {
 		for _, what := range mended {
 			changes = append(changes, fmt.Sprintf("restored the %s of pod %s", what, pod))
 		}
-		return err
+		return errors.Join(err, r.recordUnshaped(pod, link))
 	})
 	return changes, err
 }
