@@ -12,18 +12,32 @@ import (
 type Names struct {
 	Ports  map[Port]string
 	Tables map[Table]string
+
+	// vocabulary is 0 for the newest.
+	vocabulary int
 }
 
+// knows reports whether the text may use what a vocabulary has brought.
+func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabulary >= vocabulary }
+
+// vocabularyMeters follows the first release's, which is 1.
+const vocabularyMeters = 2
+
 // String returns the flow in the syntax of ovs-ofctl add-flow.
-func (f Flow) String() string {
+func (f Flow) String() string { return f.Text(0) }
+
+// Text is String as an earlier release would write it, with what that could not name in hexadecimal.
+// Vocabularies are numbered from 1, and each release that names more has the next. 0 is the newest.
+func (f Flow) Text(vocabulary int) string {
+	names := Names{vocabulary: vocabulary}
 	s := fmt.Sprintf("cookie=%#x,table=%d,priority=%d", uint64(f.Cookie), f.Table, f.Priority)
 	if f.IdleTimeout != 0 || f.HardTimeout != 0 {
 		s += fmt.Sprintf(",idle_timeout=%d,hard_timeout=%d", f.IdleTimeout, f.HardTimeout)
 	}
 	if f.Match != (Match{}) {
-		s += "," + Names{}.Match(f.Match)
+		s += "," + names.Match(f.Match)
 	}
-	return s + " actions=" + Names{}.Instructions(f.Instructions)
+	return s + " actions=" + names.Instructions(f.Instructions)
 }
 
 var ethTypeNames = map[uint64]string{EthTypeIPv4: "ip", EthTypeARP: "arp", EthTypeIPv6: "ipv6"}
@@ -122,12 +136,12 @@ func (n Names) Table(t Table) string {
 func (n Names) Instructions(in Instructions) string {
 	var parts []string
 	for kind, b := range elements([]byte(in.wire)) {
-		switch kind {
-		case instructionGoto:
+		switch {
+		case kind == instructionGoto:
 			parts = append(parts, "goto_table:"+n.Table(Table(b[4])))
-		case instructionMeter:
+		case kind == instructionMeter && n.knows(vocabularyMeters):
 			parts = append(parts, fmt.Sprintf("meter:%d", be.Uint32(b[4:])))
-		case instructionApply:
+		case kind == instructionApply:
 			parts = append(parts, n.actions(b[8:])...)
 		default:
 			parts = append(parts, fmt.Sprintf("unknown(%x)", b))

@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/plait-net/plait/ovs/openflow"
@@ -129,7 +131,29 @@ func (a *agent) listNodes(*http.Request) ([]api.Node, error) {
 	return nodes, nil
 }
 
+// vocabularyOf returns the vocabulary in which a client reads flows. plaitctl compares
+// our text with its own text of the switch's flows, so both must name the same things.
+func vocabularyOf(r *http.Request) (int, error) {
+	const newest, firstRelease = 0, 1
+	text := r.URL.Query().Get("vocabulary")
+	if text == "" && strings.HasPrefix(r.UserAgent(), "Go-http-client/") {
+		return firstRelease, nil // its client asks for none
+	}
+	if text == "" {
+		return newest, nil
+	}
+	vocabulary, err := strconv.Atoi(text)
+	if err != nil || vocabulary < 0 {
+		return 0, fail(api.CodeInvalid, "a vocabulary is a number from 0; %.40q is not that", text)
+	}
+	return vocabulary, nil
+}
+
 func (a *agent) listFlows(r *http.Request) ([]string, error) {
+	vocabulary, err := vocabularyOf(r)
+	if err != nil {
+		return nil, err
+	}
 	result := make(chan []openflow.Flow, 1)
 	select {
 	case a.queries <- func(l *loop) { result <- slices.Collect(l.flows.table.All()) }:
@@ -138,7 +162,7 @@ func (a *agent) listFlows(r *http.Request) ([]string, error) {
 	}
 	texts := []string{}
 	for _, f := range <-result {
-		texts = append(texts, f.String())
+		texts = append(texts, f.Text(vocabulary))
 	}
 	slices.Sort(texts)
 	return texts, nil

@@ -42,9 +42,13 @@ func (c *Client) Pods(ctx context.Context) (pods []Pod, err error) {
 	return pods, err
 }
 
-// Flows returns the flows that the agent wants, in the syntax of ovs-ofctl.
+// vocabulary is the newest that package openflow has.
+const vocabulary = "2"
+
+// Flows returns the flows that the agent wants, in the syntax of ovs-ofctl. What a newer agent has
+// beyond this release is in hexadecimal, just as openflow.Flow.String would write it.
 func (c *Client) Flows(ctx context.Context) (flows []string, err error) {
-	err = c.call(ctx, http.MethodGet, "/v1/flows", nil, &flows)
+	err = c.call(ctx, http.MethodGet, "/v1/flows?vocabulary="+vocabulary, nil, &flows)
 	return flows, err
 }
 
