@@ -1,7 +1,7 @@
 version: "2"
 run:
   tests: true
-  build-tags: [kind]
+  build-tags: [kind, upgrade, vm]
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable: [bodyclose, copyloopvar, errorlint, misspell, nolintlint, unconvert, usestdlibvars]

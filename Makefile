@@ -6,7 +6,10 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CACHE)/bin
 # The programs are static. With tools and tests built alike, each package is compiled once.
 export CGO_ENABLED := 0
 
-.PHONY: help build install image manifests demo test test-kernel test-kind bench soak fuzz lint tools clean
+# The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
+RELEASES := d78b36c
+
+.PHONY: help build install image manifests demo test test-upgrade test-kernel test-kind test-vm bench soak fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -38,12 +41,24 @@ demo: ## Run a three-node cluster in namespaces; STAY=1 keeps it up for a look a
 test: tools ## Run the unit and lab tests, with the race detector
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 -timeout 20m ./...
 
+test-upgrade: tools ## Upgrade from each release under traffic, and go back; DATAPATH=kernel does that in QEMU if need be
+	@for release in $(RELEASES); do test/release.sh $$release >/dev/null || exit; done
+ifeq ($(DATAPATH),kernel)
+	GOFLAGS=-tags=upgrade test/kernel/run.sh '^TestUpgrade'
+else
+	CGO_ENABLED=1 go test -race -tags upgrade -count=1 -timeout 10m -v -run '^TestUpgrade' ./test/e2e
+endif
+
 test-kernel: tools ## Run the traffic tests on the kernel datapath, in QEMU if need be
 	test/kernel/run.sh
 
 test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and test them
 	@test/tools.sh helm
 	test/kind/run.sh
+
+test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datapath, in Debian 13 guests
+	@test/tools.sh helm
+	test/vm/run.sh
 
 bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,cli,repair picks parts
 	@test/tools.sh lab api test new-etcd
@@ -56,10 +71,11 @@ fuzz: ## Run each fuzz target for FUZZTIME (20s)
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),20s) "$$(dirname "$$file")"; done
 
-lint: ## Run golangci-lint, with go vet and staticcheck, on all code; cross-build plaitctl
+lint: ## Run golangci-lint, with go vet and staticcheck, on all code, and apidiff against each release; cross-build plaitctl
 	@test/tools.sh lint
 	$(CACHE)/bin/golangci-lint run ./...
 	actionlint
+	test/apidiff.sh $(RELEASES)
 	GOOS=windows go build -o /dev/null ./cmd/plaitctl
 
 tools: ## Install what the tests need

@@ -148,6 +148,7 @@ for group; do
 			conda "golangci-lint-$golangci_version" "golangci-lint=$golangci_version" golangci-lint ||
 			go_tool github.com/golangci/golangci-lint/v2/cmd/golangci-lint "v$golangci_version"
 		have actionlint || conda actionlint actionlint actionlint || go_tool github.com/rhysd/actionlint/cmd/actionlint v1.7.7
+		go_tool golang.org/x/exp/cmd/apidiff v0.0.0-20261121134650-e1094eeca1b5
 		;;
 	*)
 		say "unknown group $group"

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,9 @@ type Node struct {
 	// Client talks to the agent.
 	Client *api.Client
 	// Kubeconfig is the one that StartAgent passes.
-	Kubeconfig                string
+	Kubeconfig string
+	// Programs, if set, is the directory from which StartAgent takes another build of plaitd.
+	Programs                  string
 	Agent, Database, Vswitchd *Process
 
 	lab   *Lab
@@ -134,7 +137,7 @@ func (n *Node) Address() {
 // StartAgent starts plaitd with the lab's flags and then the given ones.
 func (n *Node) StartAgent(flags ...string) {
 	n.t.Helper()
-	n.Agent = n.Start(Program("plaitd"), n.AgentArgs(flags...)...)
+	n.Agent = n.Start(filepath.Join(cmp.Or(n.Programs, os.Getenv(envBin)), "plaitd"), n.AgentArgs(flags...)...)
 }
 
 // AgentArgs returns the arguments that StartAgent would pass.

@@ -1,0 +1,205 @@
+//go:build upgrade
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+// release is the directory that test/release.sh has made of one.
+type release string
+
+func (r release) program(name string) string { return filepath.Join(string(r), "bin", name) }
+
+// forEachRelease runs a subtest for each release that the Makefile lists.
+func forEachRelease(t *testing.T, test func(*testing.T, release)) {
+	t.Parallel()
+	makefile, err := os.ReadFile("../../Makefile")
+	lab.Must(t, err)
+	cache, err := os.UserCacheDir()
+	lab.Must(t, err)
+	listed := regexp.MustCompile(`(?m)^RELEASES := (\S.*)$`).FindSubmatch(makefile)
+	if listed == nil {
+		t.Fatal("the Makefile lists no release")
+	}
+	for _, commit := range strings.Fields(string(listed[1])) {
+		t.Run(commit, func(t *testing.T) {
+			r := release(filepath.Join(cache, "plait", "releases", commit))
+			if _, err := os.Stat(r.program("plaitd")); err != nil {
+				t.Fatalf(`%v ("make test-upgrade" builds the releases)`, err)
+			}
+			test(t, r)
+		})
+	}
+}
+
+// oldShop is a cluster on a release, with all that one stores: settings, pods, a limit, a Service and policies.
+//
+//	shop/web, shop/slow, ops/probe ── east ══ tunnel ══ west ── shop/db
+type oldShop struct {
+	*lab.Lab
+	t                    *testing.T
+	release              release
+	east, west           *lab.Node
+	web, slow, probe, db *lab.Pod
+	service              lab.Service
+}
+
+const oldSettings = `tunnel: geneve
+masqueradeExempt: [203.0.113.0/24]
+profiles: [{name: all, nodeSelector: {kubernetes.io/os: linux}, mtu: 1400}]`
+
+func openOldShop(t *testing.T, r release) oldShop {
+	spec := lab.Spec{Kubernetes: true, Families: lab.DualStack, Flags: []string{"--config", settingsFile}}
+	s := oldShop{Lab: lab.New(t, spec), t: t, release: r}
+	s.east, s.west = s.AddNode("east"), s.AddNode("west")
+	s.Register(s.east.Member, s.west.Member)
+	for _, n := range s.Nodes {
+		// The first release takes these folders for signs of a daemon, and its doctor then wants a drop-in there.
+		n.Run("rm -rf /etc/systemd/network /etc/NetworkManager")
+		n.InstallPlugins("portmap", "bandwidth")
+		configure(n, oldSettings)
+		n.Programs = filepath.Dir(r.program("plaitd"))
+		n.StartAgent()
+	}
+	s.east.WaitPeers(2)
+	s.west.WaitPeers(2)
+	s.API.Namespace("shop", nil)
+	s.API.Namespace("ops", nil)
+	s.web = s.east.Schedule("shop/web", app("web"))
+	s.probe = s.east.Schedule("ops/probe", nil)
+	s.db = s.west.Schedule("shop/db", app("db"))
+	lab.Must(t, s.API.PodObject("shop/slow", "east", nil))
+	s.slow = s.east.Sandbox("shop/slow")
+	s.slow.Limit(5e6, 5e6)
+	lab.Must(t, s.slow.Add())
+	s.service = s.API.Expose("db", "Cluster", s.west, s.db.Addresses)
+	s.StartProxies("--proxy-mode=nftables")
+	s.API.Policy("shop/db", `{podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
+	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
+  egress: [{to: [{podSelector: {matchLabels: {app: db}}}, {ipBlock: {cidr: 198.51.100.0/24}}]}]}`)
+	s.expectPolicies()
+	return s
+}
+
+func (s oldShop) expectPolicies() {
+	s.t.Helper()
+	expect(s.t, "the policies are in force",
+		allowed(s.web.Host, to(s.db, 0)), allowed(s.web.Host, to(s.db, 1)), allowed(s.web.Host, s.service.ClusterIPs[0]),
+		allowed(s.web.Host, lab.Echo(s.Underlay.Addresses[0])), denied(s.web.Host, lab.Echo(lab.Router)), denied(s.probe.Host, to(s.db, 0)))
+}
+
+// underTraffic runs change while allowed traffic must lose nothing, and denied traffic must never pass.
+func (s oldShop) underTraffic(change func()) {
+	s.t.Helper()
+	waitSteady(s.t, s.Lab)
+	defer intrude(s.t, s.probe.Host, to(s.db, 0))()
+	defer intrude(s.t, s.web.Host, lab.Echo(lab.Router))()
+	var pings []*lab.Flood
+	var streams []*lab.Stream
+	for _, path := range []struct {
+		ping   netip.Addr
+		stream netip.AddrPort
+	}{
+		{s.db.Addresses[0], s.service.ClusterIPs[0]},
+		{s.db.Addresses[1], to(s.db, 1)},
+		{s.Underlay.Addresses[0], lab.Echo(s.Underlay.Addresses[0])},
+	} {
+		pings = append(pings, s.web.Flood(path.ping))
+		streams = append(streams, s.web.Stream(path.stream))
+	}
+	change()
+	for _, n := range s.Nodes {
+		n.Settle()
+	}
+	for i := range pings {
+		mustLoseNothing(s.t, pings[i], streams[i])
+	}
+}
+
+// switchAgent replaces a node's agent with the one in a directory, or with this tree's if that is "".
+func (s oldShop) switchAgent(n *lab.Node, programs string) api.Status {
+	s.t.Helper()
+	n.Programs = programs
+	n.RestartAgent(syscall.SIGTERM)
+	plugin := filepath.Join(programs, "plait-cni")
+	if programs == "" {
+		plugin = lab.Program("plait-cni")
+	}
+	n.Run("cmp %s %s/plait-cni", plugin, lab.BinDir)
+	return n.WaitPeers(2)
+}
+
+// stored returns what a node holds for its pods, and the agent's view of them.
+func stored(t *testing.T, n *lab.Node) string {
+	t.Helper()
+	pods, err := n.Client.Pods(t.Context())
+	lab.Must(t, err)
+	text := n.Run("cd %s; grep -r '' . | grep -v last_reserved | sort", lab.LeaseDir)
+	text += n.Run("ip link | grep alias")
+	for _, pod := range pods {
+		text += fmt.Sprintln(pod.Link, pod.Name, pod.Addresses, pod.MTU, pod.Port, pod.Problem)
+	}
+	return text
+}
+
+func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, r release) {
+		s := openOldShop(t, r)
+		before, settings := stored(t, s.east), s.east.Status().Settings
+		// With its file broken, an agent has only the settings that the one before it saved.
+		configure(s.east, "tunnel: [")
+		s.east.WaitWarning("the last good settings stay in force")
+		mustKeepAll := func(status api.Status) {
+			t.Helper()
+			for key, value := range settings {
+				if status.Settings[key] != value {
+					t.Errorf("the setting %s was %q, and is %q", key, value, status.Settings[key])
+				}
+			}
+			if diff := cmp.Diff(before, stored(t, s.east)); diff != "" {
+				t.Errorf("the pods and leases differ:\n%s", diff)
+			}
+			if log := s.east.Agent.Log(); status.Counters.Repairs > 0 || strings.Contains(log, "Lost") || strings.Contains(log, "Damaged") {
+				t.Errorf("the agent took something for damage:\n%s", log)
+			}
+		}
+
+		s.underTraffic(func() {
+			mustKeepAll(s.switchAgent(s.east, ""))
+			s.switchAgent(s.west, "")
+		})
+		s.expectPolicies()
+		lab.Must(t, errors.Join(s.web.Check(), s.slow.Check(), s.db.Check()))
+		lab.Must(t, lab.Holds(s.east.Run("nft list table inet plait"), "forged_source"))
+
+		t.Log("back to the release")
+		old := filepath.Dir(r.program("plaitd"))
+		s.underTraffic(func() {
+			s.switchAgent(s.west, old)
+			mustKeepAll(s.switchAgent(s.east, old))
+		})
+		s.expectPolicies()
+
+		t.Log("forward again, where the release's pods leave nothing behind")
+		s.switchAgent(s.east, "")
+		lab.Must(t, errors.Join(s.web.Del(), s.slow.Del(), s.probe.Del()))
+		lab.Eventually(t, "their links and leases are gone", func() error {
+			left := s.east.Run("ip -br link | grep -E '^(bwp|plait[0-9a-f]{10})' || true") + strings.Join(s.east.Leases(), " ")
+			return lab.Expect(left == "", "%s", left)
+		})
+	})
+}
