@@ -8,14 +8,34 @@ permissions:
 jobs:
   make:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, test-kernel, test-kind]
+        arguments:
+          - lint
+          - test
+          - test PLAIT_LAB_OVS=3.5
+          - test-upgrade
+          - test-upgrade DATAPATH=kernel PLAIT_LAB_OVS=3.5
+          - test-kernel
+          - test-kernel PLAIT_LAB_OVS=3.5
+          - test-kind
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the releases are built from history
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: go.mod
+      - run: make ${{ matrix.arguments }}
+  vm:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - run: make ${{ matrix.target }}
+      - run: sudo apt-get update && sudo apt-get install -y debian-archive-keyring
+      - run: sudo env "PATH=$PATH" make test-vm
