@@ -14,17 +14,17 @@ const (
 // should look up by prefix. Without that, one flow for a single address makes the
 // datapath cache a flow for every other address that it sees.
 //
-// OVS before 3.5 takes only three fields. The last of each list is therefore the
-// one in which that table can see the fewest values.
+// OVS before 3.5 takes only three fields, and after a rollback could not open a database with
+// four. Each list therefore leaves out the field in which that table can see the fewest values.
 func Prefixes() map[of.Table][]string {
-	byDestination := []string{prefixIPv4Dst, prefixIPv6Dst, prefixIPv4Src, prefixIPv6Src}
+	byDestination := []string{prefixIPv4Dst, prefixIPv6Dst, prefixIPv4Src}
 	return map[of.Table][]string{
 		tableClassify:     byDestination,
 		tableRoute:        byDestination,
 		tableEgressPolicy: byDestination,
 		// Of an IPv6 destination, Guard reads only the first byte.
-		tableGuard: {prefixIPv4Src, prefixIPv6Src, prefixIPv4Dst, prefixIPv6Dst},
+		tableGuard: {prefixIPv4Src, prefixIPv6Src, prefixIPv4Dst},
 		// Every destination here is in a pod subnet, and those of IPv4 are small.
-		tableIngressPolicy: {prefixIPv4Src, prefixIPv6Src, prefixIPv6Dst, prefixIPv4Dst},
+		tableIngressPolicy: {prefixIPv4Src, prefixIPv6Src, prefixIPv6Dst},
 	}
 }

@@ -17,8 +17,8 @@ type Bridge struct {
 	Name     string
 	Datapath Datapath
 	Tables   map[openflow.Table]string
-	// Prefixes has, for some of Tables, the address fields to look up by prefix, the
-	// most useful first. The switch gets as many as it takes. Other tables keep OVS's default.
+	// Prefixes has, for some of Tables, the address fields to look up by prefix.
+	// OVS before 3.5 takes three at most. Other tables keep OVS's default.
 	Prefixes map[openflow.Table][]string
 	// Labels go into external_ids, beside any that others put there. An empty one is removed.
 	Labels map[string]string
@@ -101,7 +101,7 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 		row["external_ids"] = labels
 	}
 	if !d.hasTables(have, want) {
-		row["flow_tables"] = d.insertTables(t, want)
+		row["flow_tables"] = insertTables(t, want)
 	}
 	if len(row) > 0 {
 		t.note("set %s of bridge %s", columns(row), want.Name)

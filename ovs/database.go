@@ -76,8 +76,6 @@ var monitored = map[string][]string{
 // Database is a live copy of a switch's configuration, and the way to change it.
 type Database struct {
 	*ovsdb.Client
-	// maxPrefixes is how many fields a table can look up by prefix.
-	maxPrefixes int
 
 	mu         sync.Mutex
 	roots      map[ovsdb.UUID]rootRow
@@ -97,11 +95,6 @@ func OpenDatabase(ctx context.Context, runDir string, changed func()) (*Database
 	d := &Database{
 		Client: client, roots: map[ovsdb.UUID]rootRow{}, bridges: map[ovsdb.UUID]bridgeRow{}, ports: map[ovsdb.UUID]portRow{},
 		interfaces: map[ovsdb.UUID]interfaceRow{}, tables: map[ovsdb.UUID]tableRow{},
-	}
-	d.maxPrefixes, err = client.MaxValues(ctx, schema, "Flow_Table", "prefixes")
-	if err != nil {
-		client.Close()
-		return nil, err
 	}
 	err = client.Monitor(ctx, schema, monitored, func(c ovsdb.Changes) error {
 		defer changed()

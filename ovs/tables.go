@@ -12,11 +12,9 @@ type tableRow struct {
 	Prefixes ovsdb.Set[string] `json:"prefixes"`
 }
 
-// prefixes returns as many of a table's prefix fields as this switch takes, sorted.
-func (d *Database) prefixes(want Bridge, table openflow.Table) ovsdb.Set[string] {
-	fields := want.Prefixes[table]
-	fields = fields[:min(len(fields), d.maxPrefixes)]
-	return slices.Sorted(slices.Values(fields))
+// prefixes returns a table's prefix fields, sorted.
+func (b Bridge) prefixes(table openflow.Table) ovsdb.Set[string] {
+	return slices.Sorted(slices.Values(b.Prefixes[table]))
 }
 
 // hasTables reports whether a bridge's Flow_Table rows are as wanted.
@@ -27,7 +25,7 @@ func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
 	for number, name := range want.Tables {
 		row := d.tables[have.Tables[int(number)]]
 		prefixes := slices.Sorted(slices.Values(row.Prefixes))
-		if row.Name.One() != name || !slices.Equal(prefixes, d.prefixes(want, number)) {
+		if row.Name.One() != name || !slices.Equal(prefixes, want.prefixes(number)) {
 			return false
 		}
 	}
@@ -36,10 +34,10 @@ func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
 
 // insertTables adds a row for each table, and returns the bridge's flow_tables column.
 // The rows only describe the tables, so replacing them leaves the flows alone.
-func (d *Database) insertTables(t *transaction, want Bridge) ovsdb.Map[int, ovsdb.Ref] {
+func insertTables(t *transaction, want Bridge) ovsdb.Map[int, ovsdb.Ref] {
 	tables := ovsdb.Map[int, ovsdb.Ref]{}
 	for number, name := range want.Tables {
-		tables[int(number)] = t.insert("Flow_Table", ovsdb.Row{"name": name, "prefixes": d.prefixes(want, number)})
+		tables[int(number)] = t.insert("Flow_Table", ovsdb.Row{"name": name, "prefixes": want.prefixes(number)})
 	}
 	return tables
 }

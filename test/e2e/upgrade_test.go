@@ -58,6 +58,8 @@ type oldShop struct {
 	service              lab.Service
 }
 
+const oldLimit = 2_000_000
+
 const oldSettings = `tunnel: geneve
 masqueradeExempt: [203.0.113.0/24]
 profiles: [{name: all, nodeSelector: {kubernetes.io/os: linux}, mtu: 1400}]`
@@ -84,7 +86,7 @@ func openOldShop(t *testing.T, r release) oldShop {
 	s.db = s.west.Schedule("shop/db", app("db"))
 	lab.Must(t, s.API.PodObject("shop/slow", "east", nil))
 	s.slow = s.east.Sandbox("shop/slow")
-	s.slow.Limit(5e6, 5e6)
+	s.slow.Limit(oldLimit, oldLimit)
 	lab.Must(t, s.slow.Add())
 	s.service = s.API.Expose("db", "Cluster", s.west, s.db.Addresses)
 	s.StartProxies("--proxy-mode=nftables")
@@ -196,10 +198,60 @@ func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 
 		t.Log("forward again, where the release's pods leave nothing behind")
 		s.switchAgent(s.east, "")
+		s.east.Vswitchd.Stop(syscall.SIGKILL) // which costs the pod the release's qdiscs
+		s.east.StartVswitchd()
+		s.east.WaitLog("back into an empty switch")
+		mustRunAtLimit(t, s.probe, s.slow, 0, oldLimit)
+		mustRunAtLimit(t, s.slow, s.probe, 0, oldLimit)
 		lab.Must(t, errors.Join(s.web.Del(), s.slow.Del(), s.probe.Del()))
 		lab.Eventually(t, "their links and leases are gone", func() error {
 			left := s.east.Run("ip -br link | grep -E '^(bwp|plait[0-9a-f]{10})' || true") + strings.Join(s.east.Leases(), " ")
 			return lab.Expect(left == "", "%s", left)
 		})
+	})
+}
+
+// The release's image has an older Open vSwitch, for which the machine's own stands in.
+func TestUpgradeOfOVSAndItsRollbackKeepTheDatabase(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, r release) {
+		cache, err := os.UserCacheDir()
+		lab.Must(t, err)
+		oldScript := []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin", filepath.Join(string(r), "deploy", "plait-ovs")}
+		newPath := "PATH=" + filepath.Join(cache, "plait", "debian13", "ovs") + ":" + os.Getenv("PATH")
+
+		l := lab.New(t, lab.Spec{Families: lab.DualStack})
+		east := l.AddBareNode("east")
+		ovs := east.Start("env", oldScript...)
+		lab.Eventually(t, "the release's OVS runs", func() error {
+			_, err := east.Try("ovs-appctl", "version")
+			return err
+		})
+		east.Connect()
+		l.Register(east.Member)
+		east.Programs = filepath.Dir(r.program("plaitd"))
+		east.StartAgent()
+		east.WaitReady()
+		web, db := east.Pod("web"), east.Pod("db")
+		bridge := east.Vsctl("get Bridge plait0 _uuid")
+		mustWork := func() {
+			t.Helper()
+			east.WaitReady()
+			web.MustReach(db.Addresses...)
+			lab.Must(t, lab.Holds(east.Vsctl("get Bridge plait0 _uuid"), bridge))
+		}
+
+		ovs.Stop(syscall.SIGTERM)
+		east.WaitUnready("Open vSwitch")
+		ovs = startScript(t, east, newPath)
+		east.Programs = ""
+		east.RestartAgent(syscall.SIGTERM)
+		lab.Must(t, lab.Holds(east.Run("ovs-appctl version"), " 3.5."))
+		mustWork()
+
+		ovs.Stop(syscall.SIGTERM)
+		east.WaitUnready("Open vSwitch")
+		ovs = east.Start("env", oldScript...)
+		mustWork()
+		ovs.Stop(syscall.SIGTERM)
 	})
 }
