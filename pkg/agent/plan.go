@@ -167,7 +167,7 @@ func (l *loop) chooseDatapath(underlay host.Underlay) (_ ovs.Datapath, uplink bo
 		_, has := bridge.Ports[underlay.Link]
 		onUserspace = onUserspace || has && name != api.Uplink && datapath == ovs.Userspace
 	}
-	const module = `load the kernel's openvswitch module ("modprobe openvswitch")`
+	const module = `load the kernel's openvswitch module ("modprobe openvswitch"; a host's own ovs-vswitchd must then restart)`
 	bridge := fmt.Sprintf("put the node's address %s on a netdev bridge (the userspaceUplink setting does that)", underlay.Address)
 	switch {
 	case onUserspace && want == ovs.Kernel:

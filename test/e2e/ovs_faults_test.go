@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"syscall"
@@ -78,6 +79,14 @@ func TestTrafficOfADeletedPodLeavesNoneOfItsManyConnections(t *testing.T) {
 			lab.Must(t, errors.Join(err, conn.Close()))
 		}
 	}
+	lab.Must(t, old.Do(func() error {
+		gre, err := net.Dial("ip6:47", neighbour.Addresses[1].String())
+		if err != nil {
+			return err
+		}
+		_, err = gre.Write(make([]byte, 8))
+		return errors.Join(err, gre.Close())
+	}))
 	old.MustReach(neighbour.Addresses...)
 	neighbour.MustReach(old.Addresses...)
 	neighbour.WaitPing(east.Gateways()[0])

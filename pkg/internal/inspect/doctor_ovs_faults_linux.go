@@ -49,8 +49,11 @@ func describeLimits(version vswitchd.Version, datapath ovs.Datapath) string {
 	if vswitchd.ICMPv6FlushAborts.Affects(version, datapath) {
 		limits = append(limits, "a deleted pod's ICMPv6 connections are left to time out")
 	}
+	if vswitchd.SCTPPortsIgnored.Affects(version, datapath) {
+		limits = append(limits, "an SCTP server can reach every SCTP port of its clients, whatever their policies say")
+	}
 	if len(limits) == 0 {
 		return "none is known on this datapath"
 	}
-	return "on this datapath " + strings.Join(limits, ", and ")
+	return "on this datapath " + strings.Join(limits, "; ")
 }

@@ -42,7 +42,8 @@ func (e *exam) checkDatapath() {
 	status, _ := e.status()
 	userspace := slices.Contains(slices.Collect(maps.Values(bridges)), ovs.Userspace) || status.Settings["userspaceUplink"] == "true"
 	if (datapath == ovs.Kernel || !exists && !userspace) && !host.HasKernelDatapath() {
-		e.fail("modprobe openvswitch, or set userspaceUplink: true", "the kernel has no openvswitch module, and the node's address is on no userspace bridge")
+		e.fail("modprobe openvswitch, and then restart a host's own ovs-vswitchd; or set userspaceUplink: true",
+			"the kernel has no openvswitch module, and the node's address is on no userspace bridge")
 	} else if !exists {
 		e.pass("one is at hand")
 	}

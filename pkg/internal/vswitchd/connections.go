@@ -19,13 +19,19 @@ const (
 	wholeFlushes = 2
 )
 
+// commonProtocols are flushed one by one where a flush of all would meet ICMPv6. Each costs a pass over the table.
+var commonProtocols = []uint8{
+	unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_SCTP, unix.IPPROTO_UDPLITE,
+	unix.IPPROTO_GRE, unix.IPPROTO_ESP, unix.IPPROTO_AH, unix.IPPROTO_IPIP, unix.IPPROTO_IPV6,
+}
+
 // Forget drops all connections to and from addr in a conntrack zone of the userspace datapath.
 // It works without the control socket too, and then takes the version for unknown.
 func (c Control) Forget(ctx context.Context, bridge *openflow.Conn, zone openflow.Zone, addr netip.Addr) error {
 	version, _ := c.Version(ctx)
 	protocols := []uint8{openflow.AnyProtocol}
 	if addr.Is6() && ICMPv6FlushAborts.Affects(version, ovs.Userspace) {
-		protocols = []uint8{unix.IPPROTO_TCP, unix.IPPROTO_UDP, unix.IPPROTO_SCTP}
+		protocols = commonProtocols
 	}
 	flush := func() error { return bridge.ForgetProtocols(ctx, zone, addr, protocols...) }
 	if !partialFlush.Affects(version, ovs.Userspace) {
