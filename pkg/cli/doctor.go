@@ -88,6 +88,7 @@ func (o *options) examine(ctx context.Context, request inspect.Request, all bool
 func (o *options) printChecks(checks []inspect.Check, all bool) {
 	nodes, failures, seen := map[string]bool{}, 0, map[string]bool{}
 	var pairs [][]string
+	hiddenUnknown := 0
 	for _, c := range checks {
 		nodes[c.Node] = true
 		label := c.Name
@@ -108,6 +109,9 @@ func (o *options) printChecks(checks []inspect.Check, all bool) {
 			o.out.line(red, "FAIL  %-14s %s", label, c.Detail)
 			o.out.line(none, "      %-14s remedy: %s", "", c.Remedy)
 		case all && o.format != "wide":
+			if c.Result == inspect.Unknown {
+				hiddenUnknown++
+			}
 		case c.Result == inspect.Pass:
 			o.out.line(none, "ok    %-14s %s", label, c.Detail)
 		default:
@@ -117,6 +121,9 @@ func (o *options) printChecks(checks []inspect.Check, all bool) {
 	if len(pairs) > 0 {
 		o.out.line(red, "Pairs of nodes that fail:")
 		o.out.table("  ", pairs, nil)
+	}
+	if failures == 0 && hiddenUnknown > 0 {
+		o.out.line(yellow, "Checks that could not be made: %d. -o wide says why.", hiddenUnknown)
 	}
 	scope := ""
 	if all {
