@@ -159,7 +159,15 @@ func TestTrafficOfAPodThatTheStockBandwidthPluginShapedKeepsItsLimits(t *testing
 	shaped("staying")
 	lab.Must(t, lab.Expect(shapers() == 4, "the plugin has made %d devices", shapers()))
 
+	east.Run("tc qdisc replace dev %s root tbf rate 50mbit burst 100k latency 1s", free.Link()) // an operator's
+
 	east.RestartAgent(syscall.SIGTERM)
+	listed, err := east.Client.Pods(t.Context())
+	lab.Must(t, err)
+	for _, pod := range listed {
+		limited := pod.Bandwidth != api.Bandwidth{}
+		lab.Must(t, lab.Expect(limited == (pod.Link != free.Link()), "pod %s has the limits %+v", pod.Name, pod.Bandwidth))
+	}
 	east.Vswitchd.Stop(syscall.SIGKILL) // which costs the pods their qdiscs
 	east.StartVswitchd()
 	lab.Eventually(t, "the pod's link records its limits", func() error {

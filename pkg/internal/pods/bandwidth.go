@@ -82,16 +82,17 @@ func (p Pod) shapedBandwidth(link netlink.Link) (api.Bandwidth, error) {
 	return api.NewBandwidth(ingress, egress), err
 }
 
-// shapedRate returns the rate of a link's token bucket in bits a second, or 0.
+// shapedRate returns the rate of the stock plugin's token bucket on a link in bits a second, or 0.
 func shapedRate(link netlink.Link) (uint64, error) {
 	const bitsPerByte = 8
+	pluginHandle := netlink.MakeHandle(1, 0)
 	qdiscs, err := netlink.QdiscList(link)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return 0, fmt.Errorf("list the qdiscs of link %s: %w", link.Attrs().Name, err)
 	}
 	for _, qdisc := range qdiscs {
 		bucket, ok := qdisc.(*netlink.Tbf)
-		if ok && bucket.Parent == netlink.HANDLE_ROOT {
+		if ok && bucket.Parent == netlink.HANDLE_ROOT && bucket.Handle == pluginHandle {
 			return bucket.Rate * bitsPerByte, nil
 		}
 	}
