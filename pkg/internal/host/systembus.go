@@ -109,11 +109,17 @@ func absentDaemons(ctx context.Context, root string) (map[string]bool, error) {
 	}
 	for _, daemon := range daemons {
 		installed := slices.Contains(running, daemon.busName)
-		if !installed && slices.Contains(running, systemdBusName) {
+		switch {
+		case installed:
+		case slices.Contains(running, systemdBusName):
 			installed, err = bus.hasService(ctx, daemon.name)
 			if err != nil {
 				return nil, err
 			}
+		default:
+			// Without systemd, a daemon that is only stopped looks absent. Its drop-in stays.
+			_, err := os.Lstat(filepath.Join(root, daemon.dropIn))
+			installed = err == nil
 		}
 		absent[daemon.name] = !installed
 	}
