@@ -127,9 +127,14 @@ func (t *tracer) viaGateway(ctx context.Context, node string, p inspect.Packet) 
 		for _, subnet := range n.Subnets {
 			source, destination := p.Source.Addr(), p.Destination.Addr()
 			foreign := !subnet.Contains(source) && (p.Side == inspect.FromHost || !subnet.Contains(destination))
-			if n.Name == name && subnet.Addr().Is4() == source.Is4() && (foreign || source == destination) {
-				p.Source = netip.AddrPortFrom(subnet.Addr().Next(), p.Source.Port())
+			if n.Name != name || subnet.Addr().Is4() != source.Is4() || !foreign && source != destination {
+				continue
 			}
+			translated := subnet.Addr().Next()
+			if p.Side == inspect.FromGateway {
+				translated = subnet.Addr() // a client that is routed through the node is not the node
+			}
+			p.Source = netip.AddrPortFrom(translated, p.Source.Port())
 		}
 	}
 	return p

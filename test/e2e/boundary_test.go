@@ -163,6 +163,12 @@ func TestTrafficFromOutsideCannotPassForAPodOrANode(t *testing.T) {
 	west.WaitDropped("unknown_peer", 1)
 	sendAs(t, l.Underlay, lab.Router, netip.AddrPortFrom(east.Addresses[0], 30000), vxlanHeader+string(inner))
 	waitDropCount(t, east, "forged_tunnel", 1)
+
+	t.Log("the node is a VPN server too, and masquerades a client that sends a tunnel packet")
+	east.Run(`nft 'add rule ip proxy out ip saddr %s ip daddr %s masquerade'`, l.Underlay.Addresses[0], west.Addresses[0])
+	l.Underlay.Run("ip route add %s via %s", west.Addresses[0], east.Addresses[0])
+	sendAs(t, l.Underlay, l.Underlay.Addresses[0], netip.AddrPortFrom(west.Addresses[0], 4789), vxlanHeader+string(inner))
+	waitDropCount(t, east, "forged_tunnel", 2)
 	sendAs(t, l.Underlay, lab.Router, toDB, "honest")
 	inboxes[1].mustGetNext("honest")
 }
@@ -185,6 +191,8 @@ func TestTrafficThatIsRoutedThroughANodeIsNotTakenForThatNode(t *testing.T) {
 			t.Errorf("a pod of another node sees the node itself as %s", seen)
 		}
 	}
+
+	ctl(t, east.Host, fmt.Sprint("--via ", l.Via(), " --node east trace ", lab.Router, " ", db.Addresses[0]), 0, "10.244.1.0")
 
 	t.Log("the switch forgets the connection, and the server speaks next")
 	outside := openInbox(t, l.Underlay)

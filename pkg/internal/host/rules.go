@@ -77,6 +77,9 @@ func (r Rules) table() *nft.Table {
 			r.masquerade(postrouting, traffic)
 		}
 	}
+	leaving := t.AddChain("leaving", filterHook(nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource+20))
+	leaving.Add("another program's masquerade would make these this node's tunnel packets",
+		toOthers, r.tunnel(), nft.SourceTranslated(), dropAs(forgedTunnel))
 	return t
 }
 

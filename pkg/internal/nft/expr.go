@@ -124,6 +124,12 @@ func Invalid() Expr { return conntrackBit(expr.CtKeySTATE, expr.CtStateBitINVALI
 // Related is "ct state related".
 func Related() Expr { return conntrackBit(expr.CtKeySTATE, expr.CtStateBitRELATED) }
 
+// SourceTranslated is "ct status snat".
+func SourceTranslated() Expr {
+	const sourceNAT = 1 << 4 // IPS_SRC_NAT
+	return conntrackBit(expr.CtKeySTATUS, sourceNAT)
+}
+
 // DestinationTranslated is "ct status dnat".
 func DestinationTranslated() Expr {
 	const destinationNAT = 1 << 5 // IPS_DST_NAT
