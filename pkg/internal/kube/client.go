@@ -147,7 +147,7 @@ func (c *Client) Prune(has func(netip.Addr) bool) {
 	}
 }
 
-// Servers returns the addresses at which the API server has been reached or tried.
+// Servers returns the addresses at which the API server has been reached or tried, or that it advertises.
 func (c *Client) Servers() []netip.Addr {
 	c.mu.Lock()
 	defer c.mu.Unlock()

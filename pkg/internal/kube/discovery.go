@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Advertised returns the addresses that the API server gives as its own. It asks until it has had one answer.
+// Advertised returns the addresses that the API server gives as its own. It asks until it has had one answer,
+// and adds that to Servers.
 func (c *Client) Advertised(ctx context.Context) ([]netip.Addr, error) {
 	if known := c.advertised.Load(); known != nil {
 		return *known, nil
@@ -29,6 +30,7 @@ func (c *Client) Advertised(ctx context.Context) ([]netip.Addr, error) {
 	for _, entry := range versions.ServerAddressByClientCIDRs {
 		if server, err := netip.ParseAddrPort(entry.ServerAddress); err == nil {
 			addrs = append(addrs, server.Addr().Unmap())
+			c.addServer(server.Addr().Unmap())
 		}
 	}
 	c.advertised.Store(&addrs)

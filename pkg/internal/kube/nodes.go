@@ -44,12 +44,16 @@ type node struct {
 // self to own, until ctx ends.
 func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.View, own func(Self)) {
 	decode := func(d *decoder, b []byte) node { return decodeNode(d, b, self) }
-	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode}.follow(ctx, nodeSink{view, own})
+	// In a pod, the agent calls only the API server's Service address. A subnet must not cover its real one either.
+	locateServer := func() { _, _ = c.Advertised(ctx) }
+	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode}.follow(ctx, nodeSink{view, own, locateServer})
 }
 
 type nodeSink struct {
 	view *cluster.View
 	own  func(Self)
+	// listed is called when a whole list has arrived, before the view gets it.
+	listed func()
 }
 
 func (s nodeSink) Delete(n node) { s.view.Delete(n.Name) }
@@ -75,6 +79,7 @@ func (s nodeSink) Replace(nodes []node) {
 			all = append(all, n.Node)
 		}
 	}
+	s.listed()
 	s.view.Replace(all)
 }
 
