@@ -44,6 +44,7 @@ type agent struct {
 	view     *cluster.View
 	pods     *pods.Registry
 	duties   *duties
+	routes   host.Routes
 	nftables *nft.Conn
 	database session[*ovs.Database]
 	bridge   session[*openflow.Conn]
@@ -92,7 +93,7 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 	defer unlock()
 	log.Info("starting", zap.String("node", flags.NodeName), zap.String("version", version()))
 	// Listening comes before the first look, so that no change falls between them.
-	watcher, err := host.NewWatcher()
+	watcher, err := host.NewWatcher(&a.routes)
 	if err != nil {
 		return err
 	}

@@ -64,7 +64,6 @@ type routing struct {
 }
 
 func (a *agent) routeKeeper() func(context.Context, routing, *keep.Outcome) error {
-	var routes host.Routes
 	return func(ctx context.Context, want routing, out *keep.Outcome) error {
 		peers, version := a.view.Routed()
 		if version != want.version {
@@ -74,7 +73,7 @@ func (a *agent) routeKeeper() func(context.Context, routing, *keep.Outcome) erro
 		if all.Complete {
 			all.ClusterCIDRs = a.freeOfHosts(ctx, want.clusterCIDRs, want.apiServer)
 		}
-		return routes.Keep(all, out)
+		return a.routes.Keep(all, out)
 	}
 }
 

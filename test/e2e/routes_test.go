@@ -39,6 +39,9 @@ func TestClusterCIDRThatHoldsTheAPIServerOrANodeIsRoutedAround(t *testing.T) {
 	east.WaitPeers(1)
 	waitOurRoutes(t, east, "10.244.0.0/16", "172.16.8.0/24")
 
+	l.Register(member("thief", "192.0.2.30", "203.0.113.0/24"))
+	east.WaitLog(`node "thief"`, "API server")
+
 	t.Log("an earlier agent has left a route that takes the API server into the switch")
 	east.Agent.Stop(syscall.SIGTERM)
 	east.Run("ip route add 198.51.100.0/24 via 169.254.1.1 dev plait-tun0 onlink proto 112")
@@ -66,6 +69,16 @@ func TestRoutesAreNotMergedIntoOrPastAForeignOne(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestForeignRouteThatComesAfterAMergeTakesNoSubnet(t *testing.T) {
+	l, east := single(t, lab.Spec{})
+	l.Register(member("b", "192.0.2.22", "10.244.4.0/23"), member("c", "192.0.2.23", "10.244.6.0/24"), member("d", "192.0.2.24", "10.244.7.0/24"))
+	waitOurRoutes(t, east, "10.244.1.0/24", "10.244.4.0/22")
+	east.Run("ip route add 10.244.6.0/23 via 192.0.2.99")
+	waitOurRoutes(t, east, "10.244.1.0/24", "10.244.4.0/22", "10.244.6.0/24", "10.244.7.0/24")
+	east.Run("ip route del 10.244.6.0/23")
+	waitOurRoutes(t, east, "10.244.1.0/24", "10.244.4.0/22")
 }
 
 func TestTrafficBetweenANodeAndPodsPassesItsSourceRoutingRules(t *testing.T) {

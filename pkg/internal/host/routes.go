@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -48,14 +49,18 @@ func (r Routing) reachable(lists ...[]netip.Prefix) []netip.Prefix {
 	return slices.DeleteFunc(slices.Concat(lists...), func(prefix netip.Prefix) bool { return !r.source(prefix).IsValid() })
 }
 
-// Routes keeps the host's routes into the gateway. It is not safe for concurrent use.
+// Routes keeps the host's routes into the gateway. Only one Keep may run at a time.
 type Routes struct {
+	// routed has the subnets and cluster CIDRs of the last Keep.
+	routed atomic.Pointer[[]netip.Prefix]
 	// owned has the destinations that were ours in the main table at the last Keep.
 	owned map[netip.Prefix]bool
 }
 
 // Keep routes the subnets and the cluster CIDRs through the next hop.
 func (r *Routes) Keep(want Routing, out *keep.Outcome) error {
+	routed := slices.Concat(want.Own, want.Peers, want.ClusterCIDRs)
+	r.routed.Store(&routed)
 	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
@@ -82,6 +87,12 @@ func (r *Routes) Keep(want Routing, out *keep.Outcome) error {
 	}
 	r.owned = main.owned
 	return keepBypass(bypass, subnets, taken, out)
+}
+
+// concern reports whether another program's route to dst could change which routes are wanted.
+func (r *Routes) concern(dst netip.Prefix) bool {
+	routed := r.routed.Load()
+	return routed != nil && slices.ContainsFunc(*routed, dst.Overlaps)
 }
 
 // routeTable is one of the kernel's routing tables, for one Keep.

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strings"
 
 	"github.com/mdlayher/netlink"
@@ -29,10 +30,11 @@ const (
 type Watcher struct {
 	conn    *netlink.Conn
 	gateway uint32
+	routes  *Routes
 }
 
-// NewWatcher starts listening.
-func NewWatcher() (*Watcher, error) {
+// NewWatcher starts listening. Of other programs' routes, it reports only those that matter to routes.
+func NewWatcher(routes *Routes) (*Watcher, error) {
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH |
 		unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
 		unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
@@ -40,7 +42,7 @@ func NewWatcher() (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen to netlink: %w", err)
 	}
-	return &Watcher{conn: conn, gateway: gatewayIndex()}, nil
+	return &Watcher{conn: conn, gateway: gatewayIndex(), routes: routes}, nil
 }
 
 // Run passes changes on until ctx ends.
@@ -100,10 +102,27 @@ func (w *Watcher) classify(m netlink.Message) Change {
 		if ours && m.Header.Type == unix.RTM_DELROUTE || m.Header.Flags&netlink.Replace != 0 {
 			return ChangedRoutes
 		}
+		inMainTable := m.Data[4] == unix.RT_TABLE_MAIN
+		if !ours && inMainTable && w.routes.concern(destinationOf(m.Data)) {
+			return ChangedRoutes
+		}
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
 		return ChangedRoutes
 	}
 	return 0
+}
+
+// destinationOf returns the destination in a route message, or the invalid prefix for a default route.
+func destinationOf(route []byte) netip.Prefix {
+	bits := int(route[1])
+	attributes, err := netlink.NewAttributeDecoder(route[min(len(route), unix.SizeofRtMsg):])
+	for err == nil && attributes.Next() {
+		if attributes.Type() == unix.RTA_DST {
+			addr, _ := netip.AddrFromSlice(attributes.Bytes())
+			return netip.PrefixFrom(addr, bits)
+		}
+	}
+	return netip.Prefix{}
 }
 
 func nameOf(link []byte) string {
