@@ -113,6 +113,9 @@ func TestFirewalldGetsAClearWordOnWhatToAllow(t *testing.T) {
 	_, east := single(t, lab.Spec{})
 	east.Run("nft add table inet firewalld")
 	east.WaitWarning("firewalld", "--zone=trusted --add-interface=plait-tun0", "--add-port=4789/udp")
-	east.Run(`nft 'table inet firewalld { chain zones { iifname "plait-tun0" accept; }; }'`)
+	east.Run(`nft 'table inet firewalld {
+		chain zones { iifname "plait-tun0" accept; }
+		chain through { type filter hook forward priority 10; jump zones; }
+	}'`)
 	east.WaitStatus("sees that the advice was taken", func(s api.Status) error { return lab.Expect(len(s.Warnings) == 0, "%s", s.Warnings) })
 }

@@ -3,12 +3,12 @@ package nft
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
 )
 
 // Sender is what a rule of another program could know some packets by.
@@ -26,7 +26,7 @@ type ForwardChain struct {
 func (c ForwardChain) String() string { return fmt.Sprintf("%s %s %s", c.Family, c.Table, c.Name) }
 
 // DroppingChains returns the forward chains that drop by policy or by a last rule,
-// in tables where no rule or set singles out the sender.
+// and in which no rule or set singles out the sender.
 func DroppingChains(sender Sender) (dropping []ForwardChain, err error) {
 	conn := new(nftables.Conn)
 	tables, err := conn.ListTables()
@@ -45,13 +45,16 @@ func DroppingChains(sender Sender) (dropping []ForwardChain, err error) {
 			return nil, err
 		}
 		for _, chain := range chains {
-			isForward := chain.Hooknum != nil && *chain.Hooknum == *nftables.ChainHookForward
-			if isForward && dropsTheRest(conn, chain) && !mentions(conn, table, sender) {
+			if isForward(chain) && dropsTheRest(conn, chain) && !mentions(conn, chains, chain, sender) {
 				dropping = append(dropping, ForwardChain{familyName, table.Name, chain.Name})
 			}
 		}
 	}
 	return dropping, nil
+}
+
+func isForward(chain *nftables.Chain) bool {
+	return chain.Hooknum != nil && *chain.Hooknum == *nftables.ChainHookForward
 }
 
 // dropsTheRest reports whether a chain drops the packets that no rule with a match has decided on.
@@ -80,28 +83,67 @@ func unconditionalVerdict(rule *nftables.Rule) (drops, decides bool) {
 	return false, false
 }
 
-// Mentions reports whether a rule or set of an inet table singles out the sender.
+// Mentions reports whether the forward chains of an inet table single out the sender.
 func Mentions(table string, sender Sender) bool {
-	return mentions(new(nftables.Conn), inet(table), sender)
+	conn := new(nftables.Conn)
+	chains, _ := chainsOf(conn, inet(table))
+	return slices.ContainsFunc(chains, func(chain *nftables.Chain) bool {
+		return isForward(chain) && mentions(conn, chains, chain, sender)
+	})
 }
 
-// mentions passes over what the library cannot read.
-func mentions(conn *nftables.Conn, table *nftables.Table, sender Sender) bool {
-	chains, _ := chainsOf(conn, table)
-	for _, chain := range chains {
-		rules, _ := conn.GetRules(table, chain)
-		if slices.ContainsFunc(rules, sender.isMatchedBy) {
-			return true
-		}
-	}
-	sets, _ := conn.GetSets(table)
-	for _, set := range sets {
-		elements, _ := conn.GetSetElements(set)
-		if sender.isAmong(elements) {
-			return true
+// mentions reports whether a rule that does not drop singles out the sender, in the chain start or
+// in one of the table's chains that it leads to. It passes over what the library cannot read.
+func mentions(conn *nftables.Conn, chains []*nftables.Chain, start *nftables.Chain, sender Sender) bool {
+	reached := []*nftables.Chain{start}
+	for i := 0; i < len(reached); i++ {
+		rules, _ := conn.GetRules(start.Table, reached[i])
+		for _, rule := range slices.DeleteFunc(rules, drops) {
+			elements := lookedUp(conn, start.Table, rule)
+			if sender.isMatchedBy(rule) || slices.ContainsFunc(elements, sender.isAmong) {
+				return true
+			}
+			for _, chain := range chains {
+				if leadsTo(rule, elements, chain) && !slices.Contains(reached, chain) {
+					reached = append(reached, chain)
+				}
+			}
 		}
 	}
 	return false
+}
+
+// drops reports whether a rule drops or rejects the packets that it matches.
+func drops(rule *nftables.Rule) bool {
+	return slices.ContainsFunc(rule.Exprs, func(e expr.Any) bool {
+		_, rejects := e.(*expr.Reject)
+		verdict, isVerdict := e.(*expr.Verdict)
+		return rejects || isVerdict && verdict.Kind == expr.VerdictDrop
+	})
+}
+
+// lookedUp returns the elements of each set or map that a rule looks into.
+func lookedUp(conn *nftables.Conn, table *nftables.Table, rule *nftables.Rule) (sets [][]nftables.SetElement) {
+	for _, e := range rule.Exprs {
+		if lookup, ok := e.(*expr.Lookup); ok {
+			elements, _ := conn.GetSetElements(&nftables.Set{Table: table, Name: lookup.SetName})
+			sets = append(sets, elements)
+		}
+	}
+	return sets
+}
+
+// leadsTo reports whether a rule jumps or goes to a chain, by itself or through one of its maps.
+func leadsTo(rule *nftables.Rule, maps [][]nftables.SetElement, chain *nftables.Chain) bool {
+	for _, e := range rule.Exprs {
+		if verdict, ok := e.(*expr.Verdict); ok && verdict.Chain == chain.Name {
+			return true
+		}
+	}
+	// The library leaves a map's verdicts encoded.
+	name := []byte(chain.Name + "\x00")
+	namesChain := func(e nftables.SetElement) bool { return bytes.Contains(e.Val, name) }
+	return slices.ContainsFunc(maps, func(elements []nftables.SetElement) bool { return slices.ContainsFunc(elements, namesChain) })
 }
 
 // isMatchedBy reports whether a rule compares a link's name or a source address, and the sender's fits.
@@ -114,8 +156,9 @@ func (s Sender) isMatchedBy(rule *nftables.Rule) bool {
 			value = nil
 			if e.Key == expr.MetaKeyIIFNAME {
 				value = linkName(s.Link)
-			} else if link, err := net.InterfaceByName(s.Link); e.Key == expr.MetaKeyIIF && err == nil {
-				value = hostOrder(uint32(link.Index))
+			}
+			if e.Key == expr.MetaKeyIIF {
+				value = s.linkIndex()
 			}
 		case *expr.Payload:
 			value = nil
@@ -135,6 +178,15 @@ func (s Sender) isMatchedBy(rule *nftables.Rule) bool {
 		}
 	}
 	return false
+}
+
+// linkIndex returns the index of the sender's link as a register holds it, or nil if there is no such link.
+func (s Sender) linkIndex() []byte {
+	link, err := netlink.LinkByName(s.Link)
+	if err != nil {
+		return nil
+	}
+	return hostOrder(uint32(link.Attrs().Index))
 }
 
 // isAmong reports whether the elements of a set hold the sender's link, or its address in a range.

@@ -190,7 +190,7 @@ func TestVerifyNamesWhatIsWrong(t *testing.T) {
 	}
 }
 
-func TestForwardChainThatDropsIsFoundUnlessItsTableKnowsTheSender(t *testing.T) {
+func TestForwardChainThatDropsIsFoundUnlessItLetsTheSenderThrough(t *testing.T) {
 	sender := Sender{Link: "plait-tun0", Address: netip.MustParseAddr("10.244.1.2")}
 	for _, c := range []struct {
 		family, body string
@@ -202,6 +202,9 @@ func TestForwardChainThatDropsIsFoundUnlessItsTableKnowsTheSender(t *testing.T) 
 		{"inet", "reject;", true},
 		{"inet", `policy drop; iifname "docker0" accept; iifname { "a", "b" } accept;`, true},
 		{"inet", "policy drop; ip saddr 10.245.0.0/16 accept; ip saddr { 10.243.0.0/16, 10.244.2.0/23 } accept;", true},
+		{"inet", "policy drop; ip saddr 10.0.0.0/8 drop; ip saddr { 10.0.0.0/8, 127.0.0.0/8 } reject;", true},
+		{"inet", "policy drop; jump pods;", false},
+		{"inet", "policy drop; ct state vmap { new : goto pods, invalid : drop };", false},
 		{"ip6", "policy drop;", false},
 		{"inet", "tcp dport 25 drop;", false},
 		{"inet", "policy drop; accept;", false},
@@ -212,7 +215,11 @@ func TestForwardChainThatDropsIsFoundUnlessItsTableKnowsTheSender(t *testing.T) 
 		{"ip", "policy drop; ip saddr 10.240.0.0/12 accept;", false},
 		{"inet", "policy drop; ip saddr { 10.244.0.0/16, 172.16.0.0/12 } accept;", false},
 	} {
-		run(t, fmt.Sprintf("flush ruleset; table %s wall { chain through { type filter hook forward priority 0; %s }; }", c.family, c.body))
+		// Only some forward chains lead to the chain that knows the sender.
+		run(t, fmt.Sprintf(`flush ruleset; table %s wall {
+			chain pods { iifname "plait-tun0" accept; }
+			chain through { type filter hook forward priority 0; %s }
+		}`, c.family, c.body))
 		if chains, err := DroppingChains(sender); err != nil || (len(chains) > 0) != c.drops {
 			t.Errorf("%s chain { %s } gives %v: %v", c.family, c.body, chains, err)
 		}
