@@ -60,7 +60,7 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,cli,repair picks parts
+bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,cli,repair,flush picks parts
 	@test/tools.sh lab api test new-etcd
 	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)'
 
