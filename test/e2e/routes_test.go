@@ -88,6 +88,8 @@ func TestTrafficBetweenANodeAndPodsPassesItsSourceRoutingRules(t *testing.T) {
 	const rules = "ip rule; ip -6 rule"
 	plain := east.Run(rules)
 	ctl(t, east.Host, "pause 1h", 0)
+	// Tunnel packets come from the node's address too, and the lab's router forwards nothing.
+	east.Run("ip route add $(ip route show 192.0.2.0/24 | cut -d' ' -f1-3) table 101")
 	for family, ip := range []string{"ip", "ip -6"} {
 		east.Run("%[1]s route add default via %[2]s table 101; %[1]s rule add from %[3]s lookup 101", ip, routers[family], east.Addresses[family])
 	}
