@@ -64,7 +64,7 @@ func (a *agent) addPod(r *http.Request, leased func(api.Interface)) (api.Interfa
 		return err == nil
 	})
 	if err == nil && s.enforces() && a.kube.PoliciesBehind(ctx) {
-		err = errors.New("the API server is back, and the NetworkPolicies have yet to be read again")
+		err = errors.New("the API server is not down, and the NetworkPolicies have yet to be read again")
 	}
 	if err != nil {
 		return api.Interface{}, fail(api.CodeUnavailable, "the Plait agent is not ready: %v", err)

@@ -360,8 +360,9 @@ func TestPoliciesHoldWhereTheAgentCannotSeeThem(t *testing.T) {
 	for requests, i := gate.Throttle(), 0; i < 2; i++ {
 		<-requests
 	}
-	gate.Mend()
 	web := east.Sandbox("web")
+	mustHaveCode(t, web.Add(), 11, "have yet to be read again")
+	gate.Mend()
 	lab.Eventually(t, "the pod is added", web.Add)
 	web.MustNotReach(outside)
 

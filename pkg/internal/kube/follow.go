@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/url"
 	"strconv"
+	"sync"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -35,6 +36,8 @@ type resource[T any] struct {
 	kind, path string
 	selector   string
 	decode     func(*decoder, []byte) T
+	// progress is set if someone needs to know that the sink is up to date.
+	progress *progress
 }
 
 // follow feeds sink until ctx ends. client-go's reflector does the retries and relists.
@@ -43,7 +46,7 @@ func (r resource[T]) follow(ctx context.Context, sink Sink[T]) {
 	backoff := wait.Backoff{Duration: 400 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 10, Cap: 10 * time.Second}
 	source := &cache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: r.watch}
 	options := cache.ReflectorOptions{Name: r.path, TypeDescription: r.path, Backoff: &backoff}
-	cache.NewReflectorWithOptions(source, &object[T]{}, store[T]{sink}, options).RunWithContext(ctx)
+	cache.NewReflectorWithOptions(source, &object[T]{}, store[T]{sink, r.progress}, options).RunWithContext(ctx)
 }
 
 func (r resource[T]) open(ctx context.Context, o metav1.ListOptions, watching bool) (io.ReadCloser, error) {
@@ -103,10 +106,15 @@ func (r resource[T]) list(ctx context.Context, options metav1.ListOptions) (runt
 }
 
 func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	withList := options.SendInitialEvents != nil && *options.SendInitialEvents
+	if !withList && r.progress.needsList() {
+		return nil, apierrors.NewResourceExpired("the watch was closed for too long")
+	}
 	stream, err := r.open(ctx, options, true)
 	if err != nil {
 		return nil, err
 	}
+	r.progress.watchOpened(withList)
 	events := &events[T]{resource: r, stream: stream, reader: bufio.NewReaderSize(stream, 32<<10)}
 	return watch.NewStreamWatcher(events, apierrors.NewClientErrorReporter(500, "GET", "ClientWatchDecoding")), nil
 }
@@ -138,9 +146,13 @@ type events[T any] struct {
 	stream   io.Closer
 	reader   io.Reader
 	buffer   []byte
+	closed   sync.Once
 }
 
-func (e *events[T]) Close() { _ = e.stream.Close() }
+func (e *events[T]) Close() {
+	e.closed.Do(e.resource.progress.watchClosed)
+	_ = e.stream.Close()
+}
 
 func (e *events[T]) Decode() (_ watch.EventType, _ runtime.Object, err error) {
 	if e.buffer, err = readFrame(e.reader, e.buffer); err != nil {
@@ -180,7 +192,8 @@ func (l *list) DeepCopyObject() runtime.Object   { return l }
 
 // store hands the reflector's objects to a sink, and keeps none.
 type store[T any] struct {
-	sink Sink[T]
+	sink     Sink[T]
+	progress *progress
 }
 
 func (s store[T]) Add(o any) error    { return s.Update(o) }
@@ -194,5 +207,6 @@ func (s store[T]) Replace(objects []any, _ string) error {
 		values[i] = o.(*object[T]).value
 	}
 	s.sink.Replace(values)
+	s.progress.listArrived()
 	return nil
 }

@@ -2,12 +2,17 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"net/http"
 	"sync"
+	"time"
 	"unique"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/plait-net/plait/pkg/internal/podname"
 	"github.com/plait-net/plait/pkg/internal/policy"
@@ -19,7 +24,10 @@ const policiesPath = "/apis/networking.k8s.io/v1/networkpolicies"
 func (c *Client) FollowPolicies(ctx context.Context, node string, store *policy.Store) {
 	var watches sync.WaitGroup
 	watches.Go(func() {
-		resource[*policy.Policy]{client: c, kind: "NetworkPolicies", path: policiesPath, decode: decodePolicy}.follow(ctx, store.Policies())
+		policies := resource[*policy.Policy]{
+			client: c, kind: "NetworkPolicies", path: policiesPath, decode: decodePolicy, progress: &c.policies,
+		}
+		policies.follow(ctx, store.Policies())
 	})
 	watches.Go(func() {
 		resource[policy.Namespace]{client: c, kind: "Namespaces", path: "/api/v1/namespaces", decode: decodeNamespace}.follow(ctx, store.Namespaces())
@@ -29,13 +37,32 @@ func (c *Client) FollowPolicies(ctx context.Context, node string, store *policy.
 	watches.Wait()
 }
 
-// PoliciesBehind reports whether their watch is still backing off from an API
-// server that answers again, and so may have policies that we lack.
+// PoliciesBehind reports whether the API server may have policies that the store lacks.
+// Unless the server is down, it waits for their watch to catch up until ctx ends.
 func (c *Client) PoliciesBehind(ctx context.Context) bool {
-	c.mu.Lock()
-	failing := c.troubles[policiesPath] != nil
-	c.mu.Unlock()
-	return failing && c.rest.Get().AbsPath(policiesPath).Param("limit", "1").MaxRetries(0).Do(ctx).Error() == nil
+	if c.policies.current() {
+		return false
+	}
+	// The first probe may fail only because it went over a connection from before an outage.
+	const probes = 2
+	for range probes {
+		if !c.isDown(ctx) {
+			caughtUp := func(context.Context) (bool, error) { return c.policies.current(), nil }
+			return wait.PollUntilContextCancel(ctx, 10*time.Millisecond, true, caughtUp) != nil
+		}
+	}
+	return false
+}
+
+// isDown reports whether the API server cannot take new policies from anyone.
+// One that throttles or refuses this agent, or is slow to answer, is not down.
+func (c *Client) isDown(ctx context.Context) bool {
+	err := c.rest.Get().AbsPath(policiesPath).Param("limit", "1").MaxRetries(0).Do(ctx).Error()
+	var refusal apierrors.APIStatus
+	if errors.As(err, &refusal) {
+		return refusal.Status().Code >= http.StatusInternalServerError
+	}
+	return err != nil && ctx.Err() == nil
 }
 
 // FollowAllPods feeds a store with the cluster's Pods until ctx ends, and then has it forget them.
