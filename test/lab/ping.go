@@ -181,6 +181,8 @@ type Loss struct {
 	Sent, Lost int
 	// Gap is the longest time over which all pings were lost.
 	Gap time.Duration
+	// FirstLost is when the first ping was sent that got no answer, in the form of the programs' logs.
+	FirstLost string
 }
 
 // Stop waits until the address answers again, and counts what was lost before.
@@ -205,7 +207,11 @@ func (f *Flood) Stop() Loss {
 		case f.answered[i] && first >= 0:
 			loss.Gap, first = max(loss.Gap, sent.Sub(f.sent[first])), -1
 		case !f.answered[i] && i < loss.Sent:
-			if loss.Lost++; first < 0 {
+			if loss.Lost == 0 {
+				loss.FirstLost = sent.UTC().Format("15:04:05.000")
+			}
+			loss.Lost++
+			if first < 0 {
 				first = i
 			}
 		}
