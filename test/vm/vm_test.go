@@ -167,7 +167,9 @@ spec:
 func (s *story) dropIns() {
 	for _, g := range s.guests() {
 		g.wait("test ! -e " + networkManagerDropIn)
-		g.wait("networkctl status plait-tun0", "unmanaged", "00-plait.link")
+		g.wait("networkctl status plait-tun0", "unmanaged")
+		// udev takes up to three seconds to notice a new file, so it may have seen the gateway without it.
+		g.wait("networkctl status $(ls /sys/class/net | grep -E '^plait[0-9a-f]{10}$')", "unmanaged", "00-plait.link")
 		g.run("test -e /etc/systemd/network/00-plait.network")
 	}
 }
