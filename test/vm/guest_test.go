@@ -73,7 +73,8 @@ func (g *guest) tryScript(script string) (string, error) {
 	}
 	defer conn.Close()
 	lab.Must(g.t, conn.SetDeadline(time.Now().Add(patience)))
-	_, err = fmt.Fprintf(conn, "set -e -o pipefail\n{\n%s\n} </dev/null\necho %s\nexit\n", script, succeeded)
+	// bash reads the whole group before it runs any of it. Input left unread would reset the connection.
+	_, err = fmt.Fprintf(conn, "set -e -o pipefail\n{\n%s\necho %s\nexit\n} </dev/null\n", script, succeeded)
 	if err != nil {
 		return "", err
 	}
