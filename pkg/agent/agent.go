@@ -208,13 +208,13 @@ func (a *agent) hostChanged(change host.Change) {
 		a.wake(dirtyLinks)
 	}
 	if change&host.ChangedPodLinks != 0 {
-		a.duties.podLinks.Check()
-		a.duties.leases.Check()
+		a.duties.podLinks.Trigger()
+		a.duties.leases.Trigger()
 	}
 	if change&host.ChangedGateway != 0 {
-		a.duties.gateway.Check()
+		a.duties.gateway.Trigger()
 	}
 	if change&host.ChangedRoutes != 0 {
-		a.duties.routes.Check()
+		a.duties.routes.Trigger()
 	}
 }

@@ -21,26 +21,26 @@ import (
 // duties keep all that is outside the switch. Each has its own goroutine, so
 // that neither a slow disk nor a slow program holds up a flow.
 type duties struct {
-	uplink      *keep.Duty[uplink]
-	gateway     *keep.Duty[host.Gateway]
-	routes      *keep.Duty[routing]
-	firewall    *keep.Duty[firewalling]
-	firewalld   *keep.Duty[plan]
-	policies    *keep.Duty[policing]
-	forwarding  *keep.Duty[[]netip.Prefix]
-	dropIns     *keep.Duty[string]
-	cni         *keep.Duty[host.CNI]
-	podLinks    *keep.Duty[struct{}]
-	leases      *keep.Duty[struct{}]
-	saved       *keep.Duty[struct{}]
-	node        *keep.Duty[announcement]
-	workarounds *keep.Duty[programmed]
+	uplink      *keep.Reconciler[uplink]
+	gateway     *keep.Reconciler[host.Gateway]
+	routes      *keep.Reconciler[routing]
+	firewall    *keep.Reconciler[firewalling]
+	firewalld   *keep.Reconciler[plan]
+	policies    *keep.Reconciler[policing]
+	forwarding  *keep.Reconciler[[]netip.Prefix]
+	dropIns     *keep.Reconciler[string]
+	cni         *keep.Reconciler[host.CNI]
+	podLinks    *keep.Reconciler[struct{}]
+	leases      *keep.Reconciler[struct{}]
+	saved       *keep.Reconciler[struct{}]
+	node        *keep.Reconciler[announcement]
+	workarounds *keep.Reconciler[programmed]
 }
 
 type duty interface {
 	Run(context.Context)
-	Check()
-	Met() bool
+	Trigger()
+	Converged() bool
 	State() (warnings []string, err error)
 }
 
@@ -59,25 +59,25 @@ func (d *duties) vital() []duty {
 func newDuties(a *agent) *duties {
 	// Nothing announces a change to a sysctl, a legacy iptables rule or a file.
 	const often, filesEvery = 3 * time.Second, 400 * time.Millisecond
-	crew := keep.Crew{Journal: a.journal, Log: a.log, Changed: a.waker(dirtyState)}
+	crew := keep.Deps{Journal: a.journal, Log: a.log, Changed: a.waker(dirtyState)}
 	d := &duties{
-		uplink:      keep.NewDuty(crew, "uplink bridge", often, a.keepUplink),
-		gateway:     keep.NewDuty(crew, "gateway", often, host.KeepGateway),
-		routes:      keep.NewDuty(crew, "routes", checkEvery, a.routeKeeper()),
-		firewall:    keep.NewDuty(crew, "firewall", checkEvery, a.firewallKeeper()),
-		firewalld:   keep.NewDuty(crew, "firewalld check", often, a.watchFirewalld()).Unpausable(),
-		policies:    keep.NewDuty(crew, "policy rules", checkEvery, a.policyKeeper()),
-		forwarding:  keep.NewDuty(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
-		dropIns:     keep.NewDuty(crew, "drop-ins", often, new(host.DropIns).Keep),
-		cni:         keep.NewDuty(crew, "CNI files", filesEvery, new(host.Installer).Keep),
-		podLinks:    keep.NewDuty(crew, "pod links", 2*often, a.keepPodLinks),
-		leases:      keep.NewDuty(crew, "leases", checkEvery, a.keepLeases).Unpausable(),
-		saved:       keep.NewDuty(crew, "saved settings", checkEvery, a.saveSettings).Unpausable(),
-		node:        keep.NewDuty(crew, "Node", checkEvery, a.announce),
-		workarounds: keep.NewDuty(crew, "workarounds", checkEvery, a.workaroundKeeper()).Unpausable(),
+		uplink:      keep.NewReconciler(crew, "uplink bridge", often, a.keepUplink),
+		gateway:     keep.NewReconciler(crew, "gateway", often, host.KeepGateway),
+		routes:      keep.NewReconciler(crew, "routes", checkEvery, a.routeKeeper()),
+		firewall:    keep.NewReconciler(crew, "firewall", checkEvery, a.firewallKeeper()),
+		firewalld:   keep.NewReconciler(crew, "firewalld check", often, a.watchFirewalld()).Unpausable(),
+		policies:    keep.NewReconciler(crew, "policy rules", checkEvery, a.policyKeeper()),
+		forwarding:  keep.NewReconciler(crew, "FORWARD chain", often, tolerant(new(host.Forwarding).Keep)),
+		dropIns:     keep.NewReconciler(crew, "drop-ins", often, new(host.DropIns).Keep),
+		cni:         keep.NewReconciler(crew, "CNI files", filesEvery, new(host.Installer).Keep),
+		podLinks:    keep.NewReconciler(crew, "pod links", 2*often, a.keepPodLinks),
+		leases:      keep.NewReconciler(crew, "leases", checkEvery, a.keepLeases).Unpausable(),
+		saved:       keep.NewReconciler(crew, "saved settings", checkEvery, a.saveSettings).Unpausable(),
+		node:        keep.NewReconciler(crew, "Node", checkEvery, a.announce),
+		workarounds: keep.NewReconciler(crew, "workarounds", checkEvery, a.workaroundKeeper()).Unpausable(),
 	}
 	d.dropIns.Want(a.flags.HostRoot)
-	for _, always := range []*keep.Duty[struct{}]{d.podLinks, d.leases, d.saved} {
+	for _, always := range []*keep.Reconciler[struct{}]{d.podLinks, d.leases, d.saved} {
 		always.Want(struct{}{})
 	}
 	return d
@@ -97,7 +97,7 @@ func tolerant[W any](apply func(context.Context, W, *keep.Outcome) error) func(c
 func (l *loop) assign() {
 	d := l.duties
 	if l.todo&dirtySettings != 0 {
-		d.saved.Check()
+		d.saved.Trigger()
 	}
 	if l.plan.valid() && !l.flows.syncedAt.IsZero() {
 		l.assignHost()
@@ -154,7 +154,7 @@ func (l *loop) announcement(self kube.Self) announcement {
 	}
 	ready := l.unready() == nil
 	// The hash tells of settings that are in force, and the host follows them a moment after the loop.
-	if ready && !slices.ContainsFunc(l.duties.vital(), func(d duty) bool { return !d.Met() }) {
+	if ready && !slices.ContainsFunc(l.duties.vital(), func(d duty) bool { return !d.Converged() }) {
 		want[api.AnnotationSettings] = l.config.Hash()
 		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", l.plan.tunnel, l.plan.port)
 		want[api.AnnotationMTU] = strconv.Itoa(l.plan.mtu)

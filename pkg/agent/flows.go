@@ -221,7 +221,7 @@ func (l *loop) resync(ctx context.Context, conn timedCommitter) (openflow.Change
 	}
 	if conn.Conn != f.synced {
 		f.synced, f.syncedAt = conn.Conn, time.Now()
-		l.duties.podLinks.Check() // a restart of OVS deletes their qdiscs, and no event tells of that
+		l.duties.podLinks.Trigger() // a restart of OVS deletes their qdiscs, and no event tells of that
 	}
 	if f.suspect = false; !first && drift.Len() > 0 {
 		l.journal.Record(subjectFlows, describe(drift, len(held)))

@@ -18,7 +18,7 @@ func (l *loop) assignHost() {
 	d, p := l.duties, l.plan
 	d.uplink.Want(uplink{p.uplink, p.underlay, p.port, l.flows.syncedAt})
 	if p.uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
-		d.uplink.Check()
+		d.uplink.Trigger()
 	}
 	d.gateway.Want(host.Gateway{Subnets: p.subnets, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
 	d.forwarding.Want(p.subnets)
@@ -103,7 +103,7 @@ type firewalling struct {
 }
 
 func (a *agent) firewallKeeper() func(context.Context, firewalling, *keep.Outcome) error {
-	firewall := host.NewFirewall(a.nftables, func() { a.duties.firewall.Check() })
+	firewall := host.NewFirewall(a.nftables, func() { a.duties.firewall.Trigger() })
 	return func(_ context.Context, want firewalling, out *keep.Outcome) error {
 		rules := want.rules
 		if want.version == 0 && firewall.Inherited() {

@@ -182,7 +182,7 @@ func (a *agent) remove(ctx context.Context, link string) error {
 		a.log.Info("deleted a pod", zap.Stringer("pod", pod), zap.String("link", link))
 	}
 	if _, err := a.pods.Reclaim(ctx); err != nil {
-		a.duties.leases.Check() // it tries until the address is free
+		a.duties.leases.Trigger() // it tries until the address is free
 	}
 	return nil
 }

@@ -207,7 +207,7 @@ func (l *loop) adoptPolicies(held []openflow.Flow) {
 }
 
 func (a *agent) policyKeeper() func(context.Context, policing, *keep.Outcome) error {
-	table := host.NewPolicyRules(a.nftables, func() { a.duties.policies.Check() })
+	table := host.NewPolicyRules(a.nftables, func() { a.duties.policies.Trigger() })
 	return func(_ context.Context, want policing, out *keep.Outcome) error {
 		rules, done := parseIsolation(want.standIn, want.audit), want
 		if want.standIn != [2]string{} && table.Inherited() {

@@ -180,7 +180,7 @@ func (a *agent) pause(r *http.Request) (struct{}, error) {
 		a.log.Info("repair goes on")
 	}
 	for _, duty := range a.duties.all() {
-		duty.Check()
+		duty.Trigger()
 	}
 	a.wake(dirtyDatabase)
 	return struct{}{}, nil

@@ -12,6 +12,7 @@ import (
 const (
 	fightRepairs = 5
 	fightWindow  = 10 * time.Second
+	shortestHold = time.Second
 	longestHold  = 30 * time.Second
 )
 
@@ -33,10 +34,13 @@ type Journal struct {
 	subjects map[string]*history
 }
 
+// history is the recent repairs of one subject.
 type history struct {
+	// repairs has the times at which each change was made.
 	repairs map[string][]time.Time
-	hold    time.Duration
-	until   time.Time
+	// hold is how long the subject is left alone in a fight, and until is when that ends.
+	hold  time.Duration
+	until time.Time
 }
 
 // NewJournal returns a journal that passes each repair to report.
@@ -58,22 +62,41 @@ func (j *Journal) record(subject string, changes []string, now time.Time) time.D
 		h = &history{repairs: map[string][]time.Time{}}
 		j.subjects[subject] = h
 	}
-	for change, times := range h.repairs {
-		if h.repairs[change] = slices.DeleteFunc(times, func(t time.Time) bool { return now.Sub(t) > fightWindow+h.hold }); len(h.repairs[change]) == 0 {
-			delete(h.repairs, change)
-		}
-	}
-	fight := false
-	for _, change := range changes {
-		h.repairs[change] = append(h.repairs[change], now)
-		n := len(h.repairs[change])
-		fight = fight || n >= fightRepairs || n > 1 && h.hold > 0
-	}
-	if h.hold = min(max(2*h.hold, time.Second), longestHold); !fight {
+	h.forget(now.Add(-fightWindow - h.hold))
+	if h.add(changes, now) {
+		h.hold = min(max(2*h.hold, shortestHold), longestHold)
+	} else {
 		h.hold = 0
 	}
 	h.until = now.Add(h.hold)
 	return h.hold
+}
+
+// forget drops the repairs from before a time.
+func (h *history) forget(before time.Time) {
+	for change, times := range h.repairs {
+		times = slices.DeleteFunc(times, before.After)
+		if len(times) == 0 {
+			delete(h.repairs, change)
+		} else {
+			h.repairs[change] = times
+		}
+	}
+}
+
+// add notes a repair, and reports whether it begins or continues a fight.
+func (h *history) add(changes []string, now time.Time) (fight bool) {
+	enough := fightRepairs
+	if h.hold > 0 {
+		enough = 2 // in a fight, one repetition shows that it goes on
+	}
+	for _, change := range changes {
+		h.repairs[change] = append(h.repairs[change], now)
+		if len(h.repairs[change]) >= enough {
+			fight = true
+		}
+	}
+	return fight
 }
 
 // Wait returns how long a subject must still be left alone.

@@ -12,9 +12,9 @@ import (
 	"go.uber.org/zap"
 )
 
-// rig runs a duty that keeps one number, in a bubble whose clock is not real.
+// rig runs a reconciler that keeps one number, in a bubble whose clock is not real.
 type rig struct {
-	*Duty[int32]
+	*Reconciler[int32]
 	journal *Journal
 	value   atomic.Int32
 	broken  atomic.Bool
@@ -25,7 +25,7 @@ func inBubble(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{repairs: make(chan Repair, 1000)}
 		r.journal = NewJournal(func(repair Repair) { r.repairs <- repair })
-		r.Duty = NewDuty(Crew{r.journal, zap.NewNop(), func() {}}, "number", time.Minute, func(_ context.Context, want int32, out *Outcome) error {
+		r.Reconciler = NewReconciler(Deps{r.journal, zap.NewNop(), func() {}}, "number", time.Minute, func(_ context.Context, want int32, out *Outcome) error {
 			if r.broken.Load() {
 				return errors.New("broken")
 			}
@@ -44,7 +44,7 @@ func inBubble(t *testing.T, test func(*rig)) {
 // disturb changes the number from outside, and reports whether it is put back at once.
 func (r *rig) disturb(value int32) bool {
 	r.value.Store(value)
-	r.Check()
+	r.Trigger()
 	synctest.Wait()
 	return r.value.Load() != value
 }
@@ -111,11 +111,11 @@ func TestWishIsMetOnlyOnceItIsApplied(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		r.broken.Store(true)
 		r.Want(2)
-		if synctest.Wait(); r.Met() {
+		if synctest.Wait(); r.Converged() {
 			t.Error("a wish that fails counts as met")
 		}
 		r.broken.Store(false)
-		if time.Sleep(time.Second); !r.Met() {
+		if time.Sleep(time.Second); !r.Converged() {
 			t.Error("a wish that is applied does not count as met")
 		}
 	})
