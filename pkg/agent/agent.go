@@ -12,6 +12,7 @@ import (
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/events"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/kube"
@@ -49,9 +50,9 @@ type agent struct {
 	database session[*ovs.Database]
 	bridge   session[*openflow.Conn]
 
-	// kube and events are nil with a nodes file.
+	// kube is nil with a nodes file.
 	kube   *kube.Client
-	events *kube.Recorder
+	events *events.Log
 	self   atomic.Pointer[kube.Self]
 	// nodesFile has the error from the last reading of that file.
 	nodesFile atomic.Pointer[error]
@@ -84,8 +85,8 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 		if a.kube, err = kube.Connect(flags.Kubeconfig, flags.APIServer); err != nil {
 			return err
 		}
-		a.events = a.kube.NewRecorder(flags.NodeName)
 	}
+	a.events = events.NewLog(flags.NodeName, log, a.kube)
 	unlock, err := lock(flags.RunDir)
 	if err != nil {
 		return err
@@ -121,11 +122,7 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 	if flags.ConfigFile != "" {
 		start(a.followSettings)
 	}
-	if a.events != nil {
-		start(func(ctx context.Context) {
-			a.events.Run(ctx, func(err error) { log.Warn("cannot record an Event", zap.Error(err)) })
-		})
-	}
+	start(a.events.Run)
 	workers.Go(func() error { return watcher.Run(ctx, a.hostChanged) })
 	workers.Go(func() error { return a.nftables.Watch(ctx) })
 	for _, s := range servers {
@@ -139,7 +136,10 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 func (a *agent) load() error {
 	a.state.Store(startingState())
 	a.metrics = newMetrics(a)
-	a.journal = keep.NewJournal(a.reportRepair)
+	a.journal = keep.NewJournal(func(r keep.Repair) {
+		a.metrics.repairs.WithLabelValues(r.Subject).Inc()
+		a.events.Repaired(r)
+	})
 	a.view = cluster.NewView(a.flags.NodeName, a.waker(dirtyNodes))
 	a.database.init(a.waker(dirtyDatabase))
 	a.bridge.init(a.waker(dirtyState))
@@ -151,10 +151,10 @@ func (a *agent) load() error {
 	}
 	a.pods = registry
 	for _, note := range notes {
-		a.warn(a.flags.NodeName, "LeaseDamaged", note)
+		a.events.Warn("LeaseDamaged", note)
 	}
 	if a.settings, err = config.NewManager(a.flags, func() bool { return len(a.pods.List()) > 0 }); err != nil {
-		a.warn(a.flags.NodeName, "SettingsLost", fmt.Sprintf("the last good settings are lost: %v", err))
+		a.events.Warn("SettingsLost", fmt.Sprintf("the last good settings are lost: %v", err))
 	}
 	if a.flags.ConfigFile != "" {
 		a.settings.SetFile(yamlfile.Read(a.flags.ConfigFile))

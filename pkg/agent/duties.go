@@ -16,6 +16,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/kube"
+	"github.com/plait-net/plait/pkg/internal/plan"
 )
 
 // duties keep all that is outside the switch. Each has its own goroutine, so
@@ -25,7 +26,7 @@ type duties struct {
 	gateway     *keep.Reconciler[host.Gateway]
 	routes      *keep.Reconciler[routing]
 	firewall    *keep.Reconciler[firewalling]
-	firewalld   *keep.Reconciler[plan]
+	firewalld   *keep.Reconciler[plan.Plan]
 	policies    *keep.Reconciler[policing]
 	forwarding  *keep.Reconciler[[]netip.Prefix]
 	dropIns     *keep.Reconciler[string]
@@ -99,11 +100,11 @@ func (l *loop) assign() {
 	if l.todo&dirtySettings != 0 {
 		d.saved.Trigger()
 	}
-	if l.plan.valid() && !l.flows.syncedAt.IsZero() {
+	if l.plan.Valid() && !l.flows.syncedAt.IsZero() {
 		l.assignHost()
 	}
 	// The flows have an error while flow-restore-wait is set, which keeps the workarounds away from the cache.
-	if l.plan.datapath == ovs.Userspace && l.flows.synced != nil && l.flows.err == nil {
+	if l.plan.Datapath == ovs.Userspace && l.flows.synced != nil && l.flows.err == nil {
 		d.workarounds.Want(programmed{l.flows.syncedAt, l.flows.bundles})
 	}
 	if self := l.self.Load(); self != nil && l.underlay.IsValid() {
@@ -124,7 +125,7 @@ func (a *agent) keepPodLinks(_ context.Context, _ struct{}, out *keep.Outcome) (
 func (a *agent) keepLeases(ctx context.Context, _ struct{}, _ *keep.Outcome) error {
 	gone, err := a.pods.Sweep()
 	for _, pod := range gone {
-		a.warn(a.flags.NodeName, "PodLinkGone", fmt.Sprintf("the link of pod %s is gone without a DEL; if the pod still runs, it has no network and must be recreated", pod))
+		a.events.Warn("PodLinkGone", fmt.Sprintf("the link of pod %s is gone without a DEL; if the pod still runs, it has no network and must be recreated", pod))
 	}
 	if err != nil {
 		return err
@@ -156,8 +157,8 @@ func (l *loop) announcement(self kube.Self) announcement {
 	// The hash tells of settings that are in force, and the host follows them a moment after the loop.
 	if ready && !slices.ContainsFunc(l.duties.vital(), func(d duty) bool { return !d.Converged() }) {
 		want[api.AnnotationSettings] = l.config.Hash()
-		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", l.plan.tunnel, l.plan.port)
-		want[api.AnnotationMTU] = strconv.Itoa(l.plan.mtu)
+		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", l.plan.Tunnel, l.plan.Port)
+		want[api.AnnotationMTU] = strconv.Itoa(l.plan.MTU)
 	}
 	return announcement{self.UID, want, self.Annotations, ready && !self.NetworkAvailable}
 }

@@ -69,7 +69,7 @@ func (l *loop) wantLocalFlows() {
 	if l.ports.missing() != nil {
 		return
 	}
-	f.table.Set(owner{}, l.plan.node(numbers).Flows())
+	f.table.Set(owner{}, pipelineNode(l.plan, numbers).Flows())
 	l.wantPodFlows()
 }
 
@@ -185,7 +185,7 @@ func (l *loop) installMeters(ctx context.Context, conn meterSwitch) error {
 	for _, pod := range l.ports.pods {
 		if err := l.flows.wanted[pod.Link].meterErr; err != nil {
 			message := fmt.Sprintf("the switch cannot limit the bandwidth of pod %s: %v", pod, err)
-			l.warn(l.flags.NodeName, "BandwidthNotLimited", message)
+			l.events.Warn("BandwidthNotLimited", message)
 		}
 	}
 	return nil

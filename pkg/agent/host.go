@@ -11,30 +11,31 @@ import (
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/nft"
+	"github.com/plait-net/plait/pkg/internal/plan"
 )
 
 // assignHost tells the duties outside the switch what the plan asks of them.
 func (l *loop) assignHost() {
 	d, p := l.duties, l.plan
-	d.uplink.Want(uplink{p.uplink, p.underlay, p.port, l.flows.syncedAt})
-	if p.uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
+	d.uplink.Want(uplink{p.Uplink, p.Underlay, p.Port, l.flows.syncedAt})
+	if p.Uplink && l.todo&(dirtyDatabase|dirtyLinks) != 0 {
 		d.uplink.Trigger()
 	}
-	d.gateway.Want(host.Gateway{Subnets: p.subnets, TunnelDevice: p.tunnelDevice(), Root: l.flags.HostRoot})
-	d.forwarding.Want(p.subnets)
+	d.gateway.Want(host.Gateway{Subnets: p.Subnets, TunnelDevice: p.TunnelDevice(), Root: l.flags.HostRoot})
+	d.forwarding.Want(p.Subnets)
 	d.firewalld.Want(p)
 	if want := l.policing(); l.policy.loaded || want.standIn != [2]string{} {
 		d.policies.Want(want)
 	}
 
-	routes := routing{own: p.subnets, clusterCIDRs: l.config.ClusterCIDRs, standIn: l.peers.standIn, version: l.peers.version}
+	routes := routing{own: p.Subnets, clusterCIDRs: l.config.ClusterCIDRs, standIn: l.peers.standIn, version: l.peers.version}
 	if l.kube != nil {
 		routes.apiServer = l.kube.Servers()
 	}
 	d.routes.Want(routes)
 
 	rules := host.Rules{
-		Underlay: p.underlay.Address, Subnets: p.subnets, Peers: l.peers.standIn, Port: p.port, Uplink: p.uplink,
+		Underlay: p.Underlay.Address, Subnets: p.Subnets, Peers: l.peers.standIn, Port: p.Port, Uplink: p.Uplink,
 		Masquerade: l.config.Masquerade, RandomPorts: l.config.MasqueradeRandomPorts, Exempt: l.config.MasqueradeExempt,
 	}
 	if rules.NeedsNodes() && !l.peers.loaded {
@@ -120,15 +121,15 @@ func (a *agent) firewallKeeper() func(context.Context, firewalling, *keep.Outcom
 }
 
 // watchFirewalld warns while firewalld runs and does not let the node's pods through.
-func (a *agent) watchFirewalld() func(context.Context, plan, *keep.Outcome) error {
+func (a *agent) watchFirewalld() func(context.Context, plan.Plan, *keep.Outcome) error {
 	var advice []string
 	var generation uint32
 	var port int
-	return func(_ context.Context, p plan, out *keep.Outcome) error {
-		if now := nft.Generation(); now != generation || p.port != port {
-			advice = host.FirewalldAdvice(p.subnets[0], p.port)
+	return func(_ context.Context, p plan.Plan, out *keep.Outcome) error {
+		if now := nft.Generation(); now != generation || p.Port != port {
+			advice = host.FirewalldAdvice(p.Subnets[0], p.Port)
 			generation = now
-			port = p.port
+			port = p.Port
 		}
 		out.Warnings = advice
 		return nil

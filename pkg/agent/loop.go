@@ -13,6 +13,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/plan"
 )
 
 const (
@@ -39,7 +40,7 @@ type loop struct {
 	config config.State
 	survey host.Survey
 	peers  peerState
-	plan   plan
+	plan   plan.Plan
 	// underlay is where tunnels should end, even while there is no plan to match.
 	underlay netip.Addr
 	// guessedUnderlay is true while that is the default route's, because the Node has no address.
@@ -123,7 +124,7 @@ func (l *loop) step(ctx context.Context) {
 	if l.todo&dirtyPods != 0 {
 		l.ports.pods = l.pods.List()
 	}
-	if l.plan.valid() {
+	if l.plan.Valid() {
 		// Policies come first, so that a pod's go into the switch no later than the pod.
 		if l.todo&(dirtyPods|dirtyPolicies|dirtySettings|dirtyDatabase) != 0 {
 			l.compilePolicies(ctx)
@@ -190,7 +191,7 @@ func (l *loop) reportRefused(members []cluster.Member) {
 		if errors.Is(m.Problem, cluster.ErrNoSubnet) {
 			l.log.Debug("a node has no subnet yet", zap.String("node", m.Name))
 		} else if reported++; reported <= most {
-			l.warn(m.Name, "NodeRefused", fmt.Sprintf("node %q is left out of the overlay: %v", m.Name, m.Problem))
+			l.events.WarnAbout(m.Name, "NodeRefused", fmt.Sprintf("node %q is left out of the overlay: %v", m.Name, m.Problem))
 		}
 	}
 	if reported > most {

@@ -13,6 +13,7 @@ import (
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/events"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
@@ -45,7 +46,7 @@ func (s *smallSwitch) DeleteMeter(_ context.Context, id openflow.MeterID) error 
 }
 
 func TestRefusedMeterCostsOnlyItsOwnPodItsLimit(t *testing.T) {
-	l := &loop{agent: &agent{flags: &config.Flags{}, log: zap.NewNop()}}
+	l := &loop{agent: &agent{flags: &config.Flags{}, events: events.NewLog("", zap.NewNop(), nil)}}
 	limit := api.Bandwidth{EgressKbps: 2000}
 	l.ports.pods = []pods.Pod{
 		{Link: "first", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.2")}, Bandwidth: limit},

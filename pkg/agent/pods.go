@@ -19,6 +19,7 @@ import (
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/ipam"
+	"github.com/plait-net/plait/pkg/internal/plan"
 	"github.com/plait-net/plait/pkg/internal/podname"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
@@ -69,12 +70,12 @@ func (a *agent) addPod(r *http.Request, leased func(api.Interface)) (api.Interfa
 	if err != nil {
 		return api.Interface{}, fail(api.CodeUnavailable, "the Plait agent is not ready: %v", err)
 	}
-	pod, err := a.pods.Add(r.Context(), request, s.plan.subnets, s.plan.mtu)
+	pod, err := a.pods.Add(r.Context(), request, s.plan.Subnets, s.plan.MTU)
 	if err != nil {
 		a.log.Warn("cannot add a pod", zap.String("pod", podname.Of(request.Namespace, request.Name)), zap.Error(err))
 		return api.Interface{}, fail(codeOf(err), "%v", err)
 	}
-	leased(s.plan.podInterface(pod))
+	leased(podInterface(s.plan, pod))
 	ctx, cancel = context.WithTimeout(r.Context(), attachTime)
 	defer cancel()
 	policed := policyCheck(pod)
@@ -93,7 +94,7 @@ func (a *agent) addPod(r *http.Request, leased func(api.Interface)) (api.Interfa
 		return api.Interface{}, fail(api.CodeInternal, "the switch cannot limit the bandwidth of pod %s: %v", pod, err)
 	}
 	a.log.Info("added a pod", zap.Stringer("pod", pod), zap.String("link", pod.Link))
-	return s.plan.podInterface(pod), nil
+	return podInterface(s.plan, pod), nil
 }
 
 func codeOf(err error) api.Code {
@@ -121,13 +122,13 @@ func (s *state) detached(pod pods.Pod) error {
 	return cmp.Or(s.unready, errors.New("ovs-vswitchd has not added its port"))
 }
 
-func (p plan) podInterface(pod pods.Pod) api.Interface {
+func podInterface(p plan.Plan, pod pods.Pod) api.Interface {
 	iface := api.Interface{
 		MAC: flows.PodMAC(pod.Addresses[0]).String(), GatewayMAC: flows.GatewayMAC().String(),
-		MTU: pod.MTU, NoOffload: p.datapath == ovs.Userspace,
+		MTU: pod.MTU, NoOffload: p.Datapath == ovs.Userspace,
 	}
 	for _, addr := range pod.Addresses {
-		for _, subnet := range p.subnets {
+		for _, subnet := range p.Subnets {
 			if subnet.Contains(addr) {
 				iface.Addresses = append(iface.Addresses, api.Address{Prefix: netip.PrefixFrom(addr, subnet.Bits()), Gateway: flows.Gateway(subnet)})
 			}
@@ -150,9 +151,9 @@ func (a *agent) checkPod(r *http.Request) (api.Interface, error) {
 		}
 		return api.Interface{}, fail(code, "pod %s is not attached to bridge %s: %v", pod, api.Bridge, err)
 	}
-	iface := s.plan.podInterface(pod)
+	iface := podInterface(s.plan, pod)
 	if len(iface.Addresses) < len(pod.Addresses) {
-		return api.Interface{}, fail(api.CodeInternal, "pod %s %s", pod, s.plan.misfit(pod))
+		return api.Interface{}, fail(api.CodeInternal, "pod %s %s", pod, misfit(s.plan, pod))
 	}
 	return iface, nil
 }
@@ -221,7 +222,7 @@ func (a *agent) listPods(*http.Request) ([]api.Pod, error) {
 		at := s.attached[pod.Link]
 		p := api.Pod{
 			Link: pod.Link, Name: pod.Name, Addresses: pod.Addresses, MTU: pod.MTU, Bandwidth: pod.Bandwidth,
-			Port: int(at.port), Problem: s.plan.misfit(pod),
+			Port: int(at.port), Problem: misfit(s.plan, pod),
 		}
 		if at.meterErr != nil {
 			p.Problem = "runs without its bandwidth limits: " + at.meterErr.Error()

@@ -96,7 +96,7 @@ func (l *loop) compilePolicies(ctx context.Context) {
 	p, audit := &l.policy, l.config.NetworkPolicy == config.PolicyAudit
 	update := policy.Update{Changed: true}
 	if store := p.store; store != nil {
-		node := policy.Node{Subnets: l.plan.subnets}
+		node := policy.Node{Subnets: l.plan.Subnets}
 		for _, pod := range l.ports.pods {
 			node.Pods = append(node.Pods, policy.Local{Name: pod.Name, UID: pod.UID, Addresses: pod.Addresses})
 		}

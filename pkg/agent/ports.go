@@ -3,20 +3,17 @@ package agent
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"reflect"
 	"slices"
-	"strconv"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
-	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/plan"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
@@ -42,31 +39,11 @@ type portState struct {
 	err error
 }
 
-func (p plan) bridge(local []pods.Pod) ovs.Bridge {
-	tunnel := ovs.Port{
-		Name: api.Tunnel, Type: string(p.tunnel), Number: 2,
-		Options: map[string]string{"remote_ip": "flow", "local_ip": "flow", "key": "flow"},
-	}
-	if p.port != 0 {
-		tunnel.Options["dst_port"] = strconv.Itoa(p.port)
-	}
-	switch ipv6 := p.underlay.Address.Is6(); {
-	case ipv6 && p.tunnel == config.GRE:
-		tunnel.Type = "ip6gre"
-	case ipv6:
-		tunnel.Options["csum"] = "true" // UDP over IPv6 must have one
-	}
-	ports := []ovs.Port{{Name: api.Gateway, Type: "internal", MAC: flows.GatewayMAC().String(), MTU: p.mtu, Number: 1}, tunnel}
+func bridgeRows(p plan.Plan, local []pods.Pod) ovs.Bridge {
+	bridge := p.Bridge()
+	bridge.Labels, bridge.Ports = p.Labels(), []ovs.Port{p.GatewayPort(), p.TunnelPort()}
 	for _, pod := range local {
-		ports = append(ports, ovs.Port{Name: pod.Link, Device: pod.Index})
-	}
-	bridge := ovs.Bridge{
-		Name: api.Bridge, Datapath: p.datapath, Tables: flows.Tables(), Labels: p.labels(),
-		Ports: ports, PortPrefix: api.DevicePrefix,
-	}
-	// OVS's default serves IPv4.
-	if slices.ContainsFunc(p.subnets, func(subnet netip.Prefix) bool { return subnet.Addr().Is6() }) {
-		bridge.Prefixes = flows.Prefixes()
+		bridge.Ports = append(bridge.Ports, ovs.Port{Name: pod.Link, Device: pod.Index})
 	}
 	return bridge
 }
@@ -98,7 +75,7 @@ func (l *loop) writeRows(ctx context.Context, db *ovs.Database) error {
 	}
 	// The port of a link that was made anew goes in one transaction, and comes back in the next.
 	have, _ := db.Bridge(api.Bridge)
-	want := l.plan.bridge(slices.DeleteFunc(slices.Clone(p.pods), func(pod pods.Pod) bool {
+	want := bridgeRows(l.plan, slices.DeleteFunc(slices.Clone(p.pods), func(pod pods.Pod) bool {
 		device := have.Ports[pod.Link].Device
 		return device != 0 && device != pod.Index
 	}))
@@ -137,7 +114,7 @@ func (l *loop) remakeDeadPort(ctx context.Context, db *ovs.Database) error {
 		return nil
 	}
 	bridge, _ := db.Bridge(api.Bridge)
-	for name, device := range map[string]string{api.Gateway: api.Gateway, api.Tunnel: l.plan.tunnelDevice()} {
+	for name, device := range map[string]string{api.Gateway: api.Gateway, api.Tunnel: l.plan.TunnelDevice()} {
 		port := bridge.Ports[name]
 		lost := port.Number != 0 && device != "" && !l.survey.HasLink(device) && !host.HasLink(device)
 		if !lost && port.Error == "" {
@@ -157,19 +134,6 @@ func (l *loop) remakeDeadPort(ctx context.Context, db *ovs.Database) error {
 		return nil
 	}
 	return nil
-}
-
-// tunnelDevice returns the link that the kernel datapath makes for the tunnel, or "".
-func (p plan) tunnelDevice() string {
-	switch {
-	case p.datapath != ovs.Kernel:
-		return ""
-	case p.tunnel == config.GRE && p.underlay.Address.Is6():
-		return "ip6gre_sys"
-	case p.tunnel == config.GRE:
-		return "gre_sys"
-	}
-	return fmt.Sprintf("%.5s_sys_%d", p.tunnel, p.port)
 }
 
 // missing returns why the gateway or the tunnel port has no number.

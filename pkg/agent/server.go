@@ -15,6 +15,7 @@ import (
 
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/events"
 )
 
 type server struct {
@@ -62,7 +63,7 @@ func (a *agent) healthRoutes() *http.ServeMux {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := a.state.Load().unready; err != nil {
-			http.Error(w, oneLine(err.Error()), http.StatusServiceUnavailable)
+			http.Error(w, events.OneLine(err.Error()), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")
@@ -175,7 +176,7 @@ func (a *agent) pause(r *http.Request) (struct{}, error) {
 		return struct{}{}, fail(api.CodeInvalid, "a pause lasts from 0s to 24h, written like 10m; %.40q is not that", r.URL.Query().Get("for"))
 	}
 	if a.journal.Pause(d); d > 0 {
-		a.warn(a.flags.NodeName, "RepairPaused", fmt.Sprintf("repair is paused for %s", d))
+		a.events.Warn("RepairPaused", fmt.Sprintf("repair is paused for %s", d))
 	} else {
 		a.log.Info("repair goes on")
 	}

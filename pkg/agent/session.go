@@ -145,7 +145,7 @@ func (a *agent) forget(ctx context.Context, addrs []netip.Addr) error {
 	if err := host.Forget(addrs); err != nil {
 		return err
 	}
-	if a.state.Load().plan.datapath == ovs.Kernel {
+	if a.state.Load().plan.Datapath == ovs.Kernel {
 		return nil // the switch shares the kernel's table
 	}
 	conn, err := a.bridge.get()

@@ -15,14 +15,14 @@ import (
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/keep"
-	"github.com/plait-net/plait/pkg/internal/kube"
+	"github.com/plait-net/plait/pkg/internal/plan"
 	"github.com/plait-net/plait/pkg/internal/pods"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
 // state is what the loop has achieved, for other goroutines to read. It is never changed.
 type state struct {
-	plan   plan
+	plan   plan.Plan
 	config config.State
 	// unready says why no pod can be added.
 	unready    error
@@ -107,7 +107,7 @@ func (l *loop) publish() {
 	close(old.outdated)
 	for _, w := range s.warnings {
 		if !slices.Contains(old.warnings, w) {
-			l.warn(l.flags.NodeName, w.reason, w.message)
+			l.events.Warn(w.reason, w.message)
 		}
 	}
 	l.tellReadiness(s.unready)
@@ -129,12 +129,12 @@ func (l *loop) warnings() (all []warning) {
 	if since := l.policy.blocked; l.policy.loaded && !since.IsZero() && time.Since(since) > slowList {
 		add("PoliciesStale", "changes to NetworkPolicies, and new pods, wait for the list of all Pods from the API server")
 	}
-	if l.plan.valid() && l.plan.mtu < l.config.MTU {
-		add("SettingsLimited", "mtu is %d, but the tunnel over %s carries only %d, which pods get", l.config.MTU, l.plan.underlay.Link, l.plan.mtu)
+	if l.plan.Valid() && l.plan.MTU < l.config.MTU {
+		add("SettingsLimited", "mtu is %d, but the tunnel over %s carries only %d, which pods get", l.config.MTU, l.plan.Underlay.Link, l.plan.MTU)
 	}
 	var stale []string
 	for _, pod := range l.ports.pods {
-		if problem := l.plan.misfit(pod); problem != "" {
+		if problem := misfit(l.plan, pod); problem != "" {
 			stale = append(stale, fmt.Sprintf("%s %s", pod, problem))
 		}
 	}
@@ -155,14 +155,14 @@ func (l *loop) warnings() (all []warning) {
 }
 
 // misfit says how a pod differs from one that would be added now.
-func (p plan) misfit(pod pods.Pod) string {
-	for i, subnet := range p.subnets {
+func misfit(p plan.Plan, pod pods.Pod) string {
+	for i, subnet := range p.Subnets {
 		if i >= len(pod.Addresses) || !subnet.Contains(pod.Addresses[i]) {
 			return fmt.Sprintf("has no address in the node's subnet %s", subnet)
 		}
 	}
-	if p.valid() && pod.MTU != p.mtu {
-		return fmt.Sprintf("has the old MTU %d in place of %d", pod.MTU, p.mtu)
+	if p.Valid() && pod.MTU != p.MTU {
+		return fmt.Sprintf("has the old MTU %d in place of %d", pod.MTU, p.MTU)
 	}
 	return ""
 }
@@ -184,7 +184,7 @@ func (l *loop) tellReadiness(unready error) {
 	if unready == nil {
 		if !t.ready {
 			l.log.Info("ready", zap.Int("peers", l.peers.count), zap.Int("pods", len(l.ports.pods)), zap.Int("flows", l.flows.table.Len()))
-			l.record(kube.Event{Node: l.flags.NodeName, Reason: "PlaitReady", Message: "Plait serves pods on this node"})
+			l.events.Announce("PlaitReady", "Plait serves pods on this node")
 		}
 		*t = told{ready: true}
 		return
@@ -196,7 +196,7 @@ func (l *loop) tellReadiness(unready error) {
 		l.postpone(dirtyState, wait)
 	} else if t.logged != t.reason {
 		t.ready, t.logged = false, t.reason
-		l.warn(l.flags.NodeName, "PlaitNotReady", "not ready: "+t.reason)
+		l.events.Warn("PlaitNotReady", "not ready: "+t.reason)
 	}
 }
 
@@ -205,9 +205,9 @@ func (a *agent) status() api.Status {
 	s, journal := a.state.Load(), a.journal.Summary()
 	status := api.Status{
 		Node: a.flags.NodeName, Version: version(), Ready: s.unready == nil, SwitchDown: s.switchDown, PausedUntil: journal.PausedUntil,
-		Address: s.plan.underlay.Address, Subnets: s.plan.subnets, MTU: s.plan.mtu, Datapath: string(s.plan.datapath),
+		Address: s.plan.Underlay.Address, Subnets: s.plan.Subnets, MTU: s.plan.MTU, Datapath: string(s.plan.Datapath),
 		Tunnel: string(s.config.Tunnel), TunnelPort: s.config.Port(),
-		Peers: s.peers, Pods: len(a.pods.List()), FreeAddresses: a.pods.Free(s.plan.subnets), Flows: s.flows,
+		Peers: s.peers, Pods: len(a.pods.List()), FreeAddresses: a.pods.Free(s.plan.Subnets), Flows: s.flows,
 		Settings: s.config.Values(), SettingsHash: s.config.Hash(), Profiles: s.config.Profiles, Pending: s.config.Pending,
 		Counters: s.counters,
 		Paths:    api.Paths{OVSRunDir: a.flags.OVSRunDir, CNIConf: a.flags.CNIConf, CNIBinDir: a.flags.CNIBinDir, HostRoot: a.flags.HostRoot},
