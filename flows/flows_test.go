@@ -32,7 +32,9 @@ func example() []of.Flow {
 func TestPipelineIsTheReviewedOne(t *testing.T) {
 	const path = "testdata/pipeline.txt"
 	all := example()
-	slices.SortStableFunc(all, func(a, b of.Flow) int { return (int(a.Table)-int(b.Table))<<16 + int(b.Priority) - int(a.Priority) })
+	slices.SortStableFunc(all, func(a, b of.Flow) int {
+		return (int(a.Table)-int(b.Table))<<16 + int(b.Priority) - int(a.Priority)
+	})
 	var text strings.Builder
 	for _, f := range all {
 		text.WriteString(f.String() + "\n")

@@ -2,6 +2,7 @@ package flows
 
 import (
 	"net/netip"
+	"slices"
 
 	of "github.com/plait-net/plait/ovs/openflow"
 )
@@ -17,8 +18,13 @@ type Node struct {
 
 // Flows returns the part of the pipeline that depends on no pod or peer.
 func (n Node) Flows() []of.Flow {
+	return slices.Concat(n.CoreFlows(), n.GatewayFlows(), n.TunnelFlows())
+}
+
+// CoreFlows returns those of Flows that name no port.
+func (n Node) CoreFlows() []of.Flow {
 	r := &rules{cookie: KindPipeline.Cookie()}
-	n.classify(r)
+	r.drop(tableClassify, priorityMiss, everything, dropUnknownPort)
 	n.guard(r)
 	n.arp(r)
 	n.track(r)
@@ -31,22 +37,45 @@ func (n Node) Flows() []of.Flow {
 	return r.flows
 }
 
-var everything of.Match
+// GatewayFlows returns those of Flows that name the gateway port.
+func (n Node) GatewayFlows() []of.Flow {
+	r := &rules{cookie: KindPipeline.Cookie()}
+	r.add(tableClassify, priorityNormal, of.Where(inPort(n.GatewayPort)), enter(sideGateway))
+	r.add(tableOutput, priorityNormal, of.Where(to(sideGateway)), of.Do(
+		of.Set(of.EthSrc.MAC(NextHopMAC())),
+		of.Set(of.EthDst.MAC(GatewayMAC())),
+		of.Output(n.GatewayPort),
+	))
+	return r.flows
+}
 
-func enter(s side) of.Instructions { return of.Do(of.Set(from(s))).Goto(tableGuard) }
-
-// classify notes which side a packet came from. It admits tunnel packets only
-// for our own subnets, so none can go back into the tunnel.
-func (n Node) classify(r *rules) {
-	tunnel := of.InPort.Is(uint64(n.TunnelPort))
-	r.add(tableClassify, priorityNormal, of.Where(of.InPort.Is(uint64(n.GatewayPort))), enter(sideGateway))
+// TunnelFlows returns those of Flows that name the tunnel port.
+func (n Node) TunnelFlows() []of.Flow {
+	r := &rules{cookie: KindPipeline.Cookie()}
+	// Tunnel packets are admitted only for our own subnets, so none can go back into the tunnel.
 	for _, subnet := range n.Subnets {
 		f := familyOf(subnet.Addr())
-		r.add(tableClassify, priorityNormal, of.Where(tunnel, of.TunID.Is(tunnelID), f.packets(), f.dst.Prefix(subnet)), enter(sideTunnel))
+		forUs := of.Where(inPort(n.TunnelPort), of.TunID.Is(tunnelID), f.packets(), f.dst.Prefix(subnet))
+		r.add(tableClassify, priorityNormal, forUs, enter(sideTunnel))
 	}
-	r.drop(tableClassify, priorityLow, of.Where(tunnel), dropMisdirected)
-	r.drop(tableClassify, priorityMiss, everything, dropUnknownPort)
+	r.drop(tableClassify, priorityLow, of.Where(inPort(n.TunnelPort)), dropMisdirected)
+	r.add(tableOutput, priorityNormal, of.Where(to(sideTunnel)), of.Do(
+		// Peers know us by Address, whichever source our routes prefer.
+		of.Set(familyOf(n.Address).tunSrc.Addr(n.Address)),
+		of.Set(of.TunID.Is(tunnelID)),
+		// A packet mark would pass to the outer packet, where kube-proxy's asks for masquerade.
+		of.Set(of.PktMark.Is(0)),
+		of.Output(n.TunnelPort),
+	))
+	return r.flows
 }
+
+var everything of.Match
+
+func inPort(port of.Port) of.Term { return of.InPort.Is(uint64(port)) }
+
+// enter notes which side a packet came from, and passes it on.
+func enter(s side) of.Instructions { return of.Do(of.Set(from(s))).Goto(tableGuard) }
 
 // guard trusts the host, and drops whatever no pod's or peer's flow vouches for.
 func (n Node) guard(r *rules) {
@@ -158,13 +187,8 @@ func (n Node) commit(r *rules) {
 	r.add(tableCommit, priorityMiss, everything, of.Goto(tableOutput))
 }
 
+// output delivers to pods. The gateway and the tunnel add flows of their own.
 func (n Node) output(r *rules) {
 	r.add(tableOutput, priorityNormal, of.Where(to(sidePod)), of.Do(of.Set(of.EthSrc.MAC(GatewayMAC())), of.OutputTo(regPort)))
-	r.add(tableOutput, priorityNormal, of.Where(to(sideGateway)), of.Do(
-		of.Set(of.EthSrc.MAC(NextHopMAC())), of.Set(of.EthDst.MAC(GatewayMAC())), of.Output(n.GatewayPort)))
-	// Peers know us by Address, whichever source our routes prefer. A packet mark
-	// would pass to the outer packet, where kube-proxy's asks for masquerade.
-	r.add(tableOutput, priorityNormal, of.Where(to(sideTunnel)), of.Do(
-		of.Set(familyOf(n.Address).tunSrc.Addr(n.Address)), of.Set(of.TunID.Is(tunnelID)), of.Set(of.PktMark.Is(0)), of.Output(n.TunnelPort)))
 	r.drop(tableOutput, priorityMiss, everything, dropNoRoute)
 }
