@@ -3,6 +3,7 @@ package ovs
 import (
 	"context"
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/plait-net/plait/ovs/openflow"
@@ -62,6 +63,9 @@ func (t *FlowTable[Owner]) All() iter.Seq[openflow.Flow] {
 	}
 }
 
+// ByOwner yields each owner with its wanted flows, in no particular order. The flows must not be changed.
+func (t *FlowTable[Owner]) ByOwner() iter.Seq2[Owner, []openflow.Flow] { return maps.All(t.wanted) }
+
 // Commit sends what was set since the last commit as one bundle, and returns
 // it. It sends nothing if nothing differs. After an error the changes stay due.
 func (t *FlowTable[Owner]) Commit(ctx context.Context, to Committer) (openflow.Changes, error) {
@@ -73,7 +77,8 @@ func (t *FlowTable[Owner]) due() openflow.Changes {
 	var have []openflow.Flow
 	want := make([]openflow.Flow, 0, 2*len(t.committed))
 	for owner, old := range t.committed {
-		have, want = append(have, old...), append(want, t.wanted[owner]...)
+		have = append(have, old...)
+		want = append(want, t.wanted[owner]...)
 	}
 	if len(have) == 0 {
 		return openflow.Changes{Add: want}
@@ -81,10 +86,12 @@ func (t *FlowTable[Owner]) due() openflow.Changes {
 	return diff(have, slices.Values(want))
 }
 
-// Sync makes a bridge that holds the given flows hold the wanted ones, in one
-// bundle. It returns all that it sent, and the part of that which was not due
-// anyway: the drift.
-func (t *FlowTable[Owner]) Sync(ctx context.Context, to Committer, held []openflow.Flow) (sent, drift openflow.Changes, err error) {
+// Sync takes the flows that a bridge holds, and makes them the wanted ones in one
+// bundle. It returns all that it sent, and the drift: the part of that which
+// Commit would not have sent.
+func (t *FlowTable[Owner]) Sync(
+	ctx context.Context, to Committer, held []openflow.Flow,
+) (sent, drift openflow.Changes, err error) {
 	changes := diff(held, t.All())
 	if len(t.committed) < len(t.wanted) {
 		drift = without(changes, t.due())
