@@ -32,6 +32,8 @@ type Journal struct {
 	paused   time.Time
 	count    int
 	subjects map[string]*history
+	// triggers has one for each reconciler.
+	triggers []func()
 }
 
 // history is the recent repairs of one subject.
@@ -110,11 +112,20 @@ func (j *Journal) Wait(subject string) time.Duration {
 	return max(wait, 0)
 }
 
-// Pause suspends all repair for a time.
+// Pause suspends all repair for a time. It takes the place of an earlier pause.
 func (j *Journal) Pause(d time.Duration) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.paused = time.Now().Add(d)
+	for _, trigger := range j.triggers {
+		trigger()
+	}
+}
+
+func (j *Journal) subscribe(trigger func()) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.triggers = append(j.triggers, trigger)
 }
 
 // Summary is the state of a journal.

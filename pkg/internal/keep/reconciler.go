@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 )
 
 const (
@@ -20,8 +21,16 @@ const (
 // ErrStale is returned by an Apply that knows a new wanted value to be on its way.
 var ErrStale = errors.New("the wanted value is out of date")
 
-// ErrPending is the state of something that has made no attempt yet.
+// ErrPending marks what is a normal step of a start, such as a reconciler that has made no attempt yet.
 var ErrPending = errors.New("setting up")
+
+// Pending returns an error with the given text that counts as ErrPending.
+func Pending(text string) error { return pendingError(text) }
+
+type pendingError string
+
+func (e pendingError) Error() string        { return string(e) }
+func (e pendingError) Is(target error) bool { return target == ErrPending }
 
 // Deps is what reconcilers share.
 type Deps struct {
@@ -34,6 +43,22 @@ type Deps struct {
 // Apply makes a subject equal to a wanted value. It must change only what differs.
 type Apply[W any] func(ctx context.Context, want W, out *Outcome) error
 
+// Worker is a Reconciler of any type.
+type Worker interface {
+	Run(context.Context)
+	Converged() bool
+	State() (warnings []string, err error)
+}
+
+// RunAll runs each worker on a goroutine of its own, until ctx ends.
+func RunAll(ctx context.Context, workers ...Worker) {
+	var running sync.WaitGroup
+	for _, worker := range workers {
+		running.Go(func() { worker.Run(ctx) })
+	}
+	running.Wait()
+}
+
 // Reconciler keeps one subject equal to a wanted value of type W, on a goroutine of its own.
 type Reconciler[W any] struct {
 	deps     Deps
@@ -41,8 +66,12 @@ type Reconciler[W any] struct {
 	interval time.Duration
 	apply    Apply[W]
 	trigger  chan struct{}
+	// later is the timer of TriggerAfter.
+	later *time.Timer
 	// pausable is false for work that is no repair.
 	pausable bool
+	// level is that at which wanted changes are logged.
+	level zapcore.Level
 
 	mu   sync.Mutex
 	want *W
@@ -55,7 +84,7 @@ type Reconciler[W any] struct {
 // NewReconciler returns a reconciler that calls apply for each new wanted value,
 // at each Trigger, and otherwise at the given interval.
 func NewReconciler[W any](deps Deps, subject string, interval time.Duration, apply Apply[W]) *Reconciler[W] {
-	return &Reconciler[W]{
+	r := &Reconciler[W]{
 		deps:     deps,
 		subject:  subject,
 		interval: interval,
@@ -64,6 +93,14 @@ func NewReconciler[W any](deps Deps, subject string, interval time.Duration, app
 		pausable: true,
 		err:      fmt.Errorf("%w the %s", ErrPending, subject),
 	}
+	deps.Journal.subscribe(r.Trigger)
+	return r
+}
+
+// Quiet makes a new reconciler log its wanted changes at the debug level.
+func (r *Reconciler[W]) Quiet() *Reconciler[W] {
+	r.level = zapcore.DebugLevel
+	return r
 }
 
 // Unpausable makes a new reconciler go on while repair is paused.
@@ -88,6 +125,14 @@ func (r *Reconciler[W]) Trigger() {
 	case r.trigger <- struct{}{}:
 	default:
 	}
+}
+
+// TriggerAfter is for an Apply that cannot go on for a known time. It takes the place of an earlier call.
+func (r *Reconciler[W]) TriggerAfter(wait time.Duration) {
+	if r.later != nil {
+		r.later.Stop()
+	}
+	r.later = time.AfterFunc(wait, r.Trigger)
 }
 
 // State returns the warnings and the error of the last attempt.
@@ -153,7 +198,7 @@ func (r *Reconciler[W]) attempt(ctx context.Context, want *W, isRepair bool) err
 	case isRepair && !outcome.Expected:
 		r.deps.Journal.Record(r.subject, outcome.Changes)
 	default:
-		r.deps.Log.Info("updated the "+r.subject, zap.Strings("changes", Abridge(outcome.Changes)))
+		r.deps.Log.Log(r.level, "updated the "+r.subject, zap.Strings("changes", Abridge(outcome.Changes)))
 	}
 	r.publish(want, outcome.Warnings, err)
 	return err

@@ -10,10 +10,11 @@ import (
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
 // ErrNoNode means that neither the cluster nor the bridge has said what this node is.
-var ErrNoNode = errors.New("waiting for the list of nodes")
+var ErrNoNode = keep.Pending("waiting for the list of nodes")
 
 // ErrUnannounced means that peers would drop what this node sends, because they know it by another address.
 var ErrUnannounced = errors.New("waiting for the Node to announce the underlay address")

@@ -2,13 +2,13 @@ package policy
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/podname"
 )
 
@@ -195,7 +195,7 @@ func (s *Store) countPorts(pod *Pod, by int) {
 }
 
 // ErrNotLoaded means that a list has yet to arrive.
-var ErrNotLoaded = errors.New("waiting for the NetworkPolicies, and the Pods and Namespaces that they select")
+var ErrNotLoaded = keep.Pending("waiting for the NetworkPolicies, and the Pods and Namespaces that they select")
 
 // Knows returns an error unless it can be said which of the known policies select
 // a new pod. In a namespace without any, that needs no Pod object.
