@@ -164,9 +164,9 @@ func (a *agent) load() error {
 
 func (a *agent) followNodes(ctx context.Context) {
 	if a.kube != nil {
-		a.kube.FollowNodes(ctx, a.flags.NodeName, a.view, func(self kube.Self) {
-			a.settings.SetLabels(self.Labels)
-			a.self.Store(&self)
+		a.kube.FollowNodes(ctx, a.flags.NodeName, a.view, func() {
+			a.settings.SetLabels(a.kube.Self().Labels)
+			a.self.Store(a.kube.Self())
 			a.wake(dirtySettings)
 		})
 		return

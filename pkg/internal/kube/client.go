@@ -32,6 +32,7 @@ var ErrNoCluster = errors.New("no way to learn the nodes: run in a pod, or give 
 type Client struct {
 	rest       *rest.RESTClient
 	advertised atomic.Pointer[[]netip.Addr]
+	self       atomic.Pointer[Self]
 	policies   progress
 
 	mu      sync.Mutex

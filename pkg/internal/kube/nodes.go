@@ -40,47 +40,26 @@ type node struct {
 	otherOS bool
 }
 
-// FollowNodes keeps view up to date, and passes each version of the Node named
-// self to own, until ctx ends.
-func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.View, own func(Self)) {
+// Self returns the latest version of the Node that FollowNodes takes for its own, or nil before the first.
+// It must not be changed.
+func (c *Client) Self() *Self { return c.self.Load() }
+
+// FollowNodes keeps view up to date until ctx ends. It calls selfChanged, which must
+// not block, with each version of the Node named self.
+func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.View, selfChanged func()) {
+	sink := &nodeSink{
+		self: self,
+		view: view,
+		own: func(node *Self) {
+			c.self.Store(node)
+			selfChanged()
+		},
+		// In a pod, the agent calls only the API server's Service address. A subnet must not cover its real one either.
+		listed:     func() { _, _ = c.Advertised(ctx) },
+		setTrouble: func(err error) { c.setTrouble(self, err) },
+	}
 	decode := func(d *decoder, b []byte) node { return decodeNode(d, b, self) }
-	// In a pod, the agent calls only the API server's Service address. A subnet must not cover its real one either.
-	locateServer := func() { _, _ = c.Advertised(ctx) }
-	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode}.follow(ctx, nodeSink{view, own, locateServer})
-}
-
-type nodeSink struct {
-	view *cluster.View
-	own  func(Self)
-	// listed is called when a whole list has arrived, before the view gets it.
-	listed func()
-}
-
-func (s nodeSink) Delete(n node) { s.view.Delete(n.Name) }
-
-func (s nodeSink) Put(n node) {
-	if n.self != nil {
-		s.own(*n.self)
-	}
-	if n.otherOS {
-		s.view.Delete(n.Name)
-	} else {
-		s.view.Put(n.Node)
-	}
-}
-
-func (s nodeSink) Replace(nodes []node) {
-	all := make([]cluster.Node, 0, len(nodes))
-	for _, n := range nodes {
-		if n.self != nil {
-			s.own(*n.self)
-		}
-		if !n.otherOS {
-			all = append(all, n.Node)
-		}
-	}
-	s.listed()
-	s.view.Replace(all)
+	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode}.follow(ctx, sink)
 }
 
 func decodeNode(d *decoder, b []byte, self string) (n node) {
