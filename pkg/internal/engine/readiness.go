@@ -1,0 +1,67 @@
+package engine
+
+import (
+	"errors"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/plait-net/plait/pkg/internal/events"
+	"github.com/plait-net/plait/pkg/internal/keep"
+)
+
+// How long a reason for being unready must last to be worth a warning.
+const (
+	faultPatience = 500 * time.Millisecond
+	startPatience = 10 * time.Second
+)
+
+// readinessLog tells when the agent becomes ready, and why it is not.
+type readinessLog struct {
+	log    *zap.Logger
+	events *events.Log
+
+	// saidReady is true if readiness was the last thing that it told of.
+	saidReady bool
+	// reason is the present one, and since is when that began.
+	reason string
+	since  time.Time
+	// warned is the reason that it last warned of.
+	warned string
+}
+
+// note returns how soon it wants to see the state again, or 0.
+func (l *readinessLog) note(s *State) time.Duration {
+	if s.Unready == nil {
+		l.noteReady(s)
+		return 0
+	}
+	if l.reason != s.Unready.Error() {
+		l.reason = s.Unready.Error()
+		l.since = time.Now()
+	}
+	patience := faultPatience
+	if errors.Is(s.Unready, keep.ErrPending) {
+		patience = startPatience
+	}
+	if wait := patience - time.Since(l.since); wait > 0 {
+		return wait
+	}
+	if l.warned != l.reason {
+		l.warned = l.reason
+		l.saidReady = false
+		l.events.Warn("PlaitNotReady", "not ready: "+l.reason)
+	}
+	return 0
+}
+
+func (l *readinessLog) noteReady(s *State) {
+	if !l.saidReady {
+		status := s.Status()
+		l.log.Info("ready", zap.Int("peers", status.Peers), zap.Int("pods", status.Pods), zap.Int("flows", status.Flows))
+		l.events.Announce("PlaitReady", "Plait serves pods on this node")
+	}
+	l.saidReady = true
+	l.reason = ""
+	l.warned = ""
+}
