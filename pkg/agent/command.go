@@ -1,4 +1,5 @@
 // Package agent is plaitd, the program that keeps one node's part of the overlay.
+// It only wires the engine to the features.
 package agent
 
 import (
@@ -16,42 +17,53 @@ import (
 	"github.com/plait-net/plait/pkg/internal/config"
 )
 
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
 // Main runs plaitd with the given arguments until ctx ends, and returns its exit status.
 func Main(ctx context.Context, args []string) int {
 	var flags config.Flags
 	level := zap.NewAtomicLevel()
 	log := newLogger(level)
-	status := 2 // until the command line has been understood
+	status := exitUsage // until the command line has been understood
 	root := &cobra.Command{
 		Use:   "plaitd",
 		Short: "The node agent of the Plait pod network",
 		Example: "  plaitd --node-name worker-1 --kubeconfig /etc/plait/kubeconfig\n" +
 			"  plaitd --node-name east --nodes-file /etc/plait/nodes.yaml --tunnel geneve",
-		Version: version(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
+		Version:           version(),
+		Args:              cobra.NoArgs,
+		SilenceUsage:      true,
+		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(*cobra.Command, []string) error {
 			if err := flags.Complete(); err != nil {
 				return err
 			}
-			status = 1
+			status = exitFailure
 			return run(ctx, &flags, log, level)
 		},
 	}
 	flags.Register(root.Flags())
 	flags.RegisterShared(root.PersistentFlags())
 
-	var wait bool
+	var stay bool
 	remove := &cobra.Command{
-		Use: "uninstall", Short: "Remove all that Plait put on this node, its pods' interfaces included", Args: cobra.NoArgs,
+		Use:   "uninstall",
+		Short: "Remove all that Plait put on this node, its pods' interfaces included",
+		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			if err := flags.Complete(); err != nil {
 				return err
 			}
-			status = 1
-			return uninstall(ctx, &flags, log, wait)
+			status = exitFailure
+			return uninstall(ctx, &flags, log, stay)
 		},
 	}
-	remove.Flags().BoolVar(&wait, "stay", false, "wait for the agent to stop, and stay running afterwards, as a DaemonSet's pod must")
+	remove.Flags().BoolVar(&stay, "stay", false,
+		"wait for the agent to stop, and stay running afterwards, as a DaemonSet's pod must")
 	root.AddCommand(remove)
 
 	root.SetArgs(args)
@@ -64,7 +76,8 @@ func Main(ctx context.Context, args []string) int {
 
 func newLogger(level zap.AtomicLevel) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
-	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
+	format.EncodeTime = zapcore.ISO8601TimeEncoder
+	format.EncodeDuration = zapcore.StringDurationEncoder
 	log := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(format), zapcore.Lock(os.Stderr), level))
 	klog.SetLogger(zapr.NewLogger(log.Named("client-go")))
 	return log

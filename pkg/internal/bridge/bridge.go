@@ -68,12 +68,13 @@ func New(runDir string, deps keep.Deps) *Bridge {
 }
 
 // Run works until ctx ends.
-func (b *Bridge) Run(ctx context.Context) {
+func (b *Bridge) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { b.database.run(ctx) })
 	workers.Go(func() { b.openflow.run(ctx) })
 	keep.RunAll(ctx, b.rows, b.restore, b.uplink, b.workarounds)
 	workers.Wait()
+	return nil
 }
 
 func (b *Bridge) openDatabase(ctx context.Context) (*ovs.Database, error) {

@@ -31,10 +31,11 @@ func NewLog(node string, log *zap.Logger, client *kube.Client) *Log {
 }
 
 // Run sends Events until ctx ends.
-func (l *Log) Run(ctx context.Context) {
+func (l *Log) Run(ctx context.Context) error {
 	if l.recorder != nil {
 		l.recorder.Run(ctx, func(err error) { l.log.Warn("cannot record an Event", zap.Error(err)) })
 	}
+	return nil
 }
 
 // Warn tells of a fault on this node.

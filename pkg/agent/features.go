@@ -1,0 +1,17 @@
+package agent
+
+import (
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/feature/local"
+	"github.com/plait-net/plait/pkg/internal/feature/netpol"
+	"github.com/plait-net/plait/pkg/internal/feature/overlay"
+	"github.com/plait-net/plait/pkg/internal/feature/settings"
+)
+
+// features is all that the agent does. Each comes after those whose part of the engine's Inputs it reads.
+var features = []feature.Kind{
+	local.Kind,
+	settings.Kind,
+	overlay.Kind,
+	netpol.Kind,
+}

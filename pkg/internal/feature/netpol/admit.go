@@ -1,0 +1,75 @@
+package netpol
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/pods"
+)
+
+var (
+	errBehind     = errors.New("the API server is not down, and the NetworkPolicies have yet to be read again")
+	errNotInForce = errors.New("its NetworkPolicies are not in force yet")
+)
+
+// Admit lets a pod in once it can be said which policies select it.
+func (n *netpol) Admit(ctx context.Context, request api.AddRequest) error {
+	store := n.store.Load()
+	if store == nil || n.deps.Engine.State().Settings.NetworkPolicy != config.PolicyEnforce {
+		return nil
+	}
+	if n.deps.Kube.PoliciesBehind(ctx) {
+		return errBehind
+	}
+	var unknown error
+	n.deps.Engine.Await(ctx, func(*engine.State) bool {
+		unknown = store.Knows(request.Namespace, request.Name, request.UID)
+		return unknown == nil
+	})
+	return unknown
+}
+
+// podKey is all that makes a pod the same to its policies.
+type podKey struct {
+	link, name, uid string
+	address         netip.Addr
+}
+
+func keyOf(pod pods.Pod) podKey {
+	return podKey{link: pod.Link, name: pod.Name, uid: pod.UID, address: pod.Addresses[0]}
+}
+
+// waiter knows which pods the host's rules have yet to take into account.
+type waiter struct {
+	// needs has the first version of those rules with each pod. A pod waits for
+	// that one, since in a busy cluster the host never has the latest.
+	needs map[podKey]hostVersion
+}
+
+// compiled takes the pods that a version of the rules was made for.
+func (w *waiter) compiled(list []pods.Pod, version hostVersion) {
+	needs := make(map[podKey]hostVersion, len(list))
+	for _, pod := range list {
+		first, known := w.needs[keyOf(pod)]
+		if !known || first.store != version.store {
+			first = version
+		}
+		needs[keyOf(pod)] = first
+	}
+	w.needs = needs
+}
+
+// waiting returns the pods whose policies are not in force, by link.
+func (w *waiter) waiting(list []pods.Pod, enforced hostVersion) map[string]error {
+	waiting := map[string]error{}
+	for _, pod := range list {
+		if need, compiled := w.needs[keyOf(pod)]; !compiled || !enforced.includes(need) {
+			waiting[pod.Link] = errNotInForce
+		}
+	}
+	return waiting
+}

@@ -1,0 +1,27 @@
+package netpol
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/plait-net/plait/pkg/internal/pods"
+)
+
+func TestNewPodWaitsForTheHostsFirstRulesThatKnowItAndNotForTheLatest(t *testing.T) {
+	list := []pods.Pod{{Link: "link", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}
+	var w waiter
+	for _, step := range []struct {
+		compiledFor        []pods.Pod
+		compiled, enforced int
+		waits              bool
+	}{
+		{compiledFor: nil, compiled: 1, enforced: 1, waits: true},
+		{compiledFor: list, compiled: 2, enforced: 1, waits: true},
+		{compiledFor: list, compiled: 5, enforced: 3, waits: false},
+	} {
+		w.compiled(step.compiledFor, hostVersion{version: step.compiled})
+		if err := w.waiting(list, hostVersion{version: step.enforced})["link"]; (err != nil) != step.waits {
+			t.Errorf("at %+v, it waits because of %v", step, err)
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package netpol
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/policy"
+	"github.com/plait-net/plait/pkg/internal/server"
+)
+
+// hostVersion is a version of the rules that the host enforces.
+type hostVersion struct {
+	// store is nil while policies are off or unknown.
+	store   *policy.Store
+	version int
+	audit   bool
+	// remembered names the isolated pods while they are unknown.
+	remembered isolation
+}
+
+// includes reports whether v is the other version, or a later one of the same store.
+func (v hostVersion) includes(other hostVersion) bool {
+	return v.store == other.store && v.version >= other.version
+}
+
+// hostRules keeps the nftables table that judges what pods send into the host.
+type hostRules struct {
+	table      host.PolicyRules
+	reconciler *keep.Reconciler[hostVersion]
+	wake       func()
+	written    atomic.Pointer[hostVersion]
+}
+
+func newHostRules(deps feature.Deps) *hostRules {
+	h := &hostRules{wake: deps.Engine.Wake}
+	h.written.Store(&hostVersion{})
+	h.reconciler = keep.NewReconciler(deps.Keep, "policy rules", feature.CheckEvery, h.apply)
+	h.table = host.NewPolicyRules(deps.NFT, h.reconciler.Trigger)
+	return h
+}
+
+// enforced returns the version that is in force.
+func (h *hostRules) enforced() hostVersion { return *h.written.Load() }
+
+func (h *hostRules) apply(_ context.Context, want hostVersion, out *keep.Outcome) error {
+	rules := want.remembered.policies(want.audit)
+	if want.remembered != (isolation{}) && h.table.Inherited() {
+		return nil // the previous agent's table has the full rules, so keep it
+	}
+	// The store may be ahead of the wanted version by now.
+	written := want
+	if want.store != nil {
+		rules, written.version = want.store.ForHost()
+		rules.Audit = want.audit
+	}
+	if err := h.table.Keep(rules, out); err != nil {
+		return err
+	}
+	if old := h.written.Swap(&written); *old != written {
+		out.Expected = true
+		h.wake()
+	}
+	return nil
+}
+
+func (n *netpol) Drops() []server.DropCount {
+	ingress, egress := flows.Ingress.Drop().String(), flows.Egress.Drop().String()
+	audit := n.host.enforced().audit
+	return []server.DropCount{
+		{Reason: egress, Audited: audit, Packets: host.Denied()},
+		// A series that starts at zero lets a rate see its first increase.
+		{Reason: egress, Audited: !audit},
+		{Reason: ingress},
+		{Reason: ingress, Audited: true},
+	}
+}

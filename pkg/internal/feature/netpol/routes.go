@@ -1,0 +1,31 @@
+package netpol
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/policy"
+	"github.com/plait-net/plait/pkg/internal/server"
+)
+
+func (n *netpol) AddRoutes(mux *http.ServeMux) {
+	mux.Handle("GET /v1/policies", server.JSON(n.listPolicies))
+	mux.Handle("POST /v1/egress-rule", server.JSON(n.egressRule))
+}
+
+func (n *netpol) listPolicies(*http.Request) ([]api.Policy, error) {
+	if store := n.store.Load(); store != nil {
+		return store.InForce(), nil
+	}
+	return []api.Policy{}, nil
+}
+
+func (n *netpol) egressRule(r *http.Request) (uint32, error) {
+	c, err := server.Decode[api.Connection](r)
+	store := n.store.Load()
+	if err != nil || store == nil {
+		return 0, err
+	}
+	return store.Allows(c.Source, c.Destination, policy.ParseProtocol(strings.ToUpper(c.Protocol))), nil
+}

@@ -1,0 +1,112 @@
+package overlay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"strconv"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/kube"
+)
+
+var annotations = []string{api.AnnotationUnderlay, api.AnnotationSettings, api.AnnotationTunnel, api.AnnotationMTU}
+
+// announcer keeps what this node's Node says about Plait.
+type announcer struct {
+	deps       feature.Deps
+	reconciler *keep.Reconciler[announcement]
+
+	node *kube.Self
+	// underlay is where tunnels should end. The Node needs an annotation for it only if it is ours.
+	underlay       netip.Addr
+	underlayIsOurs bool
+}
+
+// announcement is what the Node should say, beside what it says.
+type announcement struct {
+	uid        string
+	want, have map[string]string
+	// markAvailable is true if the NetworkUnavailable condition must be cleared.
+	markAvailable bool
+}
+
+func newAnnouncer(deps feature.Deps) *announcer {
+	a := &announcer{deps: deps}
+	a.reconciler = keep.NewReconciler(deps.Keep, "Node", feature.CheckEvery, a.apply)
+	return a
+}
+
+func (a *announcer) learn(node *kube.Self, planner *planner) {
+	a.node = node
+	a.underlay = planner.underlay
+	a.underlayIsOurs = planner.underlayIsOurs
+}
+
+func (a *announcer) follow(state *engine.State) {
+	if a.node == nil || !a.underlay.IsValid() {
+		return
+	}
+	want := maps.Clone(a.node.Annotations)
+	delete(want, api.AnnotationUnderlay)
+	if a.underlayIsOurs {
+		want[api.AnnotationUnderlay] = a.underlay.String()
+	}
+	// These tell of settings that are in force, and the host follows them a moment after the switch.
+	if state.Converged {
+		want[api.AnnotationSettings] = state.Settings.Hash()
+		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", state.Plan.Tunnel, state.Plan.Port)
+		want[api.AnnotationMTU] = strconv.Itoa(state.Plan.MTU)
+	}
+	a.reconciler.Want(announcement{
+		uid:           a.node.UID,
+		want:          want,
+		have:          a.node.Annotations,
+		markAvailable: state.Unready == nil && !a.node.NetworkAvailable,
+	})
+}
+
+func (a *announcer) apply(ctx context.Context, n announcement, _ *keep.Outcome) error {
+	changed := map[string]string{}
+	for _, key := range annotations {
+		if n.want[key] != n.have[key] {
+			changed[key] = n.want[key]
+		}
+	}
+	if len(changed) == 0 && !n.markAvailable {
+		return nil
+	}
+	return a.deps.Kube.Announce(ctx, a.deps.Flags.NodeName, changed, n.markAvailable)
+}
+
+// removeAnnotations does nothing where no API server is named.
+func removeAnnotations(ctx context.Context, flags *config.Flags) error {
+	const patience = 20 * time.Second
+	client, err := kube.Connect(flags.Kubeconfig, flags.APIServer)
+	if errors.Is(err, kube.ErrNoCluster) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	none := map[string]string{}
+	for _, key := range annotations {
+		none[key] = ""
+	}
+	err = client.Announce(ctx, flags.NodeName, none, false)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,173 @@
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.uber.org/zap"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/internal/cluster"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/feature"
+)
+
+// batchEvery spaces the commits of a burst, since each makes OVS revalidate its datapath flows.
+const batchEvery = 50 * time.Millisecond
+
+// peers turns the view of the cluster into flows.
+type peers struct {
+	deps    feature.Deps
+	source  *source
+	latency prometheus.Histogram
+
+	// version is that of the view as the flows have it. It is 0 until the whole cluster is known.
+	version int
+	// standIns were read from the switch, and take the cluster's place until then.
+	standIns struct {
+		subnets   []netip.Prefix
+		addresses []netip.Addr
+	}
+	// count is how many subnets have flows.
+	count int
+
+	// due is true while the view or the settings have changes that the flows lack.
+	due             bool
+	settingsVersion int
+	// batchedAt is when flows last changed.
+	batchedAt time.Time
+	// since is when the oldest event arrived that is not yet in the switch.
+	since time.Time
+}
+
+func newPeers(deps feature.Deps, source *source) *peers {
+	latency := promauto.With(deps.Metrics).NewHistogram(prometheus.HistogramOpts{
+		Name:    "plait_event_to_switch_seconds",
+		Help:    "Time from the oldest node event of a batch until it is committed.",
+		Buckets: engine.SecondsBuckets,
+	})
+	return &peers{deps: deps, source: source, latency: latency}
+}
+
+func (p *peers) loaded() bool { return p.version != 0 }
+
+func peerOwner(subnet netip.Prefix) engine.Owner { return engine.Owner{Kind: "peer", Prefix: subnet} }
+
+// adopt takes the peers in the switch for the cluster, unless that is known.
+func (p *peers) adopt(found []openflow.Flow, wants *engine.Wants) {
+	if p.loaded() {
+		return
+	}
+	var subnets []netip.Prefix
+	for _, flow := range found {
+		if peer, ok := flows.PeerOf(flow); ok && !peer.Subnet.IsSingleIP() {
+			wants.SetFlows(peerOwner(peer.Subnet), peer.Flows())
+			subnets = append(subnets, peer.Subnet)
+			p.standIns.addresses = append(p.standIns.addresses, peer.Address)
+		}
+	}
+	slices.SortFunc(subnets, netip.Prefix.Compare)
+	p.standIns.subnets = slices.Compact(subnets)
+	p.count = len(p.standIns.subnets)
+}
+
+// step applies the cluster's events: at once after a quiet spell, and once in batchEvery during a burst.
+func (p *peers) step(in *engine.Inputs, wants *engine.Wants) {
+	if p.source.changed.Take() || p.settingsVersion != in.SettingsVersion {
+		p.due = true
+	}
+	p.settingsVersion = in.SettingsVersion
+	// The Node's labels may pick other settings, so the cluster is not judged without them.
+	awaitsLabels := p.deps.Kube != nil && in.Node == nil
+	if !p.due || time.Since(p.batchedAt) < batchEvery {
+		return
+	}
+	p.due = false
+	if !in.Settings.Usable || awaitsLabels {
+		return
+	}
+	now := time.Now()
+	update, loaded := p.source.view.Settle(cluster.Rules{
+		ClusterCIDRs: in.Settings.ClusterCIDRs,
+		WidestIPv4:   in.Settings.WidestIPv4,
+		WidestIPv6:   in.Settings.WidestIPv6,
+		APIServer:    p.source.apiServer(),
+	})
+	if !loaded {
+		return
+	}
+	if !p.loaded() {
+		p.dropStandIns(wants)
+	}
+	p.version = update.Version
+	for _, route := range update.Routes {
+		p.setRoute(route, wants)
+	}
+	if len(update.Routes) > 0 {
+		p.batchedAt = now
+		if p.since.IsZero() {
+			p.since = update.Since
+		}
+	}
+	p.reportRefused(update.Refused)
+}
+
+func (p *peers) dropStandIns(wants *engine.Wants) {
+	for _, subnet := range p.standIns.subnets {
+		wants.SetFlows(peerOwner(subnet), nil)
+	}
+	p.standIns.subnets = nil
+	p.standIns.addresses = nil
+	p.count = 0
+}
+
+func (p *peers) setRoute(route cluster.Route, wants *engine.Wants) {
+	if !route.Via.IsValid() {
+		wants.SetFlows(peerOwner(route.Subnet), nil)
+		p.count--
+		return
+	}
+	wants.SetFlows(peerOwner(route.Subnet), flows.Peer{Subnet: route.Subnet, Address: route.Via}.Flows())
+	p.count++
+}
+
+// wakeAfter returns when the next batch is due, or 0 if none is.
+func (p *peers) wakeAfter() time.Duration {
+	if !p.due {
+		return 0
+	}
+	return max(batchEvery-time.Since(p.batchedAt), time.Nanosecond)
+}
+
+func (p *peers) observe(result engine.Result) {
+	if result.Committed && !p.since.IsZero() {
+		p.latency.Observe(time.Since(p.since).Seconds())
+	}
+	if result.InSync {
+		p.since = time.Time{}
+	}
+}
+
+func (p *peers) reportRefused(members []cluster.Member) {
+	const most = 20 // one wrong setting can refuse thousands
+	refused := 0
+	for _, m := range members {
+		if errors.Is(m.Problem, cluster.ErrNoSubnet) {
+			p.deps.Log.Debug("a node has no subnet yet", zap.String("node", m.Name))
+			continue
+		}
+		refused++
+		if refused <= most {
+			p.deps.Events.WarnAbout(m.Name, "NodeRefused", fmt.Sprintf("node %q is left out of the overlay: %v", m.Name, m.Problem))
+		}
+	}
+	if refused > most {
+		p.deps.Log.Warn("more nodes are left out of the overlay", zap.Int("count", refused-most))
+	}
+}

@@ -1,0 +1,102 @@
+package overlay
+
+import (
+	"net/netip"
+
+	"go.uber.org/zap"
+
+	"github.com/plait-net/plait/pkg/internal/bridge"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/plan"
+)
+
+var errNoSurvey = keep.Pending("reading the node's links and addresses")
+
+// planner gathers the facts for package plan.
+type planner struct {
+	deps     feature.Deps
+	source   *source
+	surveyor *surveyor
+
+	// basis is what the last attempt went by, and err is why that failed.
+	basis basis
+	err   error
+	// underlay is where tunnels should end, even while there is no plan to match.
+	underlay netip.Addr
+	// underlayIsOurs is true if a setting or a guess chose that address, so that peers must be told of it.
+	underlayIsOurs bool
+}
+
+// basis identifies the facts, without the cost of comparing them.
+type basis struct {
+	settingsVersion, viewVersion int
+	survey                       *survey
+	config                       *bridge.Config
+	databaseErr                  error
+}
+
+func newPlanner(deps feature.Deps, source *source) *planner {
+	return &planner{deps: deps, source: source, surveyor: newSurveyor(deps)}
+}
+
+// step reports whether it has set a new plan. It keeps the last if it cannot make one: a working network is left alone.
+func (p *planner) step(in *engine.Inputs, viewVersion int) (changed bool) {
+	now := basis{in.SettingsVersion, viewVersion, p.surveyor.latest.Load(), in.Bridge.Config, in.Bridge.DatabaseErr}
+	if now == p.basis {
+		return false
+	}
+	p.basis = now
+	next, err := p.make(in)
+	p.err = err
+	p.surveyor.planned.Store(err == nil)
+	if err != nil || next.Equal(in.Plan) {
+		return false
+	}
+	in.Plan = next
+	p.deps.Log.Info("planned the node",
+		zap.Stringer("address", next.Underlay.Address),
+		zap.String("uplink", next.Underlay.Link),
+		zap.Stringers("subnets", next.Subnets),
+		zap.String("tunnel", string(next.Tunnel)),
+		zap.Int("mtu", next.MTU),
+		zap.String("datapath", string(next.Datapath)))
+	return true
+}
+
+func (p *planner) make(in *engine.Inputs) (plan.Plan, error) {
+	survey := p.basis.survey
+	switch {
+	case !in.Settings.Usable:
+		return plan.Plan{}, in.Settings.Refused
+	case survey == nil:
+		return plan.Plan{}, errNoSurvey
+	case survey.err != nil:
+		return plan.Plan{}, survey.err
+	}
+	facts := plan.Facts{
+		Settings:       in.Settings.Settings,
+		Previous:       in.Plan,
+		Links:          survey.links,
+		KernelDatapath: survey.kernelDatapath,
+		DatabaseErr:    in.Bridge.DatabaseErr,
+		BridgeLabels:   in.Bridge.Labels,
+		UserspacePorts: in.Bridge.UserspacePorts,
+	}
+	if p.basis.viewVersion == 0 {
+		return plan.Make(facts)
+	}
+	node, problem := p.source.view.Self()
+	facts.Node = &node
+	facts.NodeErr = problem
+	// An external cloud provider gives the Node its addresses, and may need the pod network to start.
+	guessed := len(node.Addresses) == 0 && p.deps.Kube != nil
+	if guessed {
+		facts.FallbackAddress = survey.defaultSource
+	}
+	underlay, _ := facts.Underlay() // Make returns the error
+	p.underlay = underlay.Address
+	p.underlayIsOurs = guessed || in.Settings.Underlay != ""
+	return plan.Make(facts)
+}

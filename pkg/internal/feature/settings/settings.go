@@ -1,0 +1,121 @@
+// Package settings is the feature that follows the settings file, and says which settings are in force.
+package settings
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/yamlfile"
+)
+
+// Kind reads Inputs.Pods, and sets Inputs.Settings and Inputs.Node.
+var Kind = feature.Kind{New: newFeature, Uninstall: uninstall}
+
+type settings struct {
+	deps        feature.Deps
+	manager     *config.Manager
+	fileChanged *feature.Signal
+	// saver writes the last good settings to disk. Its wanted value is their version.
+	saver   *keep.Reconciler[int]
+	hasPods bool
+}
+
+func newFeature(deps feature.Deps) (engine.Feature, error) {
+	s := &settings{deps: deps, fileChanged: deps.NewSignal()}
+	var err error
+	s.manager, err = config.NewManager(deps.Flags, func() bool { return s.hasPods })
+	if err != nil {
+		deps.Events.Warn("SettingsLost", fmt.Sprintf("the last good settings are lost: %v", err))
+	}
+	if deps.Flags.ConfigFile != "" {
+		s.manager.SetFile(yamlfile.Read(deps.Flags.ConfigFile))
+	}
+	save := func(context.Context, int, *keep.Outcome) error { return s.manager.Save() }
+	s.saver = keep.NewReconciler(deps.Keep, "saved settings", feature.CheckEvery, save).Unpausable()
+	return s, nil
+}
+
+func (s *settings) Run(ctx context.Context) error {
+	var running sync.WaitGroup
+	running.Go(func() { s.saver.Run(ctx) })
+	if s.deps.Flags.ConfigFile != "" {
+		yamlfile.Follow(ctx, s.deps.Flags.ConfigFile, func(data []byte, err error) {
+			s.manager.SetFile(data, err)
+			s.fileChanged.Raise()
+		})
+	}
+	running.Wait()
+	return nil
+}
+
+func (s *settings) Step(in *engine.Inputs, _ *engine.Wants) {
+	fileChanged := s.fileChanged.Take()
+	nodeChanged := s.followNode(in)
+	if !fileChanged && !nodeChanged {
+		return
+	}
+	s.hasPods = len(in.Pods) > 0
+	labelsKnown := s.deps.Kube == nil || in.Node != nil
+	in.Settings = s.manager.State(labelsKnown)
+	in.SettingsVersion++
+	s.deps.LogLevel.SetLevel(in.Settings.LogLevel)
+}
+
+// followNode reports whether there is a new version of this node's Node, whose labels pick the profiles.
+func (s *settings) followNode(in *engine.Inputs) (changed bool) {
+	if s.deps.Kube == nil {
+		return false
+	}
+	node := s.deps.Kube.Self()
+	if node == in.Node {
+		return false
+	}
+	in.Node = node
+	s.manager.SetLabels(node.Labels)
+	return true
+}
+
+func (s *settings) Report(in *engine.Inputs, result engine.Result) engine.Report {
+	s.saver.Want(in.SettingsVersion)
+	state := in.Settings
+	report := engine.Report{Describe: func(status *api.Status) { describe(state, status) }}
+	switch {
+	case !state.Usable:
+		report.Fault(state.Refused)
+	case state.Refused != nil:
+		report.Warn("SettingsRefused", fmt.Sprintf("%v; the last good settings stay in force", state.Refused))
+	}
+	for _, pending := range state.Pending {
+		report.Warn("SettingsPending", pending)
+	}
+	report.Mention(result, s.saver)
+	return report
+}
+
+func describe(state config.State, status *api.Status) {
+	status.Tunnel = string(state.Tunnel)
+	status.TunnelPort = state.Port()
+	status.Settings = state.Values()
+	status.SettingsHash = state.Hash()
+	status.Profiles = state.Profiles
+	status.Pending = state.Pending
+}
+
+func uninstall(_ context.Context, flags *config.Flags) error {
+	err := os.Remove(flags.SavedFile())
+	_ = os.Remove(filepath.Dir(flags.SavedFile())) // unless it holds more, or is a mount point
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
