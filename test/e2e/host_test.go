@@ -157,5 +157,5 @@ func TestTrafficStopsAndTheNodeIsAsBeforeAfterUninstall(t *testing.T) {
 			t.Errorf("the node differs (-before +after):\n%s", diff)
 		}
 	}
-	lab.Must(t, lab.Expect(web.Ping(lab.Router, 100) != nil, "the pod still has a network"))
+	mustFail(t, web.Ping(lab.Router, 100), "network is unreachable")
 }

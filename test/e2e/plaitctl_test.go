@@ -124,16 +124,20 @@ func TestTraceAgreesWithRealPackets(t *testing.T) {
 	east, west := l.Nodes[0], l.Nodes[1]
 	cache := east.Pod("cache")
 	west.Serve()
-	via := " --via " + l.Via()
+	via, vacant := " --via "+l.Via(), netip.MustParseAddr("10.244.2.77")
 	check := func(from *lab.Host, to netip.Addr, ends, verdict string) {
 		t.Helper()
 		east.Settle()
 		west.Settle()
-		status := 0
-		if strings.Contains(verdict, "dropped") {
-			status = 1
+		status := 1
+		switch {
+		case to == vacant:
+			lab.Must(t, from.Unanswered("tcp", lab.Echo(to)))
+			lab.Must(t, from.Unanswered("udp", lab.Echo(to)))
+		case strings.Contains(verdict, "dropped"):
 			from.MustNotReach(lab.Echo(to))
-		} else {
+		default:
+			status = 0
 			from.MustReach(to)
 		}
 		for _, protocol := range []string{"tcp", "udp", "icmp"} {
@@ -147,7 +151,7 @@ func TestTraceAgreesWithRealPackets(t *testing.T) {
 	check(east.Host, db.Addresses[0], "east db", "delivered to default/db on west, and the reply comes back")
 	check(web.Host, west.Gateways()[0], "web 10.244.2.1", "handed to the host west, and the reply comes back")
 	check(web.Host, l.Underlay.Addresses[0], "web 198.51.100.1", "handed to the host east")
-	check(web.Host, netip.MustParseAddr("10.244.2.77"), "web 10.244.2.77", "dropped on west in Route: no pod or peer has its destination")
+	check(web.Host, vacant, "web 10.244.2.77", "dropped on west in Route: no pod or peer has its destination")
 	ctl(t, east.Host, "trace web 10.244.2.2", 0, "tunnelled to west (192.0.2.12)\n", "Request on east", "peer west")
 	ctl(t, east.Host, "trace web shop/db"+via, 2, `closest names are "default/db"`)
 	ctl(t, east.Host, "trace web wst", 2, `the closest are "west"`)

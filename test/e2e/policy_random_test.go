@@ -255,11 +255,11 @@ func (c *randomCluster) sendAll() error {
 			family := c.dice.IntN(2)
 			conn := connection{from.in(family), to.in(family), one(c.dice, protocols[:2]...), lab.EchoPort}
 			calls.Go(func() {
-				_, err := from.pod.Ask(strings.ToLower(string(conn.protocol)), lab.Echo(conn.to.address))
 				want := c.admits("Egress", conn) && c.admits("Ingress", conn)
+				err := call{from.pod.Host, lab.Echo(conn.to.address), want}.try(strings.ToLower(string(conn.protocol)))
 				mu.Lock()
 				defer mu.Unlock()
-				failures = errors.Join(failures, lab.Expect((err == nil) == want, "%+v should be allowed: %t, but gives %v", conn, want, err))
+				failures = errors.Join(failures, lab.Expect(err == nil, "%+v: %v", conn, err))
 			})
 		}
 	}

@@ -29,13 +29,13 @@ type call struct {
 func allowed(from *lab.Host, to netip.AddrPort) call { return call{from, to, true} }
 func denied(from *lab.Host, to netip.AddrPort) call  { return call{from, to, false} }
 
-// try makes the call once. A TCP call that should be denied has got through with its handshake.
+// try makes the call once, and returns an error unless it turns out as it should.
 func (c call) try(protocol string) error {
-	if !c.allowed && protocol == "tcp" {
-		return c.from.Handshake(c.to)
+	if !c.allowed {
+		return c.from.Denied(protocol, c.to)
 	}
 	_, err := c.from.Ask(protocol, c.to)
-	return err
+	return lab.Expect(err == nil, "%s cannot reach %s over %s: %v", c.from.Name, c.to, protocol, err)
 }
 
 // expect waits for a moment when all calls turn out as they should, over both TCP and UDP.
@@ -48,11 +48,8 @@ func attempt(protocols []string, calls []call) error {
 	var all sync.WaitGroup
 	failures := make([]error, len(protocols)*len(calls))
 	for i := range failures {
-		all.Go(func() {
-			c, protocol := calls[i/len(protocols)], protocols[i%len(protocols)]
-			err := c.try(protocol)
-			failures[i] = lab.Expect((err == nil) == c.allowed, "%s to %s over %s should be allowed: %t, but gives %v", c.from.Name, c.to, protocol, c.allowed, err)
-		})
+		c, protocol := calls[i/len(protocols)], protocols[i%len(protocols)]
+		all.Go(func() { failures[i] = c.try(protocol) })
 	}
 	all.Wait()
 	return errors.Join(failures...)
@@ -122,8 +119,8 @@ func (s shop) everydayCases() {
 	lab.Must(t, errors.Join(err, s.API.PodObject("shop/web", "east", app("other"))))
 	s.API.Namespace("ops", nil)
 	expect(t, "labels changed on a live pod and namespace count", denied(web, to(s.db, 0)), denied(probe, to(s.db, 0)))
-	if _, err := lab.Exchange(stream, 10); err == nil {
-		t.Error("a connection outlives its permission")
+	if _, err := lab.Exchange(stream, 10); !lab.TimedOut(err) {
+		t.Errorf("a connection that has lost its permission should stall, but gives %v", err)
 	}
 	lab.Must(t, s.API.PodObject("shop/web", "east", app("web")))
 
@@ -146,17 +143,13 @@ func (s shop) throughServices() {
 	toDB, toProbe, toWeb := s.API.Expose("db", "Cluster", s.west, s.db.Addresses), s.API.Expose("probe", "Cluster", s.east, s.probe.Addresses), s.API.Expose("web", "Cluster", s.east, s.web.Addresses)
 	toHost := s.API.Expose("host", "Cluster", s.west, s.west.Addresses)
 	s.StartProxies("--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16,fd00:244::/48")
-	kubernetes := func(want bool) {
-		t.Helper()
-		lab.Eventually(t, fmt.Sprint("the kubernetes Service is reachable: ", want), func() error {
-			err := web.Handshake(netip.MustParseAddrPort("10.96.0.1:443"))
-			return lab.Expect((err == nil) == want, "%v", err)
-		})
-	}
+	kubernetes := netip.MustParseAddrPort("10.96.0.1:443")
 	trace := "trace --kubeconfig " + s.API.Kubeconfig + " --via " + s.Via() + " shop/web "
 
 	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: [{to: [{podSelector: {matchLabels: {app: db}}}], ports: [{protocol: UDP, port: 8080}]}]}`)
-	kubernetes(false)
+	lab.Eventually(t, "the kubernetes Service is closed to web alone", func() error {
+		return errors.Join(web.Unanswered("tcp", kubernetes), s.probe.Handshake(kubernetes))
+	})
 	lab.Eventually(t, "egress to DNS alone goes by the backend and its port", func() error {
 		return errors.Join(
 			attempt([]string{"udp"}, []call{allowed(web, toDB.ClusterIPs[0]), allowed(web, toDB.ClusterIPs[1]), allowed(web, to(s.db, 0)), denied(web, toProbe.ClusterIPs[0])}),
@@ -167,7 +160,7 @@ func (s shop) throughServices() {
 	ctl(t, s.east.Host, trace+toDB.ClusterIPs[0].Addr().String()+" --port 53 --protocol udp", 0, "kube-proxy takes over: Service default/db can reach 1", "allowed by egress rule 1 of NetworkPolicy shop/out")
 	ctl(t, s.east.Host, trace+"10.96.0.1 --port 443", 1, "in the host's table plait-policy", "shop/out isolates 10.244.1.2 for egress, and allows to pods with app=db in shop on UDP 8080")
 	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 192.0.2.0/24, except: [192.0.2.12/32]}}]}]}`)
-	kubernetes(true)
+	lab.Eventually(t, "the kubernetes Service is open", func() error { return web.Handshake(kubernetes) })
 	expect(t, "an exception holds for a backend on the host network", denied(web, toHost.ClusterIPs[0]))
 	s.API.Policy("shop/out", "")
 
@@ -185,6 +178,7 @@ func (s shop) throughServices() {
 }
 
 // intrude calls a pod all the time, and fails the test if it ever gets through.
+// Each target must listen by the time of stop.
 func intrude(t *testing.T, from *lab.Host, targets ...netip.AddrPort) (stop func()) {
 	var done atomic.Bool
 	var callers sync.WaitGroup
@@ -201,7 +195,15 @@ func intrude(t *testing.T, from *lab.Host, targets ...netip.AddrPort) (stop func
 			}
 		})
 	}
-	return func() { done.Store(true); callers.Wait() }
+	return func() {
+		done.Store(true)
+		callers.Wait()
+		for _, target := range targets {
+			if err := from.Listening("udp", target); err != nil {
+				t.Error(err)
+			}
+		}
+	}
 }
 
 func TestIsolatedPodIsNeverOpen(t *testing.T) {

@@ -134,3 +134,11 @@ func (c *cluster) fetch(from, address, server string) {
 	c.t.Helper()
 	c.wait("20000\n"+server, "kubectl exec %s -- timeout 5 wget -q -O - http://%s", from, address)
 }
+
+// waitDropped waits until a pod's call times out, and checks that the server answers itself at that address.
+func (c *cluster) waitDropped(from, address, server string) {
+	c.t.Helper()
+	const terminated = "status 143" // by busybox's timeout. A refusal gives 1.
+	c.wait(terminated, "kubectl exec %s -- sh -c 'timeout 2 wget -q -O /dev/null http://%s; echo status $?'", from, address)
+	c.fetch(server, address, server)
+}

@@ -120,7 +120,7 @@ spec:
   ingress: [{from: [{podSelector: {matchLabels: {role: client}}}]}]
 `, "kubectl apply -f -")
 	s.wait("NetworkPolicy default/db isolates", "! kubectl plait trace web db --port 8080")
-	s.wait("denied", "kubectl exec web -- sh -c 'timeout 2 wget -q -O /dev/null http://%s:8080 || echo denied'", s.db)
+	s.waitDropped("web", s.db+":8080", "db")
 	s.run("kubectl label pod web role=client")
 	s.fetch("web", s.db+":8080", "db")
 	s.run("kubectl delete networkpolicy db")

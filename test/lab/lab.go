@@ -50,9 +50,10 @@ type Lab struct {
 	// NodesFile is the path that the agents follow without Kubernetes.
 	NodesFile string
 
-	t       T
-	dir     string
-	members []Member
+	t         T
+	dir       string
+	members   []Member
+	directory directory
 }
 
 // Router is the underlay's address on the nodes' network.
@@ -77,7 +78,8 @@ func New(t T, spec Spec) *Lab {
 	Must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	l := &Lab{Spec: spec, t: t, dir: dir, NodesFile: filepath.Join(dir, "nodes", "nodes.yaml")}
-	l.Underlay, err = newHost(t, "underlay", nil)
+	l.directory.backends = map[netip.AddrPort]netip.AddrPort{}
+	l.Underlay, err = l.newHost("underlay", nil)
 	Must(t, err)
 	l.Underlay.Addresses = []netip.Addr{netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("2001:db8:ffff::1")}
 	l.Underlay.ip(`link add br0 address 02:00:00:00:00:01 type bridge mcast_snooping 0

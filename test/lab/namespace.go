@@ -23,8 +23,9 @@ type Host struct {
 	// Addresses are those that it is reached by, IPv4 first.
 	Addresses []netip.Addr
 
-	t        T
-	net, mnt *os.File
+	t         T
+	net, mnt  *os.File
+	directory *directory
 
 	mu      sync.Mutex
 	sockets []interface{ Close() error }
@@ -41,12 +42,12 @@ func onThread(f func() error) error {
 }
 
 // newHost makes the namespaces. mounts, if given, furnishes a mount namespace.
-func newHost(t T, name string, mounts func() error) (*Host, error) {
+func (l *Lab) newHost(name string, mounts func() error) (*Host, error) {
 	if os.Getenv(envInside) == "" {
 		return nil, errors.New("the lab runs only under lab.Main")
 	}
-	h := &Host{Name: name, t: t}
-	t.Cleanup(h.Destroy)
+	h := &Host{Name: name, t: l.t, directory: &l.directory}
+	l.t.Cleanup(h.Destroy)
 	return h, onThread(func() (err error) {
 		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
 			return err
@@ -69,6 +70,7 @@ func newHost(t T, name string, mounts func() error) (*Host, error) {
 
 // Destroy lets go of the namespaces, which the kernel then takes apart in its own time.
 func (h *Host) Destroy() {
+	h.directory.removeServer(h)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, socket := range h.sockets {

@@ -55,7 +55,7 @@ func (l *Lab) AddBareNode(name string) *Node {
 	i := len(l.Nodes) + 1
 	n := &Node{lab: l, index: i, dir: filepath.Join(l.dir, fmt.Sprint(i)), Uplink: "eth0"}
 	var err error
-	n.Host, err = newHost(l.t, name, n.mount)
+	n.Host, err = l.newHost(name, n.mount)
 	Must(l.t, err)
 	l.Nodes = append(l.Nodes, n)
 	n.Client = api.NewClient(n.Outside(api.DefaultSocket))

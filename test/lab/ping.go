@@ -92,7 +92,7 @@ func (h *Host) ping(to netip.Addr, size, count int, limit time.Duration) error {
 			return err
 		}
 		switch number, err := p.receive(buffer); {
-		case timedOut(err):
+		case TimedOut(err):
 			return fmt.Errorf("ping %d of %d bytes from %s to %s got no answer", i, size, h.Name, to)
 		case err != nil:
 			return err

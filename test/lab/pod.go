@@ -47,7 +47,7 @@ func (n *Node) Sandbox(name string) *Pod {
 	if before, after, ok := strings.Cut(name, "/"); ok {
 		namespace, name = before, after
 	}
-	host, err := newHost(n.t, name, nil)
+	host, err := n.lab.newHost(name, nil)
 	Must(n.t, err)
 	p := &Pod{Host: host, Node: n, Attachment: api.Attachment{ContainerID: strings.ToLower(rand.Text()), IfName: "eth0"}}
 	p.Runtime = libcni.RuntimeConf{
@@ -60,7 +60,7 @@ func (n *Node) Sandbox(name string) *Pod {
 // Interface returns another attachment of the same sandbox, as Multus makes one. It has yet to be added.
 func (p *Pod) Interface(name string) *Pod {
 	other := *p
-	other.Host = &Host{Name: p.Name, t: p.t, net: p.net}
+	other.Host = &Host{Name: p.Name, t: p.t, net: p.net, directory: p.directory}
 	p.t.Cleanup(other.Destroy)
 	other.IfName = name
 	other.Runtime.IfName = name

@@ -47,8 +47,16 @@ spec:
 		name, policy, []string{"SingleStack", "RequireDualStack"}[len(backend)-1], strings.Join(families, ","), s.NodePort, ClosedPort, s.NodePort+1000)
 	var made corev1.Service
 	a.Get("/api/v1/namespaces/default/services/"+name, &made)
-	for _, ip := range made.Spec.ClusterIPs {
+	for i, ip := range made.Spec.ClusterIPs {
 		s.ClusterIPs = append(s.ClusterIPs, netip.AddrPortFrom(netip.MustParseAddr(ip), 53))
+		a.lab.directory.addBackend(s.ClusterIPs[i], Echo(backend[i]))
+		for _, node := range a.lab.Nodes {
+			for _, addr := range node.Addresses {
+				if addr.Is4() == backend[i].Is4() {
+					a.lab.directory.addBackend(netip.AddrPortFrom(addr, s.NodePort), Echo(backend[i]))
+				}
+			}
+		}
 	}
 	return s
 }

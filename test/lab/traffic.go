@@ -7,8 +7,8 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/ipv4"
@@ -42,6 +42,7 @@ func (h *Host) Serve() {
 		}
 		return nil
 	}))
+	h.directory.addServer(h)
 }
 
 func (h *Host) serveTCP(listener net.Listener) {
@@ -189,19 +190,6 @@ func (h *Host) MustReach(addrs ...netip.Addr) {
 	}
 }
 
-// MustNotReach checks that an address answers neither TCP nor UDP.
-func (h *Host) MustNotReach(to netip.AddrPort) {
-	h.t.Helper()
-	failures := make(chan error)
-	for _, protocol := range []string{"tcp", "udp"} {
-		go func() {
-			answer, err := h.Ask(protocol, to)
-			failures <- Expect(err != nil, "%s reaches %s (%s) over %s", h.Name, to, answer.Server, protocol)
-		}()
-	}
-	Must(h.t, errors.Join(<-failures, <-failures))
-}
-
 // Stream is a TCP connection to an echo service, which carries data until it is stopped.
 type Stream struct {
 	stop   chan struct{}
@@ -247,13 +235,11 @@ func (s *Stream) Stop() error {
 	return <-s.result
 }
 
-func timedOut(err error) bool { return errors.Is(err, os.ErrDeadlineExceeded) }
-
-// Knock sends a datagram to an echo service, and reports whether an answer to it
-// or an earlier one comes within a millisecond.
+// Knock sends a datagram to an echo service, and reports whether it or an earlier one
+// is answered or refused within a millisecond.
 func Knock(conn net.Conn) bool {
 	_ = conn.SetDeadline(time.Now().Add(time.Millisecond))
-	_, _ = conn.Write([]byte("knock"))
-	n, _ := conn.Read(make([]byte, 200))
-	return n > 0
+	_, writeErr := conn.Write([]byte("knock"))
+	n, readErr := conn.Read(make([]byte, 200))
+	return n > 0 || errors.Is(errors.Join(writeErr, readErr), syscall.ECONNREFUSED)
 }

@@ -59,8 +59,9 @@ func (p *pod) waitPage(address, port string, server *pod) {
 		net.JoinHostPort(address, port)), "5000\n"+server.name)
 }
 
-// waitDropped waits until a connection times out. One that is refused does not count.
-func (p *pod) waitDropped(address, port string) {
+// waitDropped waits until a connection times out, and checks that the server answers itself at that address.
+func (p *pod) waitDropped(address, port string, server *pod) {
 	p.t.Helper()
 	p.wait(fmt.Sprintf("! socat /dev/null 'TCP:%s,connect-timeout=3'", net.JoinHostPort(address, port)), "timed out")
+	server.waitPage(address, port, server)
 }

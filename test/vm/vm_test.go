@@ -154,8 +154,8 @@ spec:
   ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]
   egress: [{to: [{podSelector: {matchLabels: {app: web}}}]}]`)
 	for family := range s.db.addresses {
-		s.cache.waitDropped(s.db.addresses[family], webPort)
-		s.db.waitDropped(s.cache.addresses[family], webPort)
+		s.cache.waitDropped(s.db.addresses[family], webPort, s.db)
+		s.db.waitDropped(s.cache.addresses[family], webPort, s.cache)
 		s.web.waitPage(s.db.addresses[family], webPort, s.db)
 		s.db.waitPage(s.web.addresses[family], webPort, s.web)
 	}
