@@ -30,9 +30,10 @@ func (b *bench) number(text, pattern string) float64 {
 
 // readings returns the sum of one of the agent's histograms, in milliseconds, and its count.
 func (b *bench) readings(n *lab.Node, histogram string) (sum, count float64) {
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+	dial := func(context.Context, string, string) (net.Conn, error) {
 		return net.Dial("unix", n.Outside(api.DefaultSocket))
-	}}}
+	}
+	client := http.Client{Timeout: lab.Patience(), Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial}}
 	reply, err := client.Get("http://plaitd/metrics")
 	lab.Must(b, err)
 	defer reply.Body.Close()

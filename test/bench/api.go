@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -51,8 +50,9 @@ func (b *bench) loneJoins(l *lab.Lab, present int) (took samples) {
 
 func (b *bench) list(l *lab.Lab) (took float64) {
 	b.quiet(l.Nodes[0], l.API.Server)
+	ctx := lab.Context(b)
 	return timed(func() {
-		stream, err := l.API.Client.Get().AbsPath("/api/v1/nodes").Param("resourceVersion", "0").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(context.Background())
+		stream, err := l.API.Client.Get().AbsPath("/api/v1/nodes").Param("resourceVersion", "0").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
 		lab.Must(b, err)
 		defer stream.Close()
 		size, err := io.Copy(io.Discard, stream)
@@ -63,7 +63,7 @@ func (b *bench) list(l *lab.Lab) (took float64) {
 
 // lists counts the requests for Nodes that the API server has answered with a list.
 func (b *bench) lists(l *lab.Lab) (count float64) {
-	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(context.Background())
+	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(b))
 	lab.Must(b, err)
 	for line := range strings.Lines(string(text)) {
 		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`) {

@@ -3,10 +3,10 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/binary"
 	"io"
 	"net"
+	"time"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
@@ -34,7 +34,7 @@ func (b *bench) encode(n *lab.Node, changes openflow.Changes) []byte {
 	bridge, err := net.Dial("unix", n.Outside(mgmt))
 	lab.Must(b, err)
 	defer bridge.Close()
-	recorded := make(chan []byte)
+	recorded := make(chan []byte, 1)
 	go func() {
 		var sent bytes.Buffer
 		if client, err := listener.Accept(); err == nil {
@@ -43,12 +43,12 @@ func (b *bench) encode(n *lab.Node, changes openflow.Changes) []byte {
 		}
 		recorded <- sent.Bytes()
 	}()
-	conn, err := openflow.Dial(context.Background(), path)
+	conn, err := openflow.Dial(lab.Context(b), path)
 	lab.Must(b, err)
-	lab.Must(b, conn.Commit(context.Background(), changes))
+	lab.Must(b, conn.Commit(lab.Context(b), changes))
 	conn.Close()
 	const greeting = 16 // a hello and an echo request
-	return (<-recorded)[greeting:]
+	return lab.Receive(b, "the bundle is recorded", recorded)[greeting:]
 }
 
 // replay returns the milliseconds that the switch takes for a recorded bundle,
@@ -57,6 +57,7 @@ func (b *bench) replay(n *lab.Node, bundle []byte) float64 {
 	conn, err := net.Dial("unix", n.Outside(mgmt))
 	lab.Must(b, err)
 	defer conn.Close()
+	lab.Must(b, conn.SetDeadline(time.Now().Add(2*lab.Patience()))) // quiet may take half of that
 	replies, message := bufio.NewReader(conn), make([]byte, 1<<16)
 	exchange := func(request []byte, last func() bool) {
 		_, err := conn.Write(request)

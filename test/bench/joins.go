@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"slices"
 	"syscall"
@@ -78,9 +77,10 @@ func (b *bench) bundlePerNode(n *lab.Node, members []lab.Member) float64 {
 	all := peerFlows(members)
 	b.quiet(n)
 	defer b.verify(n, members, false)
+	ctx := lab.Context(b)
 	return timed(func() {
 		for pair := range slices.Chunk(all, 2) {
-			lab.Must(b, conn.Commit(context.Background(), openflow.Changes{Add: pair}))
+			lab.Must(b, conn.Commit(ctx, openflow.Changes{Add: pair}))
 		}
 	})
 }

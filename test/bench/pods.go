@@ -111,7 +111,7 @@ func (b *bench) throughput(from, to *lab.Pod) float64 {
 	sender, err := from.Dial("tcp", 0, netip.AddrPortFrom(to.Addresses[0], listener.Addr().(*net.TCPAddr).AddrPort().Port()))
 	lab.Must(b, err)
 	defer sender.Close()
-	receiver, err := listener.Accept()
+	receiver, err := lab.Accept(listener)
 	lab.Must(b, err)
 	defer receiver.Close()
 	go func() {

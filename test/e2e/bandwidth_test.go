@@ -115,7 +115,7 @@ func TestBandwidthLimitsAreShownRepairedAndRemoved(t *testing.T) {
 	rate := free.Transfer(other.Host, other.Addresses[0], 40*ingressLimit)
 	lab.Must(t, lab.Expect(rate.PerSecond() > 3*ingressLimit, "pods without limits get %.0f bit/s", rate.PerSecond()))
 
-	listed, err := east.Client.Pods(t.Context())
+	listed, err := east.Client.Pods(lab.Context(t))
 	lab.Must(t, err)
 	want := api.Bandwidth{IngressKbps: 3000, EgressKbps: 2000}
 	lab.Must(t, lab.Expect(listed[2].Bandwidth == want, "the agent lists %+v", listed))
@@ -162,7 +162,7 @@ func TestTrafficOfAPodThatTheStockBandwidthPluginShapedKeepsItsLimits(t *testing
 	east.Run("tc qdisc replace dev %s root tbf rate 50mbit burst 100k latency 1s", free.Link()) // an operator's
 
 	east.RestartAgent(syscall.SIGTERM)
-	listed, err := east.Client.Pods(t.Context())
+	listed, err := east.Client.Pods(lab.Context(t))
 	lab.Must(t, err)
 	for _, pod := range listed {
 		limited := pod.Bandwidth != api.Bandwidth{}

@@ -117,7 +117,7 @@ func TestCheckFindsWhatWasChanged(t *testing.T) {
 		mustFail(t, pod.Check(), want)
 	}
 	pod := east.Pod("web")
-	lab.Must(t, east.Client.Delete(t.Context(), pod.Attachment))
+	lab.Must(t, east.Client.Delete(lab.Context(t), pod.Attachment))
 	mustHaveCode(t, pod.Check(), 3, "no lease")
 }
 

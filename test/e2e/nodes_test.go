@@ -48,7 +48,7 @@ func barrier(t *testing.T, l *lab.Lab, n *lab.Node) api.Status {
 	has(true)
 	l.Unregister(marker.Name)
 	has(false)
-	_, err := n.Client.Flows(t.Context()) // answered between two steps of the agent's loop
+	_, err := n.Client.Flows(lab.Context(t)) // answered between two steps of the agent's loop
 	lab.Must(t, err)
 	return n.Status()
 }

@@ -57,7 +57,7 @@ func TestOVSReadsEveryFlowShapeAsItIsMeant(t *testing.T) {
 		fromText := n.Flows()
 		n.Ofctl("del-flows")
 
-		lab.Must(t, conn.Commit(t.Context(), of.Changes{Add: meant}))
+		lab.Must(t, conn.Commit(lab.Context(t), of.Changes{Add: meant}))
 		if diff := cmp.Diff(fromText, n.Flows()); diff != "" || len(fromText) != len(meant) {
 			t.Errorf("OVS reads our text and our bytes differently (-text +bytes):\n%s", diff)
 		}
@@ -66,7 +66,7 @@ func TestOVSReadsEveryFlowShapeAsItIsMeant(t *testing.T) {
 				t.Errorf("the dump has %s, which is not byte for byte what was sent", e)
 			}
 		}
-		lab.Must(t, conn.Commit(t.Context(), of.Changes{Delete: meant}))
+		lab.Must(t, conn.Commit(lab.Context(t), of.Changes{Delete: meant}))
 		if left := n.Entries(); len(left) > 0 {
 			t.Errorf("deleting left %v", left)
 		}
@@ -76,7 +76,7 @@ func TestOVSReadsEveryFlowShapeAsItIsMeant(t *testing.T) {
 func TestBundleWithARejectedFlowChangesNothingAndNamesIt(t *testing.T) {
 	n, conn := bareBridge(t)
 	good := everyShape(netip.MustParseAddr("192.0.2.11"))
-	lab.Must(t, conn.Commit(t.Context(), of.Changes{Add: good[:5]}))
+	lab.Must(t, conn.Commit(lab.Context(t), of.Changes{Add: good[:5]}))
 	before := n.Flows()
 	n.Vsctl("-- --id=@t create Flow_Table flow_limit=0 -- set bridge plait0 flow_tables:99=@t")
 	for want, bad := range map[string]of.Flow{
@@ -84,11 +84,11 @@ func TestBundleWithARejectedFlowChangesNothingAndNamesIt(t *testing.T) {
 		"prerequisite":      {Table: 7, Match: of.Where(of.IPv4Dst.Addr(netip.MustParseAddr("10.9.9.9")))},
 		"the table is full": {Table: 99, Priority: 5},
 	} {
-		err := conn.Commit(t.Context(), of.Changes{Delete: good[:1], Add: slices.Concat(good[5:20], []of.Flow{bad}, good[20:])})
+		err := conn.Commit(lab.Context(t), of.Changes{Delete: good[:1], Add: slices.Concat(good[5:20], []of.Flow{bad}, good[20:])})
 		mustFail(t, err, bad.String(), want)
 		if diff := cmp.Diff(before, n.Flows()); diff != "" || !errors.As(err, new(of.Error)) {
 			t.Errorf("after %v, the switch differs:\n%s", err, diff)
 		}
 	}
-	lab.Must(t, conn.Commit(t.Context(), of.Changes{Add: good}))
+	lab.Must(t, conn.Commit(lab.Context(t), of.Changes{Add: good}))
 }

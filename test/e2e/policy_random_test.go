@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -213,6 +214,7 @@ func (c *randomCluster) traceAll() (verdicts map[bool]int, _ error) {
 					family := c.dice.IntN(2)
 					conn := connection{from.in(family), to.in(family), one(c.dice, protocols...), one[int32](c.dice, 53, 54, 8080, 8081, 8082)}
 					want := (from.node != n.Name || c.admits("Egress", conn)) && (to.node != n.Name || c.admits("Ingress", conn))
+					lab.Must(c.t, control.SetDeadline(time.Now().Add(lab.Patience())))
 					var reply struct{ Result, Error string }
 					packet := c.describe(from, n, conn)
 					lab.Must(c.t, errors.Join(requests.Encode(map[string]any{"id": 0, "method": "ofproto/trace", "params": []string{api.Bridge, packet}}), replies.Decode(&reply)))

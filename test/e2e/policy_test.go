@@ -278,7 +278,7 @@ func TestPolicyFlowsGrowWithTheSumAndOnlyWhereTheyAreNeeded(t *testing.T) {
 	watchers := func(want int) {
 		t.Helper()
 		lab.Eventually(t, "the right number of agents watch Pods", func() error {
-			text, _ := s.API.Client.Get().AbsPath("/metrics").DoRaw(t.Context())
+			text, _ := s.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(t))
 			// The server has one watch of its own, and each agent one of its node's Pods.
 			return lab.Holds(string(text), fmt.Sprintf(`resource="pods",scope="cluster",subresource="",verb="WATCH",version="v1"} %d`, 3+want))
 		})
@@ -360,7 +360,7 @@ func TestPoliciesHoldWhereTheAgentCannotSeeThem(t *testing.T) {
 	l.API.Policy("default/p", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress]}`)
 	lab.Must(t, l.API.PodObject("default/web", "east", app("web")))
 	for requests, i := gate.Throttle(), 0; i < 2; i++ {
-		<-requests
+		lab.Receive(t, "the agent asks for Nodes", requests)
 	}
 	web := east.Sandbox("web")
 	mustHaveCode(t, web.Add(), 11, "have yet to be read again")

@@ -65,7 +65,7 @@ func TestRepairIsReportedInEventsAtALimitedRate(t *testing.T) {
 		})
 	}
 	l.API.WaitEvent("east", "Repaired", "removed", "priority=1000")
-	lab.Must(t, east.Client.Pause(t.Context(), time.Minute))
+	lab.Must(t, east.Client.Pause(lab.Context(t), time.Minute))
 	l.API.WaitEvent("east", "RepairPaused") // Events go out in order
 	var events struct{ Items []struct{ Reason string } }
 	l.API.Get("/api/v1/events", &events)
@@ -113,15 +113,15 @@ func TestForeignFlowsOfAnyShapeAreRemoved(t *testing.T) {
 
 func TestPauseHoldsRepairButNotJoinsAndShows(t *testing.T) {
 	l, east := single(t, lab.Spec{})
-	mustFail(t, east.Client.Pause(t.Context(), 25*time.Hour), "to 24h")
-	lab.Must(t, east.Client.Pause(t.Context(), time.Hour))
+	mustFail(t, east.Client.Pause(lab.Context(t), 25*time.Hour), "to 24h")
+	lab.Must(t, east.Client.Pause(lab.Context(t), time.Hour))
 	east.Ofctl("add-flow", "table=0,priority=999,actions=drop")
 	east.Run("ip address flush plait-tun0 scope global")
 	if s := barrier(t, l, east); s.PausedUntil.IsZero() || s.Counters.Repairs > 0 {
 		t.Errorf("during the pause, the status is %+v", s)
 	}
 	lab.Must(t, lab.Holds(metrics(east)+east.Ofctl("dump-flows"), "plait_repair_paused 1", "priority=999"))
-	lab.Must(t, east.Client.Pause(t.Context(), 100*time.Millisecond))
+	lab.Must(t, east.Client.Pause(lab.Context(t), 100*time.Millisecond))
 	east.WaitLog("removed cookie=0x0,table=0,priority=999")
 	lab.Eventually(t, "the address is back", func() error { return lab.Holds(east.Run("ip address show plait-tun0"), "10.244.1.1/24") })
 }

@@ -291,12 +291,15 @@ func TestCommitWhoseReplyIsLostLeavesNoOrphanFlow(t *testing.T) {
 			return true
 		}
 		close(committed)
-		<-left
+		select {
+		case <-left:
+		case <-t.Context().Done():
+		}
 		return false
 	})
 	armed.Store(true)
 	l.Register(lab.Phantom(0))
-	<-committed
+	lab.Receive(t, "the switch commits the join", committed)
 	waitRoutes(t, east, lab.Phantom(0))
 	l.Unregister(lab.Phantom(0).Name)
 	close(left)
@@ -335,8 +338,8 @@ func TestThrottledAgentBacksOffAndCatchesUp(t *testing.T) {
 	requests := gate.Throttle()
 	l.Register(lab.Phantom(1))
 	var gaps []float64
-	for last := <-requests; len(gaps) < 3; {
-		next := <-requests
+	for last := lab.Receive(t, "the agent asks for Nodes", requests); len(gaps) < 3; {
+		next := lab.Receive(t, "the agent asks again", requests)
 		gaps, last = append(gaps, next.Sub(last).Seconds()), next
 	}
 	if gaps[2] < 1 { // each wait is at least twice the shortest possible one before

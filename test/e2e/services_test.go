@@ -154,7 +154,7 @@ func TestServiceStreamSurvivesARestartOfTheSwitchWhenTheServerSpeaksNext(t *test
 	near, err := client.Dial("tcp", 0, netip.MustParseAddrPort("10.96.0.9:80"))
 	lab.Must(t, err)
 	defer near.Close()
-	far, err := listener.Accept()
+	far, err := lab.Accept(listener)
 	lab.Must(t, err)
 	defer far.Close()
 

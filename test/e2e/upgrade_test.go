@@ -148,7 +148,7 @@ func (s oldShop) switchAgent(n *lab.Node, programs string) api.Status {
 // stored returns what a node holds for its pods, and the agent's view of them.
 func stored(t *testing.T, n *lab.Node) string {
 	t.Helper()
-	pods, err := n.Client.Pods(t.Context())
+	pods, err := n.Client.Pods(lab.Context(t))
 	lab.Must(t, err)
 	text := n.Run("cd %s; grep -r '' . | grep -v last_reserved | sort", lab.LeaseDir)
 	text += n.Run("ip link | grep alias")

@@ -6,6 +6,7 @@ package kind
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -46,8 +47,14 @@ networking:
 	return c
 }
 
+// patience is how long any one script may take. The longest is a ping that spans two rollouts.
+const patience = 10 * time.Minute
+
 func (c *cluster) command(script string) *exec.Cmd {
-	cmd := exec.Command("bash", "-ec", "set -o pipefail; "+script)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	c.t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, "bash", "-ec", "set -o pipefail; "+script)
+	cmd.WaitDelay = time.Minute // for children that hold its output open
 	cmd.Dir, cmd.Env = "../..", c.env
 	return cmd
 }

@@ -4,6 +4,7 @@ package kind
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/plait-net/plait/test/lab"
 )
@@ -172,10 +174,12 @@ func (s *story) buildNext() {
 func (s *story) upgrade() {
 	s.buildNext()
 	ping := s.command("kubectl exec web -- sh -c 'echo $$ >/tmp/ping.pid; exec ping -i 0.01 -w 900 " + s.db + "'")
-	pipe, err := ping.StdoutPipe()
+	pipe, output, err := os.Pipe()
 	lab.Must(s.t, err)
-	lab.Must(s.t, ping.Start())
-	replies, log := bufio.NewReader(pipe), make(chan []byte)
+	defer pipe.Close()
+	ping.Stdout = output
+	lab.Must(s.t, errors.Join(ping.Start(), output.Close(), pipe.SetDeadline(time.Now().Add(patience))))
+	replies, log := bufio.NewReader(pipe), make(chan []byte, 1)
 	_, err = replies.Peek(200) // the first replies
 	lab.Must(s.t, err)
 	go func() {
@@ -194,7 +198,7 @@ func (s *story) upgrade() {
 	}
 
 	s.run("kubectl exec web -- sh -c 'ping -c 1 %s && kill -INT $(cat /tmp/ping.pid)'", s.db)
-	text := string(<-log)
+	text := string(lab.Receive(s.t, "the ping ends", log))
 	lab.Must(s.t, ping.Wait())
 	// The last request may have been on its way when the ping was stopped.
 	sent, _ := strconv.Atoi(regexp.MustCompile(`(\d+) packets transmitted`).FindStringSubmatch(text)[1])

@@ -19,9 +19,10 @@ var etcdAddress = netip.MustParseAddrPort("127.0.0.1:2379")
 func (a *API) StorePods(first, end int, pod func(int) *corev1.Pod) {
 	t := a.lab.t
 	t.Helper()
-	client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+	dial := func(context.Context, string, string) (net.Conn, error) {
 		return a.lab.Underlay.Dial("tcp", 0, etcdAddress)
-	}}}
+	}
+	client := http.Client{Timeout: Patience(), Transport: &http.Transport{DialContext: dial}}
 	defer client.CloseIdleConnections()
 	a.Stop()
 	const perTransaction = 128 // etcd's limit

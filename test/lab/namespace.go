@@ -112,6 +112,7 @@ func (h *Host) Feed(input, program string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.Command(program, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
+	cmd.WaitDelay = Patience() // for children that hold its output open
 	err := h.Do(cmd.Start)
 	if err == nil {
 		defer time.AfterFunc(2*Patience(), func() { _ = cmd.Process.Kill() }).Stop()

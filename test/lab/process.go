@@ -7,10 +7,12 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 )
 
 // Process is a daemon.
 type Process struct {
+	t    T
 	cmd  *exec.Cmd
 	log  string
 	done chan struct{}
@@ -22,7 +24,7 @@ func (h *Host) Start(program string, args ...string) *Process {
 	log, err := os.CreateTemp(scratch(), h.Name+"-"+filepath.Base(program)+"-*.log")
 	Must(h.t, err)
 	defer log.Close()
-	p := &Process{cmd: exec.Command(program, args...), log: log.Name(), done: make(chan struct{})}
+	p := &Process{t: h.t, cmd: exec.Command(program, args...), log: log.Name(), done: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr = log, log
 	p.cmd.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of the terminal's Ctrl-C
@@ -59,8 +61,13 @@ func (p *Process) Signal(s syscall.Signal) { _ = p.cmd.Process.Signal(s) }
 
 // Stop sends a signal, and waits for the end.
 func (p *Process) Stop(s syscall.Signal) {
+	p.t.Helper()
 	p.Signal(s)
-	<-p.done
+	select {
+	case <-p.done:
+	case <-time.After(Patience()):
+		p.t.Fatalf("waited in vain until %s ends on the signal %q", p.cmd, s)
+	}
 }
 
 // Running returns an error if the process has ended.

@@ -1,8 +1,10 @@
 package lab
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -45,6 +47,32 @@ func Eventually(t T, what string, check func() error) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Receive waits for the next value from a channel, or for it to be closed.
+func Receive[V any](t T, what string, from <-chan V) (value V) {
+	t.Helper()
+	select {
+	case value = <-from:
+	case <-time.After(Patience()):
+		t.Fatalf("waited in vain until %s", what)
+	}
+	return value
+}
+
+// Context returns a context for one request, which ends when Patience does.
+func Context(t T) context.Context {
+	ctx, cancel := context.WithTimeout(context.Background(), Patience())
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// Accept waits for the next connection to a TCP or unix listener.
+func Accept(listener net.Listener) (net.Conn, error) {
+	if err := listener.(interface{ SetDeadline(time.Time) error }).SetDeadline(time.Now().Add(Patience())); err != nil {
+		return nil, err
+	}
+	return listener.Accept()
 }
 
 // Expect returns an error with the given text unless ok.

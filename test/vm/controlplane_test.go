@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/plait-net/plait/test/lab"
 )
@@ -91,6 +92,7 @@ func (c *controlPlane) tryScript(script string) (string, error) {
 	cmd.Dir = "../.."
 	cmd.Stdout = &stdout
 	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Minute // for children that hold its output open
 	err := c.host.Do(cmd.Run)
 	if err != nil {
 		err = fmt.Errorf("%s: %w: %s%s", script, err, &stdout, &stderr)
