@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -32,6 +34,31 @@ func mustState(t *testing.T, n *lab.Node) []string {
 	return state
 }
 
+// repairsMetric returns the sum of plait_repairs_total over the subjects that fit a pattern.
+func repairsMetric(t *testing.T, n *lab.Node, subjects string) (sum int) {
+	t.Helper()
+	series := regexp.MustCompile(`(?m)^plait_repairs_total\{subject="` + subjects + `"\} (\S+)$`)
+	for _, match := range series.FindAllStringSubmatch(metrics(n), -1) {
+		count, err := strconv.Atoi(match[1])
+		lab.Must(t, err)
+		sum += count
+	}
+	return sum
+}
+
+// subjectsOf returns a pattern for the subjects under which a fault's repair may count.
+func subjectsOf(fault lab.Fault) string {
+	switch program, _, _ := strings.Cut(fault.Command, " "); program {
+	case "ovs-ofctl":
+		return "flows"
+	case "ovs-vsctl":
+		return "bridge"
+	case "nft":
+		return "firewall"
+	}
+	return ".+"
+}
+
 func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{Families: lab.DualStack})
 	east := l.Nodes[0]
@@ -41,11 +68,16 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 			east.RestartAgent(syscall.SIGTERM)
 		}
 		before, logged := east.Status().Counters.Repairs, len(east.Agent.Log())
+		subjects := subjectsOf(fault)
+		counted := repairsMetric(t, east, subjects)
 		east.Run("%s", fault.Command)
 		east.WaitStatus("counts a repair after "+fault.Name, func(s api.Status) error {
 			return lab.Expect(s.Counters.Repairs > before && s.Ready, "it has not; %s", s.Reason)
 		})
 		lab.Eventually(t, "the repair after "+fault.Name+" is logged", func() error { return lab.Holds(east.Agent.Log()[logged:], fault.Logged) })
+		lab.Eventually(t, "the metric rises after "+fault.Name, func() error {
+			return lab.Expect(repairsMetric(t, east, subjects) > counted, "it stays at %d for the subjects %s", counted, subjects)
+		})
 		waitState(t, east, "the node is as before "+fault.Name, want)
 		web.WaitPing(db.Addresses[0])
 		east.WaitPing(db.Addresses[1])
@@ -53,7 +85,6 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 	east.Run("ip link set plait-tun0 mtu 1400")
 	waitState(t, east, "OVS has put the gateway's MTU back", want)
 	web.MustReach(db.Addresses...)
-	lab.Must(t, lab.Holds(metrics(east), `plait_repairs_total{subject="bridge"}`))
 }
 
 func TestRepairIsReportedInEventsAtALimitedRate(t *testing.T) {
