@@ -65,21 +65,42 @@ func TestTrafficLosesNothingOverTwentyRestartsOfTheAgent(t *testing.T) {
 }
 
 func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
-	l, web, db := pair(t, lab.Spec{})
-	east := l.Nodes[0]
+	s := openShop(t)
+	east, web, outside := s.east, s.web.Host, lab.Echo(s.Underlay.Addresses[0])
+	const db = `{podSelector: {matchLabels: {app: db}}}`
+	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, ingress: [{from: [`+db+`]}], egress: [{to: [`+db+`]}]}`)
+	verdicts := []call{
+		allowed(web, to(s.db, 0)), allowed(s.db.Host, to(s.web, 1)), allowed(s.probe.Host, to(s.twin, 0)),
+		denied(s.probe.Host, to(s.web, 0)), denied(s.twin.Host, to(s.web, 1)), denied(web, to(s.twin, 0)), denied(web, outside),
+	}
+	expect(t, "the policy is in force", verdicts...)
 	want := east.Flows()
 	east.Agent.Stop(syscall.SIGTERM)
 	// The agent before had its Route table at another number.
 	moved := strings.NewReplacer("table=40", "table=45", "goto_table:40", "goto_table:45").Replace(strings.Join(want, "\n"))
 	_, err := east.Feed(moved, "ovs-ofctl", "-O", "OpenFlow13", "--bundle", "replace-flows", api.Bridge, "-")
 	lab.Must(t, err)
-	waitSteady(t, l)
-	ping, stream := web.Flood(db.Addresses[0]), web.Stream(lab.Echo(db.Addresses[0]))
+	lab.Must(t, lab.Holds(east.Ofctl("dump-flows"), "table=45"))
+	expect(t, "the other pipeline gives the same verdicts", verdicts...)
+	waitSteady(t, s.Lab)
+
+	defer intrude(t, s.probe.Host, to(s.web, 0))()
+	defer intrude(t, web, to(s.twin, 0), outside)()
+	outPing, outStream := web.Flood(s.db.Addresses[0]), web.Stream(to(s.db, 0))
+	inPing, inStream := s.db.Flood(s.web.Addresses[1]), s.db.Stream(to(s.web, 1))
 	east.StartAgent()
-	if c := east.WaitReady().Counters; c.Bundles != 1 || !slices.Equal(want, east.Flows()) {
+	east.WaitReady()
+	lab.Eventually(t, "the new agent has read the policy", func() error {
+		policies, err := east.Client.Policies(lab.Context(t))
+		return errors.Join(err, lab.Expect(len(policies) == 1, "it has %v", policies))
+	})
+	east.Settle()
+	expect(t, "the new pipeline gives the same verdicts", verdicts...)
+	if c := east.Status().Counters; c.Bundles != 1 || !slices.Equal(want, east.Flows()) {
 		t.Errorf("the new agent sent %+v, and the flows differ by:\n%s", c, cmp.Diff(want, east.Flows()))
 	}
-	mustLoseNothing(t, ping, stream)
+	mustLoseNothing(t, outPing, outStream)
+	mustLoseNothing(t, inPing, inStream)
 }
 
 func TestTrafficGoesOnWhenTheAgentRestartsWithoutTheAPIServer(t *testing.T) {
