@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
+
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
@@ -26,20 +28,26 @@ type chaos struct {
 	t        *testing.T
 	random   *rand.Rand
 	gates    []*lab.Gate
-	pods     [2][]*lab.Pod
 	phantoms map[string]lab.Member
-	made     int
+	// pods come and go. They are the members, whom a policy isolates from all but each other.
+	pods [2][]*lab.Pod
+	made int
+	// guests stay, one on each node. The policy lets the invited one call the members.
+	guests  [2]*lab.Pod
+	invited int
 }
 
 func TestChaosLeavesEachNodeAsAFreshOneWouldBe(t *testing.T) {
 	t.Parallel()
 	c := &chaos{Lab: lab.New(t, lab.Spec{Kubernetes: true, Families: lab.DualStack}), t: t, random: lab.Random(t), phantoms: map[string]lab.Member{}}
+	c.invite(0)
 	for i, name := range []string{"east", "west"} {
 		n := c.AddNode(name)
 		c.gates = append(c.gates, n.Gate())
 		c.Register(n.Member)
 		n.StartAgent()
 		n.WaitReady()
+		c.guests[i] = c.schedule(n, fmt.Sprint("guest-", i))
 		c.addPod(i)
 	}
 	var sizes []map[string]float64
@@ -59,10 +67,25 @@ func TestChaosLeavesEachNodeAsAFreshOneWouldBe(t *testing.T) {
 	}
 }
 
+// invite writes the policy.
+func (c *chaos) invite(guest int) {
+	const members = `podSelector: {matchLabels: {app: member}}`
+	c.invited = guest
+	c.API.Policy("default/members", fmt.Sprintf(`{%s, egress: [{to: [{%[1]s}]}],
+  ingress: [{from: [{%[1]s}, {podSelector: {matchLabels: {app: guest-%d}}}]}]}`, members, guest))
+}
+
 func (c *chaos) addPod(node int) {
+	c.pods[node] = append(c.pods[node], c.schedule(c.Nodes[node], "member"))
+}
+
+// schedule starts a pod of an app, and repeats its ADD for as long as a kubelet is told to.
+func (c *chaos) schedule(n *lab.Node, appName string) *lab.Pod {
 	c.made++
-	c.Nodes[node].WaitReady()
-	pod := c.Nodes[node].Sandbox(fmt.Sprint("pod-", c.made))
+	name := fmt.Sprint("default/pod-", c.made)
+	lab.Must(c.t, c.API.PodObject(name, n.Name, app(appName)))
+	n.WaitReady()
+	pod := n.Sandbox(name)
 	lab.Eventually(c.t, "a pod is added", func() error {
 		err := pod.Add()
 		if err != nil && !errors.Is(err, lab.ErrNoConf) { // which a fault may have just removed
@@ -71,13 +94,14 @@ func (c *chaos) addPod(node int) {
 		return err
 	})
 	pod.Serve()
-	c.pods[node] = append(c.pods[node], pod)
+	lab.Must(c.t, c.API.PodStatus(name, pod.Addresses...))
+	return pod
 }
 
 // disturb does one thing to a node, and does not wait for what follows from it.
 func (c *chaos) disturb(node int) {
 	n, pods := c.Nodes[node], c.pods[node]
-	switch choice := c.random.IntN(12); {
+	switch choice := c.random.IntN(14); {
 	case choice < 4:
 		faults := lab.Faults(pods[c.random.IntN(len(pods))])
 		fault := faults[c.random.IntN(len(faults))]
@@ -94,6 +118,7 @@ func (c *chaos) disturb(node int) {
 			_ = pods[0].Del() // it fails while a fault has the conflist
 		}
 		pods[0].Vanish()
+		c.API.Delete(lab.PodPath("default/" + pods[0].Name))
 	case choice == 8 && node == 0:
 		c.t.Logf("%s: the agent is killed", n.Name)
 		n.Agent.Stop(syscall.SIGKILL)
@@ -106,6 +131,12 @@ func (c *chaos) disturb(node int) {
 		c.t.Logf("%s: ovsdb-server is killed", n.Name)
 		n.Database.Stop(syscall.SIGKILL)
 		n.StartDatabase()
+	case choice == 11:
+		c.t.Logf("the policy invites the guest on %s", c.Nodes[1-c.invited].Name)
+		c.invite(1 - c.invited)
+	case choice == 12:
+		c.t.Logf("%s: the policy's table is deleted", n.Name)
+		_, _ = n.Try("nft", "delete table inet plait-policy") // it may not be back from the last time
 	default:
 		c.t.Logf("%s: the API server is out of reach", n.Name)
 		c.gates[node].Cut()
@@ -126,17 +157,20 @@ func (c *chaos) churn() {
 	}
 }
 
-// verify waits until each node has what a fresh one is given, and all pods reach each other.
+// verify waits until each node has what a fresh one is given, all members reach each other, and the policy holds.
 func (c *chaos) verify() {
 	for i, n := range c.Nodes {
 		c.gates[i].Mend()
 		// An agent that starts beside another program's route cannot know that it replaced ours, and leaves it.
 		n.Run("ip route flush root 10.0.0.0/8 via %s", lab.Router)
 		waitRoutes(c.t, n, append(slices.Collect(maps.Values(c.phantoms)), c.Nodes[1-i].Member)...)
+		pods := append([]*lab.Pod{c.guests[i]}, c.pods[i]...)
 		n.WaitStatus("has its pods", func(s api.Status) error {
-			return lab.Expect(s.Ready && s.Pods == len(c.pods[i]) && len(n.Leases()) == 2*s.Pods, "it has %d, and the leases %v; %s", s.Pods, n.Leases(), s.Reason)
+			leases := n.Leases()
+			right := s.Ready && s.Pods == len(pods) && len(leases) == 2*s.Pods
+			return lab.Expect(right, "it has %d, and the leases %v; %s", s.Pods, leases, s.Reason)
 		})
-		waitState(c.t, n, n.Name+" is as a fresh node", c.fresh(n, c.pods[i]))
+		c.waitAsFresh(n, pods)
 	}
 	all := slices.Concat(c.pods[:]...)
 	for _, from := range all {
@@ -146,37 +180,58 @@ func (c *chaos) verify() {
 			}
 		}
 	}
+	c.verifyPolicy()
 }
 
-// fresh returns the state of a new machine in a lab of its own, which has the
-// node's name, its peers, and pods of the same names and addresses.
-func (c *chaos) fresh(n *lab.Node, pods []*lab.Pod) (state []string) {
+// verifyPolicy waits until the members admit the invited guest and no other, and reach neither a guest nor the outside.
+func (c *chaos) verifyPolicy() {
+	outside := lab.Echo(c.Underlay.Addresses[c.random.IntN(2)])
+	var calls []call
+	for i, guest := range c.guests {
+		calls = append(calls, allowed(guest.Host, to(c.guests[1-i], c.random.IntN(2))), allowed(guest.Host, outside))
+	}
+	for _, pod := range slices.Concat(c.pods[:]...) {
+		family := c.random.IntN(2)
+		calls = append(calls,
+			allowed(c.guests[c.invited].Host, to(pod, family)), denied(c.guests[1-c.invited].Host, to(pod, family)),
+			denied(pod.Host, to(c.guests[c.random.IntN(2)], family)), denied(pod.Host, outside))
+	}
+	expect(c.t, "the policy's verdicts hold", calls...)
+}
+
+// waitAsFresh waits until a node has the state of a new machine in a lab of its own,
+// which has the node's name, its API server, and pods of the same names and addresses.
+func (c *chaos) waitAsFresh(n *lab.Node, pods []*lab.Pod) {
 	var s lab.Script
 	if s.Run(func() {
-		l := lab.New(&s, lab.Spec{Families: lab.DualStack})
-		twin := l.AddBareNode(n.Name)
+		twin := lab.New(&s, lab.Spec{Families: lab.DualStack}).AddBareNode(n.Name)
 		twin.Addresses, twin.Member = n.Addresses, n.Member
 		twin.StartDatabase()
 		twin.StartVswitchd()
 		twin.Connect()
-		l.Register(append(slices.Collect(maps.Values(c.phantoms)), c.Nodes[0].Member, c.Nodes[1].Member)...)
+		twin.GateTo(c.API)
 		for _, pod := range pods {
+			if twin.Agent != nil {
+				twin.Agent.Stop(syscall.SIGTERM)
+			}
 			// The next addresses are those after the last ones given.
-			twin.Run("mkdir -p %s; cd %[1]s; echo %s >last_reserved_ip.0; echo %s >last_reserved_ip.1", lab.LeaseDir, pod.Addresses[0].Prev(), pod.Addresses[1].Prev())
+			twin.Run("mkdir -p %s; cd %[1]s; echo %s >last_reserved_ip.0; echo %s >last_reserved_ip.1",
+				lab.LeaseDir, pod.Addresses[0].Prev(), pod.Addresses[1].Prev())
 			twin.StartAgent()
 			twin.WaitReady()
 			double := twin.Sandbox(pod.Name)
 			double.Runtime.ContainerID = pod.ContainerID
 			lab.Must(&s, double.Add())
-			twin.Agent.Stop(syscall.SIGTERM)
 		}
-		var err error
-		state, err = twin.State()
-		lab.Must(&s, err)
+		lab.Eventually(&s, n.Name+" is as a fresh node", func() error {
+			want, freshErr := twin.State()
+			have, err := n.State()
+			diff := cmp.Diff(want, have)
+			return errors.Join(freshErr, err, lab.Expect(diff == "", "-fresh +have:\n%.3000s", diff))
+		})
 	}) != 0 {
-		c.t.Fatal("the fresh node failed")
+		c.t.Fatalf("the comparison of %s with a fresh node failed", n.Name)
 	}
-	return state
 }
 
 // allowance is how much each figure may rise from one round to another without a leak.

@@ -24,8 +24,14 @@ type Gate struct {
 // Gate makes the node's next agent go through a gate.
 func (n *Node) Gate() *Gate {
 	n.t.Helper()
-	port, underlay, g := apiPort+n.index, n.lab.Underlay, &Gate{api: n.lab.API}
-	n.Kubeconfig = n.lab.API.writeKubeconfig(port)
+	return n.GateTo(n.lab.API)
+}
+
+// GateTo is Gate for an API server that may be another lab's.
+func (n *Node) GateTo(a *API) *Gate {
+	n.t.Helper()
+	port, underlay, g := apiPort+n.index, n.lab.Underlay, &Gate{api: a}
+	n.Kubeconfig = a.writeKubeconfig(port)
 	var listener net.Listener
 	Must(n.t, underlay.Do(func() (err error) {
 		listener, err = net.Listen("tcp", fmt.Sprint(":", port))
@@ -35,7 +41,7 @@ func (n *Node) Gate() *Gate {
 	n.t.Cleanup(g.Cut)
 	go func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
-			if server, err := underlay.Dial("tcp", 0, netip.AddrPortFrom(Router, apiPort)); err == nil {
+			if server, err := a.lab.Underlay.Dial("tcp", 0, netip.AddrPortFrom(Router, apiPort)); err == nil {
 				g.join(client, server)
 			} else {
 				_ = client.Close()
