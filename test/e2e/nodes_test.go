@@ -268,26 +268,31 @@ func TestJoinsShareBundles(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{Kubernetes: true})
 	east := l.AddNode("east")
-	present, joining := lab.Phantoms(0, 1000), lab.Phantoms(1000, 1000)
+	gate := east.Gate()
+	present, missed, watched := lab.Phantoms(0, 1000), lab.Phantoms(1000, 500), lab.Phantoms(1500, 500)
 	l.Register(append(present[:1000:1000], east.Member)...)
 	east.StartAgent()
-	start := east.WaitPeers(1000)
-	if start.Counters.Bundles != 1 {
-		t.Errorf("1,000 Nodes present at the start took %d bundles", start.Counters.Bundles)
+	start := east.WaitPeers(1000).Counters
+	if start.Bundles != 1 {
+		t.Errorf("1,000 Nodes present at the start took %d bundles", start.Bundles)
 	}
 
-	began := time.Now()
-	l.Register(joining...)
-	joined := east.WaitPeers(2000)
-	bundles, burst := joined.Counters.Bundles-start.Counters.Bundles, time.Since(began)
-	t.Logf("1,000 joins over %s took %d bundles", burst, bundles)
-	if most := 2 + int(burst/(50*time.Millisecond)); bundles > most {
-		t.Errorf("that is more than %d", most)
+	// The restart expires the watch, so these reach the agent at one moment however slowly they are made.
+	gate.Cut()
+	l.Register(missed...)
+	l.API.Stop()
+	l.API.Start()
+	gate.Mend()
+	if bundles := east.WaitPeers(1500).Counters.Bundles - start.Bundles; bundles != 1 {
+		t.Errorf("500 joins that arrived together took %d bundles", bundles)
 	}
-	if sent := joined.Counters.FlowChanges - start.Counters.FlowChanges; sent != 2000 {
+
+	l.Register(watched...)
+	joined := east.WaitPeers(2000)
+	if sent := joined.Counters.FlowChanges - start.FlowChanges; sent != 2000 {
 		t.Errorf("1,000 joins sent %d flows", sent)
 	}
-	waitRoutes(t, east, slices.Concat(present, joining)...)
+	waitRoutes(t, east, slices.Concat(present, missed, watched)...)
 	if n := strings.Count(east.Ofctl("dump-flows", fmt.Sprintf("cookie=%#x/%#x", flows.KindPeer.Cookie(), flows.KindMask)), "cookie="); n != 4000 {
 		t.Errorf("the switch holds %d flows for 2,000 peers", n)
 	}
@@ -301,22 +306,57 @@ func TestJoinsShareBundles(t *testing.T) {
 	}
 }
 
+// The bound is a lower one, so no machine is too slow for it.
+func TestJoinRightAfterAnotherWaitsForCompany(t *testing.T) {
+	const batchEvery = 50 * time.Millisecond
+	l, east := single(t, lab.Spec{Kubernetes: true})
+	var previous time.Time
+	for i := range 40 {
+		began := time.Now()
+		l.Register(lab.Phantom(i))
+		east.WaitPeers(i + 1)
+		if both := time.Since(previous); both < batchEvery {
+			t.Fatalf("joins %d and %d got a bundle each within %s", i-1, i, both)
+		}
+		previous = began
+	}
+}
+
 func TestJoinStartsNoProcess(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{})
 	east := l.AddNode("east")
 	l.Register(east.Member)
-	// Every program that the agent could start is a script that leaves a trace.
-	east.Run(`mkdir /run/traced; for p in nft iptables-nft ip ovs-ofctl ovs-vsctl ovs-appctl; do
-		printf '#!/bin/sh\necho %%s "$@" >>/run/trace; exec %%s "$@"\n' $p $(command -v $p) >/run/traced/$p; done; chmod +x /run/traced/*`)
-	east.Agent = east.Start("env", append([]string{"PATH=/run/traced", lab.Program("plaitd")}, east.AgentArgs()...)...)
+	joined := 0
+	mustJoinWithoutProcess := func() {
+		t.Helper()
+		before := east.Agent.Children()
+		for range 2 { // the second round shows that the agent is done with the first
+			l.Register(lab.Phantoms(joined, 50)...)
+			joined += 50
+			east.WaitPeers(joined)
+			last := lab.Phantom(joined - 1).Subnets[0].String()
+			lab.Eventually(t, "the routes and the firewall have the peers", func() error {
+				return errors.Join(lab.Holds(east.Run("ip route"), last), lab.Holds(east.Run("nft list table inet plait"), last))
+			})
+		}
+		if after := east.Agent.Children(); after != before || after.Running != "" {
+			t.Fatalf("the agent's children went from %+v to %+v", before, after)
+		}
+	}
+
+	// Repair polls iptables' FORWARD chain after any change to nftables, so each half does without one of the two.
+	t.Log("with repair, on a node without iptables")
+	east.Run("mkdir /run/tools; for p in sh nft ip ovs-ofctl ovs-vsctl ovs-appctl; do ln -s $(command -v $p) /run/tools; done")
+	east.Agent = east.Start("env", append([]string{"PATH=/run/tools", lab.Program("plaitd")}, east.AgentArgs()...)...)
 	east.WaitReady()
-	const writes = "grep -v -e ' list ' -e ' -S ' -e --version /run/trace || true"
-	before := east.Run(writes)
-	l.Register(lab.Phantoms(0, 100)...)
-	east.WaitPeers(100)
-	lab.Eventually(t, "the routes are in", func() error {
-		return lab.Holds(east.Run("ip route"), lab.Phantom(99).Subnets[0].String())
-	})
-	lab.Must(t, errors.Join(lab.Holds(east.Run("cat /run/trace"), "iptables-nft"), lab.Expect(east.Run(writes) == before, "the agent ran:\n%s", east.Run(writes))))
+	mustJoinWithoutProcess()
+
+	t.Log("with iptables, while repair is paused")
+	east.RestartAgent(syscall.SIGTERM) // which changes nothing in nftables, so no poll is under way
+	lab.Must(t, east.Client.Pause(lab.Context(t), time.Hour))
+	if east.Agent.Children().PageFaults == 0 {
+		t.Fatal("the agent's first look at iptables does not show, so no other process would")
+	}
+	mustJoinWithoutProcess()
 }

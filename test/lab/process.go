@@ -1,10 +1,12 @@
 package lab
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -82,6 +84,43 @@ func (p *Process) Running() error {
 
 // PID returns the process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Children is the kernel's record of the processes that another has started.
+type Children struct {
+	// Running lists those that have not been waited for.
+	Running string
+	// PageFaults is the sum over all others. No program starts without some.
+	PageFaults int
+}
+
+// Children returns a value that differs once the process has started another, by whatever path.
+func (p *Process) Children() (c Children) {
+	p.t.Helper()
+	// The running ones come first, so that one that ends meanwhile is in the sum.
+	paths, err := filepath.Glob("/proc/[0-9]*/stat")
+	Must(p.t, err)
+	for _, path := range paths {
+		name, fields, err := readStat(path)
+		if err == nil && fields[statParent] == strconv.Itoa(p.PID()) { // other processes may end meanwhile
+			c.Running += name
+		}
+	}
+	_, fields, err := readStat(fmt.Sprintf("/proc/%d/stat", p.PID()))
+	Must(p.t, err)
+	c.PageFaults, err = strconv.Atoi(fields[statChildFaults])
+	Must(p.t, err)
+	return c
+}
+
+// The places of ppid and cminflt among the fields that readStat returns.
+const statParent, statChildFaults = 1, 8
+
+// readStat splits a process's stat file after its id and name.
+func readStat(path string) (name string, fields []string, err error) {
+	text, err := os.ReadFile(path)
+	end := bytes.LastIndexByte(text, ')') + 1
+	return string(text[:end]), strings.Fields(string(text[end:])), err
+}
 
 // Log returns all that the process has written.
 func (p *Process) Log() string {
