@@ -42,7 +42,7 @@ func (c *Client) Pods(ctx context.Context) (pods []Pod, err error) {
 	return pods, err
 }
 
-// vocabulary is the newest that package openflow has.
+// vocabulary is the newest version of the flows' text that package openflow writes. See openflow.Flow.Text.
 const vocabulary = "2"
 
 // Flows returns the flows that the agent wants, in the syntax of ovs-ofctl. What a newer agent has
@@ -67,12 +67,16 @@ func (c *Client) EgressRule(ctx context.Context, connection Connection) (id uint
 // Add returns once the pod's flows are in the switch. It may be repeated.
 // If leased is not nil, it may be called before that with the likely result.
 func (c *Client) Add(ctx context.Context, request AddRequest, leased func(Interface)) (result Interface, err error) {
-	err = c.callWithHints(ctx, http.MethodPost, "/v1/pods", request, &result, func(header http.Header) {
-		var early Interface
-		if leased != nil && json.Unmarshal([]byte(header.Get(HeaderInterface)), &early) == nil {
-			leased(early)
+	onInterim := func(header http.Header) {
+		if leased == nil {
+			return
 		}
-	})
+		var likely Interface
+		if err := json.Unmarshal([]byte(header.Get(HeaderInterface)), &likely); err == nil {
+			leased(likely)
+		}
+	}
+	err = c.callWithInterim(ctx, http.MethodPost, "/v1/pods", request, &result, onInterim)
 	return result, err
 }
 
@@ -89,7 +93,10 @@ func (c *Client) Delete(ctx context.Context, a Attachment) error {
 
 // Collect removes all pods but the given ones.
 func (c *Client) Collect(ctx context.Context, keep []Attachment) error {
-	return c.call(ctx, http.MethodPost, "/v1/gc", append([]Attachment{}, keep...), nil)
+	if keep == nil {
+		keep = []Attachment{} // JSON has an empty list then, not null
+	}
+	return c.call(ctx, http.MethodPost, "/v1/gc", keep, nil)
 }
 
 // Pause suspends repair for a time. Zero resumes it.
@@ -97,58 +104,84 @@ func (c *Client) Pause(ctx context.Context, d time.Duration) error {
 	return c.call(ctx, http.MethodPost, "/v1/pause?for="+url.QueryEscape(d.String()), nil, nil)
 }
 
+// call sends in as JSON, and decodes the answer into out unless that is nil.
 func (c *Client) call(ctx context.Context, method, path string, in, out any) error {
-	return c.callWithHints(ctx, method, path, in, out, func(http.Header) {})
+	return c.callWithInterim(ctx, method, path, in, out, func(http.Header) {})
 }
 
-// callWithHints gives hint the header of each interim response.
-func (c *Client) callWithHints(ctx context.Context, method, path string, in, out any, hint func(http.Header)) error {
-	body, err := json.Marshal(in)
+// callWithInterim is call, and also gives onInterim the header of each interim (1xx) response.
+func (c *Client) callWithInterim(ctx context.Context, method, path string, in, out any, onInterim func(http.Header)) error {
+	request, err := newRequest(ctx, method, path, in)
 	if err != nil {
-		return &Error{CodeInvalid, err.Error()}
+		return &Error{Code: CodeInvalid, Message: err.Error()}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://plaitd"+path, bytes.NewReader(body))
+	status, body, err := c.roundTrip(ctx, request, onInterim)
+	if errors.Is(err, fs.ErrPermission) {
+		return &Error{Code: CodeInvalid, Message: fmt.Sprintf("only root may use %s", c.socket)}
+	}
 	if err != nil {
-		return &Error{CodeInvalid, err.Error()}
+		return &Error{Code: CodeUnavailable, Message: fmt.Sprintf("the Plait agent does not answer: %v", err)}
 	}
-	status, body, err := c.exchange(ctx, request, hint)
-	switch {
-	case errors.Is(err, fs.ErrPermission):
-		return &Error{CodeInvalid, fmt.Sprintf("only root may use %s", c.socket)}
-	case err != nil:
-		return &Error{CodeUnavailable, fmt.Sprintf("the Plait agent does not answer: %v", err)}
-	case status != http.StatusOK:
-		failure := &Error{CodeInternal, fmt.Sprintf("the Plait agent answered %d %s", status, http.StatusText(status))}
-		_ = json.Unmarshal(body, failure)
-		return failure
-	case out == nil:
+	if status != http.StatusOK {
+		return decodeError(status, body)
+	}
+	if out == nil {
 		return nil
 	}
 	if err := json.Unmarshal(body, out); err != nil {
-		return &Error{CodeInternal, fmt.Sprintf("read the Plait agent's answer: %v", err)}
+		return &Error{Code: CodeInternal, Message: fmt.Sprintf("read the Plait agent's answer: %v", err)}
 	}
 	return nil
 }
 
-// exchange does without an http.Transport, which would slow the plugin's start for every pod.
-func (c *Client) exchange(ctx context.Context, request *http.Request, hint func(http.Header)) (status int, body []byte, err error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", c.socket)
+func newRequest(ctx context.Context, method, path string, in any) (*http.Request, error) {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return nil, err
+	}
+	return http.NewRequestWithContext(ctx, method, "http://plaitd"+path, bytes.NewReader(body))
+}
+
+// decodeError returns the Error in the body of a failure. If the body holds none, the error names the HTTP status.
+func decodeError(status int, body []byte) *Error {
+	failure := &Error{
+		Code:    CodeInternal,
+		Message: fmt.Sprintf("the Plait agent answered %d %s", status, http.StatusText(status)),
+	}
+	_ = json.Unmarshal(body, failure)
+	return failure
+}
+
+// roundTrip sends a request on a new connection, and returns the status and the body of the final response.
+// It does without an http.Transport, which would slow the plugin's start for every pod.
+func (c *Client) roundTrip(ctx context.Context, request *http.Request, onInterim func(http.Header)) (int, []byte, error) {
+	var dialer net.Dialer
+	conn, err := dialer.DialContext(ctx, "unix", c.socket)
 	if err != nil {
 		return 0, nil, err
 	}
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	replies := bufio.NewReader(conn)
-	for err = request.Write(conn); err == nil; {
-		var reply *http.Response
-		if reply, err = http.ReadResponse(replies, request); err != nil {
-			break
-		}
-		body, err = io.ReadAll(reply.Body)
-		if _ = reply.Body.Close(); err == nil && reply.StatusCode >= http.StatusOK {
-			return reply.StatusCode, body, nil
-		}
-		hint(reply.Header)
+	// Closing the connection interrupts a read or a write. The context's error is then the one to report.
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
+
+	if err := request.Write(conn); err != nil {
+		return 0, nil, cmp.Or(ctx.Err(), err)
 	}
-	return 0, nil, cmp.Or(ctx.Err(), err)
+	responses := bufio.NewReader(conn)
+	for {
+		response, err := http.ReadResponse(responses, request)
+		if err != nil {
+			return 0, nil, cmp.Or(ctx.Err(), err)
+		}
+		body, err := io.ReadAll(response.Body)
+		_ = response.Body.Close()
+		if err != nil {
+			return 0, nil, cmp.Or(ctx.Err(), err)
+		}
+		if response.StatusCode >= http.StatusOK {
+			return response.StatusCode, body, nil
+		}
+		onInterim(response.Header)
+	}
 }
