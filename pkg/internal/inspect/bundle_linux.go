@@ -1,9 +1,11 @@
 package inspect
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -11,48 +13,89 @@ import (
 	"github.com/plait-net/plait/pkg/internal/host"
 )
 
-// bundle gathers from a fixed list that has no credential on it: no kubeconfig, no
-// environment, and of the switch's database only Plait's own rows. What cannot
-// be read gives a file that says why.
+// bundleFiles holds the content of a bug report, by file name.
+type bundleFiles map[string]string
+
+// add adds a file. If its content could not be read, the file says why.
+func (b bundleFiles) add(name, content string, err error) {
+	if err != nil {
+		content = fmt.Sprintf("not available: %v\n", err)
+	}
+	b[name] = content
+}
+
+func (b bundleFiles) addJSON(name string, value any, err error) {
+	var content []byte
+	if err == nil {
+		content, err = json.MarshalIndent(value, "", " ")
+	}
+	b.add(name, string(content), err)
+}
+
+func (b bundleFiles) addCopy(name, path string) {
+	content, err := os.ReadFile(path)
+	b.add(name, string(content), err)
+}
+
+// addOutput adds what a program prints.
+func (b bundleFiles) addOutput(ctx context.Context, name, program string, args ...string) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("%s: %w: %s", program, err, output)
+	}
+	b.add(name, string(output), err)
+}
+
+// bundle gathers the node's state for a bug report. It reads a fixed list of sources that hold
+// no credential: no kubeconfig, no environment, and of the switch's database only Plait's own rows.
 func (n *node) bundle() map[string]string {
-	files := map[string]string{}
-	keep := func(name string) func([]byte, error) {
-		return func(content []byte, err error) {
-			if files[name] = string(content); err != nil {
-				files[name] = fmt.Sprintf("not available: %v\n", err)
-			}
-		}
-	}
-	keep("status.json")(indented(n.status()))
-	keep("nodes.json")(indented(n.members()))
-	keep("pods.json")(indented(n.pods()))
-	keep("doctor.json")(indented(n.doctor()))
-	n.Diff, n.Raw = false, true
-	held, err := n.flows()
-	keep("flows.json")(indented(held.Flows, err))
-	wanted, err := within(n.ctx, n.agent.Flows)
-	keep("wanted-flows.txt")([]byte(strings.Join(wanted, "\n")), err)
-	keep("datapath.txt")(n.appctl("dpctl/show", "--statistics"))
-	keep("cni.conflist")(os.ReadFile(n.paths().CNIConf))
-	keep("kernel.txt")(os.ReadFile("/proc/version"))
-	tables, err := host.DescribeTables()
-	keep("nftables.txt")([]byte(tables), err)
-	database := "--db=unix:" + filepath.Join(n.paths().OVSRunDir, "db.sock")
-	for name, command := range map[string][]string{
-		"bridge.txt":     {"ovs-vsctl", database, "--timeout=5", "list", "bridge", api.Bridge, "--", "list", "interface", api.Gateway, api.Tunnel},
-		"links.txt":      {"ip", "-statistics", "address"},
-		"routes.txt":     {"ip", "route", "show", "table", "all"},
-		"neighbours.txt": {"ip", "neighbour"},
-		"rules.txt":      {"ip", "rule"},
-	} {
-		keep(name)(n.output(command[0], command[1:]...))
-	}
+	files := bundleFiles{}
+	n.bundleAgent(files)
+	n.bundleSwitch(files)
+	n.bundleHost(files)
 	return files
 }
 
-func indented[T any](value T, err error) ([]byte, error) {
-	if err != nil {
-		return nil, err
-	}
-	return json.MarshalIndent(value, "", " ")
+func (n *node) bundleAgent(files bundleFiles) {
+	status, err := n.status()
+	files.addJSON("status.json", status, err)
+
+	members, err := n.members()
+	files.addJSON("nodes.json", members, err)
+
+	pods, err := n.pods()
+	files.addJSON("pods.json", pods, err)
+
+	checks, err := n.runChecks()
+	files.addJSON("doctor.json", checks, err)
+}
+
+func (n *node) bundleSwitch(files bundleFiles) {
+	installed, err := n.listFlows(flowQuery{raw: true})
+	files.addJSON("flows.json", installed.Flows, err)
+
+	wanted, err := withTimeout(n.ctx, n.agent.Flows)
+	files.add("wanted-flows.txt", strings.Join(wanted, "\n"), err)
+
+	datapath, err := n.appctl("dpctl/show", "--statistics")
+	files.add("datapath.txt", datapath, err)
+
+	database := "--db=unix:" + filepath.Join(n.paths().OVSRunDir, "db.sock")
+	files.addOutput(n.ctx, "bridge.txt", "ovs-vsctl", database, "--timeout=5",
+		"list", "bridge", api.Bridge, "--", "list", "interface", api.Gateway, api.Tunnel)
+}
+
+func (n *node) bundleHost(files bundleFiles) {
+	files.addCopy("cni.conflist", n.paths().CNIConf)
+	files.addCopy("kernel.txt", "/proc/version")
+
+	tables, err := host.DescribeTables()
+	files.add("nftables.txt", tables, err)
+
+	files.addOutput(n.ctx, "links.txt", "ip", "-statistics", "address")
+	files.addOutput(n.ctx, "routes.txt", "ip", "route", "show", "table", "all")
+	files.addOutput(n.ctx, "neighbours.txt", "ip", "neighbour")
+	files.addOutput(n.ctx, "rules.txt", "ip", "rule")
 }

@@ -7,23 +7,19 @@ import (
 	"github.com/plait-net/plait/pkg/internal/host"
 )
 
-func (e *exam) checkCNI() {
-	paths := e.paths()
-	for _, path := range []string{paths.CNIConf, filepath.Join(paths.CNIBinDir, host.PluginName)} {
-		if _, err := os.Stat(path); err != nil {
-			e.fail(e.restore(), "%s is missing, so the runtime cannot start pods", path)
-		}
-	}
+// checkCNI checks that the container runtime finds Plait's configuration and plugin, and no other network first.
+func (d *doctor) checkCNI() {
+	paths := d.paths()
+	d.checkCNIFile(paths.CNIConf)
+	d.checkCNIFile(filepath.Join(paths.CNIBinDir, host.PluginName))
 	if rival, found := host.FindRival(paths.CNIConf); found {
-		e.fail(rival.Remedy+", and recreate the pods that the other network has served", "%s", rival.Problem)
+		d.fail(rival.Remedy+", and recreate the pods that the other network has served", "%s", rival.Problem)
 	}
-	e.pass("the runtime's first configuration is %s, or delegates to it", paths.CNIConf)
+	d.pass("the runtime's first configuration is %s, or delegates to it", paths.CNIConf)
 }
 
-func (e *exam) checkAddresses() {
-	status, _ := e.status()
-	if status.FreeAddresses == 0 {
-		e.fail("move pods away, or register the node again with a wider subnet", "%v is full, with %d pods", status.Subnets, status.Pods)
+func (d *doctor) checkCNIFile(path string) {
+	if _, err := os.Stat(path); err != nil {
+		d.fail(d.repairRemedy(), "%s is missing, so the runtime cannot start pods", path)
 	}
-	e.pass("%d are free", status.FreeAddresses)
 }

@@ -12,11 +12,11 @@ import (
 )
 
 // checkOVSFaults names the faults of the running Open vSwitch that Plait cannot work around.
-// Its findings hold up no other check, since the switch still answers and forwards.
-func (e *exam) checkOVSFaults(version vswitchd.Version, datapath ovs.Datapath) {
-	check := Check{Node: e.name(), Name: "ovs-faults", Result: Pass, Detail: describeLimits(version, datapath)}
+// Its failure blocks no other check, since the switch still answers and forwards.
+func (d *doctor) checkOVSFaults(version vswitchd.Version, datapath ovs.Datapath) {
+	check := Check{Node: d.name(), Name: "ovs-faults", Result: Pass, Detail: describeLimits(version, datapath)}
 	if vswitchd.SCTPPortsIgnored.Affects(version, datapath) {
-		entries, err := e.entries()
+		entries, err := d.dumpFlows()
 		switch {
 		case err != nil:
 			check.Result = Unknown
@@ -24,23 +24,30 @@ func (e *exam) checkOVSFaults(version vswitchd.Version, datapath ovs.Datapath) {
 		case enforcesSCTPRule(entries):
 			check.Result = Fail
 			check.Detail = fmt.Sprintf("a NetworkPolicy here has an SCTP rule, but the userspace datapath of Open vSwitch %s "+
-				"tracks SCTP without its ports: a server that a client has called can reach every SCTP port of that client", version)
+				"tracks SCTP without its ports: a server that a client has called can reach every SCTP port of that client",
+				version)
 			check.Remedy = "upgrade Open vSwitch to 3.2 or later on all nodes, or use the kernel datapath"
 		}
 	}
-	e.checks = append(e.checks, check)
+	d.checks = append(d.checks, check)
 }
 
 // enforcesSCTPRule reports whether a policy's flow matches SCTP, other than in audit mode.
 func enforcesSCTPRule(entries []openflow.Entry) bool {
-	audits := slices.ContainsFunc(entries, func(e openflow.Entry) bool { return flows.KindOf(e.Cookie) == flows.KindAudit })
-	return !audits && slices.ContainsFunc(entries, func(e openflow.Entry) bool {
-		protocol, matched := e.Match.Get(openflow.IPProto)
-		return matched && protocol.Uint() == uint64(flows.SCTP) && flows.KindOf(e.Cookie) == flows.KindPolicy
-	})
+	return !slices.ContainsFunc(entries, isAuditFlow) && slices.ContainsFunc(entries, isSCTPRule)
 }
 
-// describeLimits lists what always holds on a datapath, and so is no finding.
+func isAuditFlow(entry openflow.Entry) bool { return flows.KindOf(entry.Cookie) == flows.KindAudit }
+
+func isSCTPRule(entry openflow.Entry) bool {
+	if flows.KindOf(entry.Cookie) != flows.KindPolicy {
+		return false
+	}
+	protocol, matched := entry.Match.Get(openflow.IPProto)
+	return matched && protocol.Uint() == uint64(flows.SCTP)
+}
+
+// describeLimits lists the limits that always hold on a datapath. They are shown, but do not fail the check.
 func describeLimits(version vswitchd.Version, datapath ovs.Datapath) string {
 	var limits []string
 	if datapath == ovs.Userspace {

@@ -1,5 +1,5 @@
 // Package inspect looks at one node for plaitctl. Requests and replies are plain
-// data, so that the same look can be taken in this process or through pods/exec.
+// data, so that a request can be answered in this process or through pods/exec.
 package inspect
 
 import (
@@ -24,29 +24,36 @@ const (
 	OpBundle Operation = "bundle"
 )
 
-// Request is one question to a node. Only the fields of its operation count.
+// Request is one question to a node. Each operation reads only its own fields.
 type Request struct {
 	Operation Operation `json:"operation"`
-	// RunDir and OVSRunDir are "" for the usual ones.
+	// RunDir and OVSRunDir are "" for the default directories.
 	RunDir    string `json:"runDir,omitempty"`
 	OVSRunDir string `json:"ovsRunDir,omitempty"`
 	// SwitchOnly is set in the OVS pod, which sees neither the agent nor the host's files.
 	SwitchOnly bool `json:"switchOnly,omitempty"`
 
+	// Pause is how long OpPause suspends repair.
 	Pause time.Duration `json:"pause,omitempty"`
-	// Raw asks for Flow.Raw, and Diff for the differences alone.
-	Raw  bool `json:"raw,omitempty"`
+
+	// Raw makes OpFlows fill in Flow.Raw.
+	Raw bool `json:"raw,omitempty"`
+	// Diff makes OpFlows return only the differences between the switch and what the agent wants.
 	Diff bool `json:"diff,omitempty"`
-	// Watch asks for Reply.Version, and makes the reply wait a while until that differs from After.
-	Watch  bool   `json:"watch,omitempty"`
-	After  string `json:"after,omitempty"`
+	// Watch makes OpFlows fill in Reply.Version, and wait for a limited time until that differs from After.
+	Watch bool   `json:"watch,omitempty"`
+	After string `json:"after,omitempty"`
+
+	// Packet is what OpTrace traces.
 	Packet Packet `json:"packet,omitzero"`
-	// Probes is the most peers to probe, and Peers names the only ones to probe.
-	Probes int      `json:"probes,omitempty"`
-	Peers  []string `json:"peers,omitempty"`
+
+	// Probes is how many peers the doctor pings at most.
+	Probes int `json:"probes,omitempty"`
+	// Peers, if set, names the only peers that it pings.
+	Peers []string `json:"peers,omitempty"`
 }
 
-// Reply has the fields of the request's operation.
+// Reply is a node's answer. Each operation fills in only its own fields.
 type Reply struct {
 	Error  string     `json:"error,omitempty"`
 	Status api.Status `json:"status,omitzero"`
@@ -61,16 +68,38 @@ type Reply struct {
 	Files   map[string]string `json:"files,omitempty"`
 }
 
-// Flow is a flow in words.
+// The values of Flow.Kind.
+const (
+	KindPipeline = "pipeline"
+	KindDrop     = "drop"
+	KindPeer     = "peer"
+	KindPod      = "pod"
+	KindPolicy   = "policy"
+	KindAudit    = "audit"
+	// KindOperator is a flow that someone has added with the cookie that the agent leaves alone.
+	KindOperator = "operator"
+	// KindForeign is any other flow that is not Plait's.
+	KindForeign = "foreign"
+)
+
+// The values of Flow.Change.
+const (
+	Missing  = "missing"
+	Unwanted = "unwanted"
+	Added    = "added"
+	Removed  = "removed"
+)
+
+// Flow is a flow as text, with names in place of the numbers of tables and ports.
 type Flow struct {
 	Table    string `json:"table"`
 	Priority int    `json:"priority"`
 	Match    string `json:"match"`
 	Actions  string `json:"actions"`
-	// Kind is pipeline, drop, peer, pod, policy, audit, operator or foreign. Owner says which one, where there are many.
+	// Kind says what the flow is for. Owner names the pod, the peer, the policy or the reason for a drop.
 	Kind  string `json:"kind"`
 	Owner string `json:"owner,omitempty"`
-	// Policies names those that the flow serves.
+	// Policies names the NetworkPolicies that the flow is a part of.
 	Policies []string `json:"policies,omitempty"`
 	Cookie   string   `json:"cookie"`
 	Packets  uint64   `json:"packets"`
@@ -78,7 +107,7 @@ type Flow struct {
 	Seconds  uint32   `json:"seconds"`
 	// Raw is in the syntax of ovs-ofctl add-flows.
 	Raw string `json:"raw,omitempty"`
-	// Change is "missing" or "unwanted" in a diff, and "added" or "removed" in a watch.
+	// Change is Missing or Unwanted in a diff, and Added or Removed in a watch.
 	Change string `json:"change,omitempty"`
 }
 
@@ -94,6 +123,9 @@ const (
 	FromTunnel  Side = "tunnel"
 )
 
+// Protocols has the values of Packet.Protocol.
+var Protocols = []string{"tcp", "udp", "sctp", "icmp"}
+
 // Packet is a packet to trace.
 type Packet struct {
 	Side Side `json:"side"`
@@ -102,9 +134,9 @@ type Packet struct {
 	Protocol    string         `json:"protocol"`
 	Source      netip.AddrPort `json:"source"`
 	Destination netip.AddrPort `json:"destination"`
-	// Client is the pod of this node whose egress rules the host judges it by, if there is one.
+	// Client, if set, is the pod of this node whose egress rules the host applies to the packet.
 	Client netip.Addr `json:"client,omitzero"`
-	// Reply makes it part of a connection that its destination opened.
+	// Reply makes the packet part of a connection that its destination opened.
 	Reply bool `json:"reply,omitempty"`
 }
 
@@ -131,7 +163,7 @@ type Leg struct {
 	// Table and Reason say where and why it is dropped.
 	Table  string `json:"table,omitempty"`
 	Reason string `json:"reason,omitempty"`
-	// Notes say what policies made of it.
+	// Notes say which policies allow or deny it.
 	Notes []string `json:"notes,omitempty"`
 	Steps []Step   `json:"steps"`
 }
@@ -151,9 +183,12 @@ type Result string
 const (
 	Pass Result = "pass"
 	Fail Result = "fail"
-	// Unknown is for a check that another failure makes impossible.
+	// Unknown is for a check that could not be made.
 	Unknown Result = "unknown"
 )
+
+// CheckSubnets is the name of the check for conflicts between nodes, which gives the same result on each of them.
+const CheckSubnets = "subnets"
 
 // Check is one finding of the doctor. A check with several failures gives one for each.
 type Check struct {

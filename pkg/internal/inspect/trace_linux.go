@@ -2,13 +2,9 @@ package inspect
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"net/netip"
-	"os/exec"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -17,203 +13,157 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
-	"github.com/plait-net/plait/pkg/internal/vswitchd"
 )
 
-// term is a condition in ovs-ofctl's syntax, for the fields that go-openvswitch cannot name.
-type term string
-
-func (t term) MarshalText() ([]byte, error) { return []byte(t), nil }
-func (t term) GoString() string             { return string(t) }
-
-// describe returns a packet as the tracer takes it.
-func (n *node) describe(p Packet, local []api.Pod) (protocol goovs.Protocol, terms []goovs.Match, err error) {
-	add := func(format string, args ...any) { terms = append(terms, term(fmt.Sprintf(format, args...))) }
-	source, destination, ports := p.Source.Addr(), p.Destination.Addr(), n.state().Ports
-	if !slices.Contains([]string{"tcp", "udp", "sctp", "icmp"}, p.Protocol) || !source.IsValid() || source.Is4() != destination.Is4() {
-		return "", nil, errors.New("a packet needs a protocol, and two addresses of one family")
-	}
-	port, mac := api.Gateway, flows.GatewayMAC()
-	switch p.Side {
-	case FromPod:
-		i := slices.IndexFunc(local, func(pod api.Pod) bool { return slices.Contains(pod.Addresses, source) })
-		if i < 0 {
-			return "", nil, fmt.Errorf("no pod on node %s has the address %s", n.name(), source)
-		}
-		port, mac = local[i].Link, flows.PodMAC(local[i].Addresses[0])
-	case FromTunnel:
-		prefix := map[bool]string{true: "tun_", false: "tun_ipv6_"}[p.Peer.Is4()]
-		port = api.Tunnel
-		add("tun_id=1,%ssrc=%s,%[1]sdst=%[3]s", prefix, p.Peer, n.address())
-	case FromHost, FromGateway:
-	}
-	if ports[port].Number == 0 {
-		return "", nil, fmt.Errorf("%s is not a port of bridge %s on node %s; run plaitctl doctor", port, api.Bridge, n.name())
-	}
-	add("in_port=%d,dl_src=%s,dl_dst=%s,nw_ttl=%d", ports[port].Number, mac, flows.GatewayMAC(), map[bool]int{true: flows.HostTTL, false: 64}[p.Side == FromHost])
-	protocol, echo := goovs.Protocol(p.Protocol), map[bool]int{false: 8, true: 0}
-	if source.Is4() {
-		add("nw_src=%s,nw_dst=%s", source, destination)
-	} else {
-		protocol, echo = protocol+"6", map[bool]int{false: 128, true: 129}
-		add("ipv6_src=%s,ipv6_dst=%s", source, destination)
-	}
-	switch p.Protocol {
-	case "icmp":
-		add("%s_type=%d", strings.Replace(string(protocol), "6", "v6", 1), echo[p.Reply])
-	case "tcp":
-		add("tcp_flags=%s", map[bool]string{false: "syn", true: "syn|ack"}[p.Reply])
-		fallthrough
-	default:
-		add("%s_src=%d,%[1]s_dst=%[3]d", p.Protocol, p.Source.Port(), p.Destination.Port())
-	}
-	return protocol, terms, nil
-}
-
-func (n *node) control() vswitchd.Control { return vswitchd.Control{RunDir: n.paths().OVSRunDir} }
-
-// appctl runs a command of ovs-vswitchd, given as it would be to ovs-appctl.
-func (n *node) appctl(args ...string) ([]byte, error) {
-	return within(n.ctx, func(ctx context.Context) ([]byte, error) {
-		output, err := n.control().Run(ctx, args[0], args[1:]...)
-		return []byte(output), err
-	})
-}
-
-func (n *node) output(program string, args ...string) ([]byte, error) {
-	return within(n.ctx, func(ctx context.Context) ([]byte, error) {
-		out, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w: %s", program, err, out)
-		}
-		return out, nil
-	})
-}
-
-func (n *node) trace() (Leg, error) {
+// trace says what this node does with a packet.
+func (n *node) trace(p Packet) (Leg, error) {
 	if _, err := n.database(); err != nil {
 		return Leg{}, err
 	}
-	local, err := n.pods()
+	pods, err := n.pods()
 	if err != nil {
 		return Leg{}, err
 	}
-	protocol, terms, err := n.describe(n.Packet, local)
+	terms, err := n.packetTerms(p, pods)
 	if err != nil {
 		return Leg{}, err
 	}
-	// The library's own reading of a trace keeps only the last pass and fails on
-	// fields that it does not know, so the text is taken as it goes by.
-	var text []byte
-	client := goovs.New(goovs.Exec(func(_ string, args ...string) ([]byte, error) {
-		text, err = n.appctl(args...)
-		return text, err
-	}))
-	_, _ = client.App.ProtoTrace(api.Bridge, protocol, terms, "--ct-next", map[bool]string{false: "trk,new", true: "trk,est,rpl"}[n.Packet.Reply])
+	text, err := n.runTracer(p, terms)
 	if err != nil {
 		return Leg{}, fmt.Errorf("trace the packet: %w", err)
 	}
-	hits := parseTrace(string(text))
+	hits := parseTrace(text)
 	if len(hits) == 0 {
 		return Leg{}, fmt.Errorf("cannot read this trace:\n%s", text)
 	}
 	g := n.glossary()
-	leg := n.judge(g, hits, local)
-	n.police(g, hits, &leg)
-	return leg, nil
+	leg := n.switchLeg(g, hits, pods)
+	return n.applyPolicies(g, p, hits, leg), nil
 }
 
-// hit is a table that a traced packet passes, and what the tracer says of it.
-type hit struct {
-	table   openflow.Table
-	cookie  openflow.Cookie
-	missed  bool
-	match   string
-	actions []string
-}
-
-var (
-	traceRule   = regexp.MustCompile(`^ ?(\d+)\. (?:(No match.*)|(?:(.*), )?priority \d+(?:, cookie (0x[0-9a-f]+))?)$`)
-	traceAction = regexp.MustCompile(`^    (\S.*)$`)
-	traceOutput = regexp.MustCompile(`^     -> output port is (\d+)`)
-)
-
-// parseTrace reads the passes through Plait's bridge, and skips those through others.
-func parseTrace(text string) (hits []hit) {
-	ours := false
-	for line := range strings.SplitSeq(text, "\n") {
-		if bridge, ok := strings.CutPrefix(strings.TrimSpace(line), `bridge("`); ok {
-			ours = bridge == api.Bridge+`")`
-		} else if m := traceRule.FindStringSubmatch(line); ours && m != nil {
-			table, _ := strconv.ParseUint(m[1], 10, 8)
-			cookie, _ := strconv.ParseUint(m[4], 0, 64)
-			hits = append(hits, hit{table: openflow.Table(table), cookie: openflow.Cookie(cookie), missed: m[2] != "", match: m[3]})
-		} else if !ours || len(hits) == 0 {
-			continue
-		} else if last := &hits[len(hits)-1]; traceOutput.MatchString(line) && len(last.actions) > 0 {
-			last.actions[len(last.actions)-1] = "output:" + traceOutput.FindStringSubmatch(line)[1]
-		} else if m := traceAction.FindStringSubmatch(line); m != nil && !strings.HasPrefix(m[1], "thaw") && !strings.HasPrefix(m[1], "Resuming") {
-			// The tracer ends a pass that conntrack continues with a drop of its own.
-			if m[1] != "drop" || len(last.actions) == 0 {
-				last.actions = append(last.actions, m[1])
-			}
-		}
+// runTracer returns the output of ofproto/trace for a packet.
+func (n *node) runTracer(p Packet, terms []goovs.Match) (text string, err error) {
+	conntrackState := "trk,new"
+	if p.Reply {
+		conntrackState = "trk,est,rpl"
 	}
-	return hits
+	// go-openvswitch builds the command. Its parser keeps only the last pass, and fails on fields
+	// that it does not know, so take the text and the error from the command, and ignore its result.
+	client := goovs.New(goovs.Exec(func(_ string, args ...string) ([]byte, error) {
+		text, err = n.appctl(args[0], args[1:]...)
+		return []byte(text), err
+	}))
+	_, _ = client.App.ProtoTrace(api.Bridge, ofctlProtocol(p), terms, "--ct-next", conntrackState)
+	return text, err
 }
 
+// The actions in a trace that hold a port, a peer's address or a table.
 var (
 	outputAction = regexp.MustCompile(`^output:(\d+)$`)
 	tunnelAction = regexp.MustCompile(`^set_field:(\S+)->tun_(?:ipv6_)?dst$`)
-	tableNumber  = regexp.MustCompile(`(goto_table:|table=)\d+`)
+	tableAction  = regexp.MustCompile(`(goto_table:|table=)(\d+)`)
 )
 
-func (n *node) judge(g glossary, hits []hit, local []api.Pod) Leg {
-	leg := Leg{Node: n.name(), Address: n.address(), Outcome: Dropped}
-	out := ""
+// switchLeg says where the switch sends a traced packet, or why it drops it.
+func (n *node) switchLeg(g *glossary, hits []hit, pods []api.Pod) Leg {
+	leg := Leg{Node: n.name(), Address: n.address()}
+	egressLink := ""
 	for _, h := range hits {
-		for i, action := range h.actions {
-			if m := tunnelAction.FindStringSubmatch(action); m != nil {
-				leg.Peer, _ = netip.ParseAddr(m[1])
-				leg.To = cmp.Or(g.owners[h.cookie], m[1])
-			} else if m := outputAction.FindStringSubmatch(action); m != nil {
-				port, _ := strconv.ParseUint(m[1], 10, 32)
-				out = cmp.Or(g.Ports[openflow.Port(port)], m[1])
-				h.actions[i] = "output:" + out
+		leg.Steps = append(leg.Steps, g.step(h))
+		for _, action := range h.actions {
+			if groups := tunnelAction.FindStringSubmatch(action); groups != nil {
+				peerAddress := groups[1]
+				leg.Peer, _ = netip.ParseAddr(peerAddress)
+				leg.To = cmp.Or(g.owners[h.cookie], peerAddress)
+			}
+			if link, ok := g.outputLink(action); ok {
+				egressLink = link
 			}
 		}
-		kind, owner := g.owner(h.cookie)
-		actions := tableNumber.ReplaceAllStringFunc(strings.Join(h.actions, ","), func(text string) string {
-			i := strings.IndexAny(text, ":=") + 1
-			table, _ := strconv.ParseUint(text[i:], 10, 8)
-			return text[:i] + g.Table(openflow.Table(table))
-		})
-		if h.missed {
-			kind = "no flow"
-		}
-		leg.Steps = append(leg.Steps, Step{g.Table(h.table), strings.TrimSpace(kind + " " + owner), h.match, actions})
 	}
-	last := hits[len(hits)-1]
-	drop, counted := flows.DropOf(last.cookie)
-	switch pod := slices.IndexFunc(local, func(pod api.Pod) bool { return pod.Link == out }); {
-	case out == api.Tunnel:
+
+	pod, toPod := podOnLink(pods, egressLink)
+	switch {
+	case egressLink == api.Tunnel:
 		leg.Outcome = Tunnelled
-	case out == api.Gateway:
-		leg.Outcome, leg.To = ToHost, leg.Node
-	case pod >= 0:
-		leg.Outcome, leg.To = Delivered, cmp.Or(local[pod].Name, out)
-	case out != "":
-		leg.Reason = fmt.Sprintf("it is sent to port %s, which is no pod's", out)
-	case counted:
-		leg.Reason = drop.Meaning()
-	case last.missed:
-		leg.Reason = "no flow matches it, so Plait's are missing; run plaitctl doctor"
+	case egressLink == api.Gateway:
+		leg.Outcome = ToHost
+		leg.To = leg.Node
+	case toPod:
+		leg.Outcome = Delivered
+		leg.To = cmp.Or(pod.Name, egressLink)
 	default:
-		kind, _ := g.owner(last.cookie)
-		leg.Reason = fmt.Sprintf("the %s flow with cookie %#x sends it nowhere; see plaitctl flows --diff", kind, uint64(last.cookie))
-	}
-	if leg.Outcome == Dropped {
-		leg.Table, leg.To, leg.Peer = g.Table(last.table), "", netip.Addr{}
+		last := hits[len(hits)-1]
+		leg.Outcome = Dropped
+		leg.Table = g.Table(last.table)
+		leg.Reason = g.dropReason(last, egressLink)
+		leg.To = ""
+		leg.Peer = netip.Addr{}
 	}
 	return leg
+}
+
+func podOnLink(pods []api.Pod, link string) (api.Pod, bool) {
+	for _, pod := range pods {
+		if pod.Link == link {
+			return pod, true
+		}
+	}
+	return api.Pod{}, false
+}
+
+// dropReason explains the loss of a packet, from its last lookup and the link that it left by, if any.
+func (g *glossary) dropReason(last hit, egressLink string) string {
+	if egressLink != "" {
+		return fmt.Sprintf("it is sent to port %s, which is no pod's", egressLink)
+	}
+	if drop, ok := flows.DropOf(last.cookie); ok {
+		return drop.Meaning()
+	}
+	if last.missed {
+		return "no flow matches it, so Plait's are missing; run plaitctl doctor"
+	}
+	kind, _ := g.owner(last.cookie)
+	return fmt.Sprintf("the %s flow with cookie %#x sends it nowhere; see plaitctl flows --diff", kind, uint64(last.cookie))
+}
+
+// step describes a lookup, with names in place of the numbers of tables and ports.
+func (g *glossary) step(h hit) Step {
+	kind, owner := g.owner(h.cookie)
+	if h.missed {
+		kind = "no flow"
+	}
+	var actions []string
+	for _, action := range h.actions {
+		if link, ok := g.outputLink(action); ok {
+			action = "output:" + link
+		}
+		actions = append(actions, g.nameTables(action))
+	}
+	return Step{
+		Table:   g.Table(h.table),
+		Owner:   strings.TrimSpace(kind + " " + owner),
+		Match:   h.match,
+		Actions: strings.Join(actions, ","),
+	}
+}
+
+// outputLink returns the name of the port that an action outputs to, or the number of a port that has none.
+func (g *glossary) outputLink(action string) (string, bool) {
+	groups := outputAction.FindStringSubmatch(action)
+	if groups == nil {
+		return "", false
+	}
+	port, _ := strconv.ParseUint(groups[1], 10, 32)
+	return cmp.Or(g.Ports[openflow.Port(port)], groups[1]), true
+}
+
+// nameTables replaces the numbers of tables in an action by their names.
+func (g *glossary) nameTables(action string) string {
+	return tableAction.ReplaceAllStringFunc(action, func(reference string) string {
+		groups := tableAction.FindStringSubmatch(reference)
+		keyword := groups[1]
+		table, _ := strconv.ParseUint(groups[2], 10, 8)
+		return keyword + g.Table(openflow.Table(table))
+	})
 }

@@ -31,7 +31,10 @@ bridge("plait0")
 `
 
 func TestTraceIsReadByPassAndBridge(t *testing.T) {
-	want := []hit{{table: 30, cookie: 0x7001 << 48, match: "ip", actions: []string{"ct(table=35,zone=28780)"}}, {table: 80, actions: []string{"output:2"}}}
+	want := []hit{
+		{table: 30, cookie: 0x7001 << 48, match: "ip", actions: []string{"ct(table=35,zone=28780)"}},
+		{table: 80, actions: []string{"output:2"}},
+	}
 	if got := parseTrace(traced); !reflect.DeepEqual(got, want) {
 		t.Errorf("read %+v", got)
 	}
@@ -40,8 +43,12 @@ func TestTraceIsReadByPassAndBridge(t *testing.T) {
 func FuzzParseTrace(f *testing.F) {
 	f.Add(traced)
 	f.Fuzz(func(t *testing.T, text string) {
-		if hits := parseTrace(text); len(hits) > strings.Count(text, "\n") || len(hits) > 0 && !strings.Contains(text, `bridge("plait0")`) {
-			t.Fatalf("read %+v", hits)
+		hits := parseTrace(text)
+		if len(hits) > strings.Count(text, "\n") {
+			t.Fatalf("read more hits than lines: %+v", hits)
+		}
+		if len(hits) > 0 && !strings.Contains(text, `bridge("plait0")`) {
+			t.Fatalf("read hits outside Plait's bridge: %+v", hits)
 		}
 	})
 }

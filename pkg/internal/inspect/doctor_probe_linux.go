@@ -1,0 +1,174 @@
+package inspect
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/host"
+)
+
+const (
+	// smallProbeSize is the size in bytes of a packet that fits any path.
+	smallProbeSize = 100
+	// minTunnelOverhead is a lower bound on the bytes that any of the tunnels adds to a packet.
+	minTunnelOverhead = 40
+	maxParallelPings  = 128
+)
+
+// linkMTUs has the MTUs of the two links that probes leave by.
+type linkMTUs struct {
+	underlay int
+	gateway  int
+}
+
+// probeResult says which of the four pings a peer has answered.
+type probeResult struct {
+	underlaySmall bool
+	underlayFull  bool
+	overlaySmall  bool
+	overlayFull   bool
+}
+
+// checkProbes pings a bounded number of peers, over the underlay and through the tunnel.
+func (d *doctor) checkProbes() {
+	mtus, err := d.readMTUs()
+	if err != nil {
+		d.unknown("%v", err)
+		return
+	}
+	all := d.peers()
+	d.checkPeerNames(all)
+
+	peers := d.choosePeers(all)
+	results, err := d.probe(peers, mtus)
+	if err != nil {
+		d.unknown("cannot send probes: %v", err)
+		return
+	}
+	for i, peer := range peers {
+		d.reportProbe(peer, results[i])
+	}
+	d.pass("%d of %d peers were probed, and answer small and full-size packets", len(peers), len(all))
+}
+
+func (d *doctor) readMTUs() (linkMTUs, error) {
+	survey, _ := host.TakeSurvey()
+	underlay, underlayErr := survey.Underlay("", d.address())
+	gateway, gatewayErr := net.InterfaceByName(api.Gateway)
+	if err := errors.Join(underlayErr, gatewayErr); err != nil {
+		return linkMTUs{}, err
+	}
+	return linkMTUs{underlay: underlay.MTU, gateway: gateway.MTU}, nil
+}
+
+// checkPeerNames fails for each requested peer that does not exist. The node's own
+// name is allowed, since the same request may go to every node.
+func (d *doctor) checkPeerNames(all []api.Node) {
+	for _, name := range d.request.Peers {
+		exists := slices.ContainsFunc(all, func(peer api.Node) bool { return peer.Name == name })
+		if !exists && name != d.name() {
+			d.fail("plaitctl nodes lists them", "this node has no peer named %q", name)
+		}
+	}
+}
+
+// choosePeers returns the peers to probe.
+func (d *doctor) choosePeers(all []api.Node) []api.Node {
+	// If the agent is down, no peer counts as having another tunnel.
+	status, _ := d.status()
+	named := d.request.Peers
+	var peers []api.Node
+	for _, peer := range all {
+		wanted := len(named) == 0 || slices.Contains(named, peer.Name)
+		// checkPeerSettings has already reported a peer with another tunnel.
+		if wanted && !usesOtherTunnel(status, peer) {
+			peers = append(peers, peer)
+		}
+	}
+
+	// Each node starts with the peers that follow it by name, so that all nodes together cover the cluster.
+	self := d.name()
+	if next := slices.IndexFunc(peers, func(peer api.Node) bool { return peer.Name > self }); next > 0 {
+		peers = slices.Concat(peers[next:], peers[:next])
+	}
+	limit := max(d.request.Probes, len(named))
+	return peers[:min(len(peers), limit)]
+}
+
+// probe sends the four pings to each peer, in parallel. It returns an error if any of them could not be sent.
+func (d *doctor) probe(peers []api.Node, mtus linkMTUs) ([]probeResult, error) {
+	var pings errgroup.Group
+	pings.SetLimit(maxParallelPings)
+	start := func(to netip.Addr, size int, answered *bool) {
+		if !to.IsValid() {
+			// There is no address to try, which is not a fault of the path.
+			*answered = true
+			return
+		}
+		pings.Go(func() (err error) {
+			*answered, err = ping(to, size)
+			return err
+		})
+	}
+
+	results := make([]probeResult, len(peers))
+	for i, peer := range peers {
+		overlaySize := mtus.gateway
+		if peer.MTU > smallProbeSize {
+			overlaySize = min(overlaySize, peer.MTU)
+		}
+		underlaySize := min(mtus.underlay, overlaySize+minTunnelOverhead)
+		gateway := d.gatewayOf(peer)
+
+		result := &results[i]
+		start(peer.Address, smallProbeSize, &result.underlaySmall)
+		start(peer.Address, underlaySize, &result.underlayFull)
+		start(gateway, smallProbeSize, &result.overlaySmall)
+		start(gateway, overlaySize, &result.overlayFull)
+	}
+	err := pings.Wait()
+	return results, err
+}
+
+// gatewayOf returns a peer's gateway address in a family that this node has too, or else the zero Addr.
+func (d *doctor) gatewayOf(peer api.Node) netip.Addr {
+	for _, subnet := range peer.Subnets {
+		for _, own := range d.subnets() {
+			if own.Addr().Is4() == subnet.Addr().Is4() {
+				return flows.Gateway(subnet)
+			}
+		}
+	}
+	return netip.Addr{}
+}
+
+// reportProbe names the fault that explains a peer's missing answers, if any are missing.
+func (d *doctor) reportProbe(peer api.Node, r probeResult) {
+	const mtuRemedy = "correct the MTU along the path, or lower the mtu setting and recreate the pods"
+	switch {
+	case r.overlaySmall && r.overlayFull:
+		// The tunnel works, so it does not matter whether the underlay answers pings.
+	case !r.overlaySmall && !r.underlaySmall:
+		d.failPeer(peer.Name, "check that the node is up, and the network between the two",
+			"%s (%s) answers neither over the underlay nor through the tunnel: it is dead or cut off",
+			peer.Name, peer.Address)
+	case !r.overlaySmall:
+		d.failPeer(peer.Name, "open the tunnel's port in both directions between the two, and run plaitctl doctor there",
+			"the underlay to %s (%s) works, but the tunnel does not: a firewall drops it, or Plait is not running there",
+			peer.Name, peer.Address)
+	case r.underlaySmall && !r.underlayFull:
+		d.failPeer(peer.Name, mtuRemedy,
+			"small packets reach %s, but large ones do not, even over the underlay: the path is an MTU black hole",
+			peer.Name)
+	default:
+		d.failPeer(peer.Name, mtuRemedy,
+			"small packets reach %s through the tunnel, but full-size ones do not: the path is an MTU black hole",
+			peer.Name)
+	}
+}
