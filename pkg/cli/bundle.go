@@ -6,101 +6,150 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
+const (
+	maxBundleNodes = 20
+	maxLogLines    = 10000
+)
+
 func (o *options) bundleCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "bundle [FILE]", Short: "Write one archive for a bug report", Args: cobra.MaximumNArgs(1),
-		Long: "Write one archive for a bug report.\n\nIt has the state of one node, or from a workstation of the first 20, with the logs of\n" +
-			"Plait's pods. It holds names and addresses, and no credentials.",
-		Example: "  plaitctl bundle\n  plaitctl bundle --node worker-1 worker-1.tar.gz",
+		Use:   "bundle [FILE]",
+		Short: "Write one archive for a bug report",
+		Long: `Write one archive for a bug report.
+
+It has the state of one node, or from a workstation of the first 20, with the logs of
+Plait's pods. It holds names and addresses, and no credentials.`,
+		Example: examples(
+			"plaitctl bundle",
+			"plaitctl bundle --node worker-1 worker-1.tar.gz",
+		),
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			name := append(args, time.Now().Format("plait-bundle-20060102-150405.tar.gz"))[0]
-			f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-			if err != nil {
-				return err
+			name := time.Now().Format("plait-bundle-20060102-150405.tar.gz")
+			if len(args) > 0 {
+				name = args[0]
 			}
-			files, err := o.gather(cmd.Context())
-			if err == nil {
-				err = archive(f, files)
-			}
-			if err = errors.Join(err, f.Close()); err != nil {
-				return errors.Join(err, os.Remove(name))
-			}
-			o.out.line(none, "wrote %d files into %s", len(files), name)
-			return nil
+			return o.writeBundle(cmd.Context(), name)
 		},
 	}
 }
 
-// unsafeInName is what a node must not get into the name of a file.
-var unsafeInName = regexp.MustCompile(`^\.|[^\w.-]`)
+// writeBundle creates the file first, so that a bad name fails before the slow part. A failure leaves no file behind.
+func (o *options) writeBundle(ctx context.Context, name string) error {
+	archive, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	files, err := o.gatherFiles(ctx)
+	if err == nil {
+		err = writeArchive(archive, files)
+	}
+	err = errors.Join(err, archive.Close())
+	if err != nil {
+		return errors.Join(err, os.Remove(name))
+	}
+	o.out.line(none, "wrote %d files into %s", len(files), name)
+	return nil
+}
 
-func (o *options) gather(ctx context.Context) (files map[string]string, err error) {
-	const most = 20
-	defer progress("")
+// gatherFiles returns the content of the bundle, by path.
+func (o *options) gatherFiles(ctx context.Context) (map[string]string, error) {
+	defer clearProgress()
 	nodes := []string{o.node}
-	if o.node == "" && (!o.onNode() || o.context != "") {
-		if nodes, err = o.nodeNames(ctx); err != nil {
+	if o.wholeCluster() {
+		all, err := o.nodeNames(ctx)
+		if err != nil {
 			return nil, err
 		}
+		nodes = firstN(all, maxBundleNodes)
 	}
-	files = map[string]string{}
-	for i, node := range nodes[:min(len(nodes), most)] {
-		progress("gathering from node %d of %d", i+1, min(len(nodes), most))
+
+	files := map[string]string{}
+	for i, node := range nodes {
+		progress("gathering from node %d of %d", i+1, len(nodes))
 		reply, err := o.ask(ctx, node, inspect.Request{Operation: inspect.OpBundle, Probes: defaultProbes})
-		if err != nil && len(nodes) == 1 {
-			return nil, err
-		} else if err != nil {
+		if err != nil {
+			if len(nodes) == 1 {
+				return nil, err
+			}
 			reply.Files = map[string]string{"error.txt": err.Error()}
 		}
 		name := o.nameOf(ctx, node)
-		for _, from := range []map[string]string{reply.Files, o.logs(ctx, name)} {
-			for file, content := range from {
-				files[path.Join("plait-bundle", unsafeInName.ReplaceAllString(name, "_"), unsafeInName.ReplaceAllString(file, "_"))] = content
-			}
-		}
+		addFiles(files, name, reply.Files)
+		addFiles(files, name, o.podLogs(ctx, name))
 	}
 	return files, nil
 }
 
-func (o *options) logs(ctx context.Context, node string) map[string]string {
+// unsafeInName matches a leading dot, and any character that does not belong in a file's name.
+var unsafeInName = regexp.MustCompile(`^\.|[^\w.-]`)
+
+// addFiles puts a node's files into its directory of the bundle. The node chooses the names, so they are sanitised.
+func addFiles(bundle map[string]string, node string, files map[string]string) {
+	directory := path.Join("plait-bundle", unsafeInName.ReplaceAllString(node, "_"))
+	for name, content := range files {
+		safeName := unsafeInName.ReplaceAllString(name, "_")
+		bundle[path.Join(directory, safeName)] = content
+	}
+}
+
+// podLogs returns the logs of Plait's pods on a node, by file name.
+func (o *options) podLogs(ctx context.Context, node string) map[string]string {
 	c, err := o.cluster()
 	if err != nil {
 		return nil
 	}
+	byNode, _ := c.podsByNode(ctx)
 	logs := map[string]string{}
-	agents, _ := c.agents(ctx)
-	for component, pod := range agents[node] {
-		for previous, suffix := range map[string]string{"false": ".log", "true": ".previous.log"} {
-			if text, err := c.fetch(ctx, fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/log", pod.Namespace, pod.Name), "tailLines", "10000", "previous", previous); err == nil {
-				logs[component+suffix] = string(text)
-			}
+	for component, pod := range byNode[node] {
+		if text, err := c.podLog(ctx, pod, false); err == nil {
+			logs[component+".log"] = text
+		}
+		if text, err := c.podLog(ctx, pod, true); err == nil {
+			logs[component+".previous.log"] = text
 		}
 	}
 	return logs
 }
 
-func archive(f *os.File, files map[string]string) error {
-	zipped := gzip.NewWriter(f)
-	w := tar.NewWriter(zipped)
+// podLog returns the end of the log of a pod's current container, or of its previous one.
+func (c *cluster) podLog(ctx context.Context, pod corev1.Pod, previous bool) (string, error) {
+	logPath := fmt.Sprintf("/api/v1/namespaces/%s/pods/%s/log", pod.Namespace, pod.Name)
+	text, err := c.fetch(ctx, logPath, query{
+		"tailLines": strconv.Itoa(maxLogLines),
+		"previous":  strconv.FormatBool(previous),
+	})
+	return string(text), err
+}
+
+// writeArchive writes files as a gzipped tar archive.
+func writeArchive(w io.Writer, files map[string]string) error {
+	zipped := gzip.NewWriter(w)
+	archive := tar.NewWriter(zipped)
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if err := w.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(files[name])), ModTime: time.Now()}); err != nil {
+		content := files[name]
+		header := &tar.Header{Name: name, Mode: 0o644, Size: int64(len(content)), ModTime: time.Now()}
+		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
-		if _, err := w.Write([]byte(files[name])); err != nil {
+		if _, err := io.WriteString(archive, content); err != nil {
 			return err
 		}
 	}
-	return errors.Join(w.Close(), zipped.Close())
+	return errors.Join(archive.Close(), zipped.Close())
 }

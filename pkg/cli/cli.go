@@ -18,92 +18,144 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
-// options are the flags that all commands share, and what follows from them.
-type options struct {
-	kubeconfig, context, namespace string
-	node, via                      string
-	runDir, ovsRunDir              string
-	format                         format
+// The exit statuses.
+const (
+	exitOK          = 0
+	exitFault       = 1
+	exitError       = 2
+	exitInterrupted = 130 // what a shell reports for SIGINT
+)
 
-	out     *printer
+// maxSuggestions is how many names an error offers in place of a missing or mistyped one.
+const maxSuggestions = 3
+
+// errFindings is returned by a command that has found a fault in the network, and has already printed it.
+var errFindings = errors.New("see above")
+
+// options holds the flags and the resources that all commands share.
+type options struct {
+	kubeconfig string
+	context    string
+	namespace  string
+	node       string
+	via        string
+	runDir     string
+	ovsRunDir  string
+	format     format
+
+	out *printer
+	// cluster loads the kubeconfig on first use. It returns errNoCluster if there is none.
 	cluster func() (*cluster, error)
 }
-
-// errFindings makes the exit status 1 after a command has printed why.
-var errFindings = errors.New("see above")
 
 // Main runs plaitctl under the name args[0], and returns its exit status: 1 if
 // it found a fault in the network, and 2 if it could not do its work.
 func Main(ctx context.Context, args []string) int {
-	klog.SetLogger(logr.Discard()) // client-go's errors come back as errors too
+	// client-go returns the errors that it logs, so its log would only repeat them.
+	klog.SetLogger(logr.Discard())
+
 	o := &options{out: newPrinter(os.Stdout)}
 	o.cluster = sync.OnceValues(o.connect)
+	root := o.rootCommand()
+
+	// kubectl runs a plugin, and the plugin's completion, under these names.
+	program := strings.TrimSuffix(filepath.Base(args[0]), ".exe")
+	args = args[1:]
+	switch program {
+	case "kubectl-plait":
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl plait"}
+	case "kubectl_complete-plait":
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	root.SetArgs(args)
+
+	runErr := root.ExecuteContext(ctx)
+	flushErr := o.out.Flush()
+	err := errors.Join(runErr, flushErr)
+	switch {
+	case err == nil:
+		return exitOK
+	case ctx.Err() != nil:
+		return exitInterrupted
+	case errors.Is(err, errFindings):
+		return exitFault
+	}
+	printError(err)
+	return exitError
+}
+
+func (o *options) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "plaitctl",
 		Short: "Look at the Plait pod network",
-		Long: "Look at the Plait pod network.\n\nOn a node it uses the local sockets, as root. Elsewhere it uses the kubeconfig,\n" +
-			"and runs itself in the agents' pods.",
-		Example:      "  plaitctl doctor\n  plaitctl trace shop/web shop/db --port 5432\n  plaitctl flows --node worker-1 --hit",
-		SilenceUsage: true, SilenceErrors: true,
+		Long: `Look at the Plait pod network.
+
+On a node it uses the local sockets, as root. Elsewhere it uses the kubeconfig,
+and runs itself in the agents' pods.`,
+		Example: examples(
+			"plaitctl doctor",
+			"plaitctl trace shop/web shop/db --port 5432",
+			"plaitctl flows --node worker-1 --hit",
+		),
+		SilenceUsage:  true,
+		SilenceErrors: true,
 	}
-	switch name := strings.TrimSuffix(filepath.Base(args[0]), ".exe"); name {
-	case "kubectl_complete-plait":
-		args = append([]string{name, cobra.ShellCompRequestCmd}, args[1:]...)
-	case "kubectl-plait":
-		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl plait"}
-	}
+
 	flags := root.PersistentFlags()
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file`")
 	flags.StringVar(&o.context, "context", "", "kubeconfig context to use")
 	flags.StringVarP(&o.namespace, "namespace", "n", "", "namespace of pods that are named without one")
 	flags.StringVar(&o.node, "node", "", "`name` of the node to look at (default this one)")
-	flags.StringVar(&o.via, "via", "", "reach other nodes by running `command` NODE plaitctl, as with ssh, in place of pods/exec")
+	flags.StringVar(&o.via, "via", "",
+		"reach other nodes by running `command` NODE plaitctl, as with ssh, in place of pods/exec")
 	flags.StringVar(&o.runDir, "run-dir", "", "the agent's `directory` on the node (default /run/plait)")
-	flags.StringVar(&o.ovsRunDir, "ovs-run-dir", "", "`directory` of Open vSwitch's sockets (default the agent's, or /run/openvswitch)")
+	flags.StringVar(&o.ovsRunDir, "ovs-run-dir", "",
+		"`directory` of Open vSwitch's sockets (default the agent's, or /run/openvswitch)")
 	flags.VarP(&o.format, "output", "o", "output format: `json|yaml|wide`")
-	_ = root.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{"json", "yaml", "wide"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = root.RegisterFlagCompletionFunc("output", completeFrom(formatNames))
 	_ = root.RegisterFlagCompletionFunc("node", completeWith(o.nodeNames))
-	root.AddCommand(o.statusCommand(), o.nodesCommand(), o.podsCommand(), o.flowsCommand(), o.traceCommand(),
-		o.doctorCommand(), o.pauseCommand(), o.bundleCommand(), answerCommand())
 
-	root.SetArgs(args[1:])
-	err := errors.Join(root.ExecuteContext(ctx), o.out.Flush())
-	switch {
-	case err == nil:
-		return 0
-	case ctx.Err() != nil:
-		return 130
-	case errors.Is(err, errFindings):
-		return 1
-	}
-	for line := range strings.SplitSeq("plaitctl: "+strings.TrimSpace(err.Error()), "\n") {
-		fmt.Fprintln(os.Stderr, plain(strings.ReplaceAll(line, "\t", "  ")))
-	}
-	return 2
+	root.AddCommand(
+		o.statusCommand(),
+		o.nodesCommand(),
+		o.podsCommand(),
+		o.flowsCommand(),
+		o.traceCommand(),
+		o.doctorCommand(),
+		o.pauseCommand(),
+		o.bundleCommand(),
+		answerCommand(),
+	)
+	return root
 }
 
-// answerCommand is the far end of a request to another node.
+// examples indents command lines for a command's help.
+func examples(lines ...string) string {
+	return "  " + strings.Join(lines, "\n  ")
+}
+
+// printError writes an error to stderr. It keeps the line breaks, and escapes other control characters.
+func printError(err error) {
+	text := "plaitctl: " + strings.TrimSpace(err.Error())
+	text = strings.ReplaceAll(text, "\t", "  ")
+	for line := range strings.SplitSeq(text, "\n") {
+		fmt.Fprintln(os.Stderr, printable(line))
+	}
+}
+
+// answerCommand is what plaitctl runs on another node. It reads one request from stdin, and writes the reply to stdout.
 func answerCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "answer", Hidden: true, Args: cobra.NoArgs,
+		Use:    "answer",
+		Hidden: true,
+		Args:   cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var request inspect.Request
 			if err := json.NewDecoder(os.Stdin).Decode(&request); err != nil {
 				return err
 			}
-			return json.NewEncoder(os.Stdout).Encode(inspect.Run(cmd.Context(), request))
+			reply := inspect.Run(cmd.Context(), request)
+			return json.NewEncoder(os.Stdout).Encode(reply)
 		},
-	}
-}
-
-func completeWith(names func(context.Context) ([]string, error)) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, _ []string, prefix string) (matches []string, _ cobra.ShellCompDirective) {
-		all, _ := names(cmd.Context())
-		for _, name := range all {
-			if strings.HasPrefix(name, prefix) {
-				matches = append(matches, plain(name))
-			}
-		}
-		return matches, cobra.ShellCompDirectiveNoFileComp
 	}
 }

@@ -40,14 +40,14 @@ func (o *options) checkRuntimes(ctx context.Context, made []inspect.Check) []ins
 
 	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
 	defer cancel()
-	events, err := get[corev1.EventList](ctx, c, "/api/v1/events", "fieldSelector", "reason=FailedCreatePodSandBox")
+	events, err := get[corev1.EventList](ctx, c, "/api/v1/events", query{"fieldSelector": "reason=FailedCreatePodSandBox"})
 	if err != nil {
 		return runtimesNotChecked(nodes, fmt.Errorf("list Events: %w", err))
 	}
 	if len(events.Items) == 0 {
 		return nil
 	}
-	pending, err := get[corev1.PodList](ctx, c, "/api/v1/pods", "fieldSelector", "status.phase=Pending")
+	pending, err := get[corev1.PodList](ctx, c, "/api/v1/pods", query{"fieldSelector": "status.phase=Pending"})
 	if err != nil {
 		return runtimesNotChecked(nodes, fmt.Errorf("list Pods: %w", err))
 	}
@@ -62,9 +62,32 @@ func runtimesNotChecked(nodes []string, err error) []inspect.Check {
 	return checks
 }
 
-// missingPlugins returns one failure for each node at most. Events outlast their cause,
-// so it believes only the latest one of a pod that still has no network.
+// missingPlugins returns at most one failure for each of the nodes. Events outlast their cause,
+// so only the latest Event of a pod counts, and only while that pod has no address.
 func missingPlugins(nodes []string, events []corev1.Event, pending []corev1.Pod) []inspect.Check {
+	latest := latestEventByPod(events)
+	failures := map[string]inspect.Check{}
+	for _, pod := range pending {
+		node := pod.Spec.NodeName
+		if pod.Status.PodIP != "" || !slices.Contains(nodes, node) {
+			continue
+		}
+		match := pluginNotFound.FindStringSubmatch(latest[pod.UID].Message)
+		if match == nil {
+			continue
+		}
+		plugin := match[1]
+		directories := match[2]
+		failures[node] = missingPluginFailure(pod, plugin, directories)
+	}
+	var checks []inspect.Check
+	for _, node := range slices.Sorted(maps.Keys(failures)) {
+		checks = append(checks, failures[node])
+	}
+	return checks
+}
+
+func latestEventByPod(events []corev1.Event) map[types.UID]corev1.Event {
 	latest := map[types.UID]corev1.Event{}
 	for _, event := range events {
 		pod := event.InvolvedObject.UID
@@ -72,29 +95,19 @@ func missingPlugins(nodes []string, events []corev1.Event, pending []corev1.Pod)
 			latest[pod] = event
 		}
 	}
-	failures := map[string]inspect.Check{}
-	for _, pod := range pending {
-		node := pod.Spec.NodeName
-		match := pluginNotFound.FindStringSubmatch(latest[pod.UID].Message)
-		if match == nil || pod.Status.PodIP != "" || !slices.Contains(nodes, node) {
-			continue
-		}
-		plugin := match[1]
-		directories := match[2]
-		firstDirectory, _, _ := strings.Cut(directories, " ")
-		failures[node] = inspect.Check{
-			Node:   node,
-			Name:   runtimeCheck,
-			Result: inspect.Fail,
-			Detail: fmt.Sprintf("pod %s/%s cannot start: the container runtime looks for the CNI plugin %q in %q, and does not find it",
-				pod.Namespace, pod.Name, plugin, directories),
-			Remedy: fmt.Sprintf("if Plait brings that plugin, set the chart's cni.binDir=%s, or point the runtime at Plait's directory "+
-				"(bin_dir in containerd's config.toml); otherwise install it there", firstDirectory),
-		}
+	return latest
+}
+
+// missingPluginFailure takes the runtime's search path as the CNI library prints it, with spaces between directories.
+func missingPluginFailure(pod corev1.Pod, plugin, directories string) inspect.Check {
+	firstDirectory, _, _ := strings.Cut(directories, " ")
+	return inspect.Check{
+		Node:   pod.Spec.NodeName,
+		Name:   runtimeCheck,
+		Result: inspect.Fail,
+		Detail: fmt.Sprintf("pod %s/%s cannot start: the container runtime looks for the CNI plugin %q in %q, "+
+			"and does not find it", pod.Namespace, pod.Name, plugin, directories),
+		Remedy: fmt.Sprintf("if Plait brings that plugin, set the chart's cni.binDir=%s, or point the runtime at "+
+			"Plait's directory (bin_dir in containerd's config.toml); otherwise install it there", firstDirectory),
 	}
-	var checks []inspect.Check
-	for _, node := range slices.Sorted(maps.Keys(failures)) {
-		checks = append(checks, failures[node])
-	}
-	return checks
 }

@@ -10,7 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-const wrongDirectory = `Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup network for sandbox "1f": ` +
+const wrongDirectory = `Failed to create pod sandbox: rpc error: code = Unknown desc = ` +
+	`failed to setup network for sandbox "1f": ` +
 	`plugin type="plait-cni" failed (add): failed to find plugin "plait-cni" in path [/usr/lib/cni]`
 
 func sandboxFailure(pod types.UID, second int64, message string) corev1.Event {

@@ -13,50 +13,90 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
-var onward = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)`)
+// arrowWidth is the width of an arrow's shaft and its packet count together.
+const arrowWidth = 12
 
-// exit says where a flow sends its packets.
-func exit(f inspect.Flow) string {
-	switch m := onward.FindStringSubmatch(f.Actions); {
-	case f.Actions == "drop":
-		return "drop: " + cmp.Or(f.Owner, f.Kind)
-	case m == nil:
+// nextHop matches the first action that leads to a table or a port. A node sends a flow's actions only as text.
+var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)`)
+
+// destinationOf says where a flow sends its packets.
+func destinationOf(flow inspect.Flow) string {
+	if flow.Actions == "drop" {
+		return "drop: " + cmp.Or(flow.Owner, flow.Kind)
+	}
+	match := nextHop.FindStringSubmatch(flow.Actions)
+	if match == nil {
 		return "elsewhere"
-	case m[1] != "":
-		return m[1]
+	}
+	if table := match[1]; table != "" {
+		return table
+	}
+	switch port := match[2]; port {
+	case api.Gateway:
+		return "the host"
+	case api.Tunnel:
+		return "the tunnel"
+	case "reg2": // the register that holds the destination pod's port
+		return "a pod"
+	case "IN_PORT":
+		return "the sender"
 	default:
-		return cmp.Or(map[string]string{api.Gateway: "the host", api.Tunnel: "the tunnel", "reg2": "a pod", "IN_PORT": "the sender"}[m[2]], m[2])
+		return port
 	}
 }
 
-// draw prints each table as a box, with an arrow and a packet count for each way out.
-func (f *flowsOptions) draw(all []inspect.Flow, tables []string) {
-	exits, counts := map[string]map[string]uint64{}, map[string]int{}
+// printGraph prints each table that has flows as a box, with an arrow and a packet count for each destination.
+func (f *flowsOptions) printGraph(all []inspect.Flow, tables []string) {
+	byTable := map[string][]inspect.Flow{}
 	for _, flow := range all {
-		if exits[flow.Table] == nil {
-			exits[flow.Table] = map[string]uint64{}
-		}
+		byTable[flow.Table] = append(byTable[flow.Table], flow)
 		if !slices.Contains(tables, flow.Table) {
 			tables = append(tables, flow.Table)
 		}
-		counts[flow.Table]++
-		if !strings.HasPrefix(flow.Actions, "conjunction") { // a part of another flow's match
-			exits[flow.Table][exit(flow)] += flow.Packets
-		}
 	}
 	for _, table := range tables {
-		if counts[table] == 0 {
-			continue
+		if tableFlows := byTable[table]; len(tableFlows) > 0 {
+			f.printBox(table, len(tableFlows))
+			f.printArrows(packetsByDestination(tableFlows))
 		}
-		title := fmt.Sprintf("%-14s %6d %-5s", table, counts[table], map[bool]string{true: "flow", false: "flows"}[counts[table] == 1])
-		f.out.line(none, "┌%s┐", strings.Repeat("─", len(title)+2))
-		f.out.line(bold, "│ %s │", title)
-		f.out.line(none, "└┬%s┘", strings.Repeat("─", len(title)+1))
-		ways := slices.Sorted(maps.Keys(exits[table]))
-		for i, way := range ways {
-			branch, packets := map[bool]string{false: "├", true: "└"}[i == len(ways)-1], strconv.FormatUint(exits[table][way], 10)
-			lost := strings.HasPrefix(way, "drop") && packets != "0"
-			f.out.line(map[bool]colour{true: red}[lost], " %s%s %s ─► %s", branch, strings.Repeat("─", max(12-len(packets), 1)), packets, way)
+	}
+}
+
+func packetsByDestination(tableFlows []inspect.Flow) map[string]uint64 {
+	packets := map[string]uint64{}
+	for _, flow := range tableFlows {
+		// A conjunction is a part of another flow's match, and sends nothing itself.
+		if !strings.HasPrefix(flow.Actions, "conjunction") {
+			packets[destinationOf(flow)] += flow.Packets
 		}
+	}
+	return packets
+}
+
+func (f *flowsOptions) printBox(table string, flowCount int) {
+	unit := "flows"
+	if flowCount == 1 {
+		unit = "flow"
+	}
+	title := fmt.Sprintf("%-14s %6d %-5s", table, flowCount, unit)
+	f.out.line(none, "┌─%s─┐", strings.Repeat("─", len(title)))
+	f.out.line(bold, "│ %s │", title)
+	f.out.line(none, "└┬%s─┘", strings.Repeat("─", len(title)))
+}
+
+func (f *flowsOptions) printArrows(packets map[string]uint64) {
+	destinations := slices.Sorted(maps.Keys(packets))
+	for i, destination := range destinations {
+		branch := "├"
+		if i == len(destinations)-1 {
+			branch = "└"
+		}
+		c := none
+		if strings.HasPrefix(destination, "drop") && packets[destination] > 0 {
+			c = red
+		}
+		count := strconv.FormatUint(packets[destination], 10)
+		shaft := strings.Repeat("─", max(arrowWidth-len(count), 1))
+		f.out.line(c, " %s%s %s ─► %s", branch, shaft, count, destination)
 	}
 }

@@ -9,116 +9,115 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
-
-	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
-// service is a Service's port, and where kube-proxy sends it.
+// service is one port of a Service, and the backends that kube-proxy sends it to.
 type service struct {
-	name     string
+	name string
+	// problem completes the sentence "Service NAME ...", if no backend can be reached.
 	problem  string
 	backends []netip.AddrPort
 }
 
-// findService returns nil unless an address is a Service's, or a node port on a node.
-func (t *tracer) findService(ctx context.Context, to netip.AddrPort, onNode bool) *service {
+// findService returns the Service behind a destination, or nil if there is none.
+// Node ports count only if toNode says that the address is a node's.
+func (t *tracer) findService(ctx context.Context, to netip.AddrPort, toNode bool) *service {
 	c, err := t.cluster()
 	if err != nil {
 		return nil
 	}
-	list, _ := get[corev1.ServiceList](ctx, c, "/api/v1/services")
+	list, _ := get[corev1.ServiceList](ctx, c, "/api/v1/services", nil)
 	for _, s := range list.Items {
-		own := slices.Contains(slices.Concat(s.Spec.ClusterIPs, s.Spec.ExternalIPs), to.Addr().String()) ||
-			slices.ContainsFunc(s.Status.LoadBalancer.Ingress, func(i corev1.LoadBalancerIngress) bool { return i.IP == to.Addr().String() })
-		i := slices.IndexFunc(s.Spec.Ports, func(p corev1.ServicePort) bool {
-			return strings.EqualFold(string(p.Protocol), t.protocol) && (own && (int(p.Port) == int(to.Port()) || !t.portGiven) || onNode && int(p.NodePort) == int(to.Port()))
-		})
-		found := &service{name: s.Namespace + "/" + s.Name}
-		if i < 0 && own {
-			found.problem = fmt.Sprintf("has no %s port %d", t.protocol, to.Port())
-			return found
-		} else if i < 0 {
+		name := s.Namespace + "/" + s.Name
+		toService := hasAddress(s, to.Addr())
+		port, found := t.findPort(s, to.Port(), toService, toNode)
+		if !found && toService {
+			return &service{name: name, problem: fmt.Sprintf("has no %s port %d", t.protocol, to.Port())}
+		}
+		if !found {
 			continue
 		}
-		endpoints, err := get[discoveryv1.EndpointSliceList](ctx, c, "/apis/discovery.k8s.io/v1/namespaces/"+s.Namespace+"/endpointslices", "labelSelector", discoveryv1.LabelServiceName+"="+s.Name)
-		if found.backends = backends(endpoints, s.Spec.Ports[i].Name, to.Addr()); err != nil {
-			found.problem = "has backends that cannot be read: " + err.Error()
-		} else if len(found.backends) == 0 {
-			found.problem = "has no ready backend"
+
+		endpointSlices, err := c.endpointSlices(ctx, s)
+		if err != nil {
+			return &service{name: name, problem: "has backends that cannot be read: " + err.Error()}
 		}
-		return found
+		backends := readyBackends(endpointSlices, port.Name, to.Addr().Is4())
+		if len(backends) == 0 {
+			return &service{name: name, problem: "has no ready backend"}
+		}
+		return &service{name: name, backends: backends}
 	}
 	return nil
 }
 
-func backends(list discoveryv1.EndpointSliceList, port string, like netip.Addr) (ready []netip.AddrPort) {
-	for _, slice := range list.Items {
-		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
-			return p.Port != nil && (p.Name == nil && port == "" || p.Name != nil && *p.Name == port)
-		})
-		for _, e := range slice.Endpoints {
-			if i < 0 || len(e.Addresses) == 0 || e.Conditions.Ready != nil && !*e.Conditions.Ready {
-				continue
-			}
-			if addr, err := netip.ParseAddr(e.Addresses[0]); err == nil && addr.Is4() == like.Is4() {
-				ready = append(ready, netip.AddrPortFrom(addr, uint16(*slice.Ports[i].Port)))
-			}
-		}
+// hasAddress reports whether an address is a Service's cluster IP, external IP or load balancer IP.
+func hasAddress(s corev1.Service, addr netip.Addr) bool {
+	addresses := slices.Concat(s.Spec.ClusterIPs, s.Spec.ExternalIPs)
+	for _, ingress := range s.Status.LoadBalancer.Ingress {
+		addresses = append(addresses, ingress.IP)
 	}
-	return ready
+	return slices.Contains(addresses, addr.String())
 }
 
-// throughService traces to the host, and from there to each backend, as kube-proxy would send it on.
-func (t *tracer) throughService(ctx context.Context, from, to end, p inspect.Packet, s *service) (j journey, err error) {
-	const most = 5
-	j = journey{Outcome: inspect.ToHost, Source: p.Source, Destination: p.Destination}
-	node, nodePort := t.nameOf(ctx, from.node), to.kind == endNode
-	own := !nodePort || to.node == node // the client's own node translates it
-	if nodePort {
-		node = to.node
-	}
-	if from.kind == endPod {
-		first := p
-		if own { // and so judges it by the backend
-			first.Client = netip.Addr{}
-		} else {
-			p.Client = netip.Addr{}
+// findPort returns the port of a Service that a packet is for, when sent to the Service's address or to a node's.
+func (t *tracer) findPort(s corev1.Service, number uint16, toService, toNode bool) (corev1.ServicePort, bool) {
+	for _, port := range s.Spec.Ports {
+		if !strings.EqualFold(string(port.Protocol), t.protocol) {
+			continue
 		}
-		if j.Request, _, j.Verdict, err = t.follow(ctx, from.node, first); err != nil || j.Request[0].Outcome == inspect.Dropped {
-			j.Outcome = inspect.Dropped
-			return j, err
+		// Without --port, the Service's first port is meant.
+		isServicePort := port.Port == int32(number) || !t.portGiven
+		if toService && isServicePort {
+			return port, true
+		}
+		if toNode && port.NodePort == int32(number) {
+			return port, true
 		}
 	}
-	j.Verdict = fmt.Sprintf("handed to the host %s, where kube-proxy takes over: Service %s ", node, s.name)
-	if s.problem != "" {
-		j.Verdict, j.Outcome = j.Verdict+s.problem, inspect.Dropped
-		return j, nil
-	}
-	reached := 0
-	for _, backend := range s.backends[:min(len(s.backends), most)] {
-		onward, server := p, t.locate(ctx, backend.Addr())
-		switch onward.Destination = backend; {
-		case server.kind != endPod && onward.Client.IsValid(): // it never comes back into the switch, but its rules count
-		case backend.Addr() == p.Source.Addr():
-			onward.Side, onward.Client = inspect.FromHost, netip.Addr{}
-		case nodePort && (from.kind != endNode || !own): // masqueraded
-			onward.Side, onward.Source = inspect.FromGateway, t.viaGateway(ctx, node, inspect.Packet{Side: inspect.FromHost, Source: netip.AddrPortFrom(p.Destination.Addr(), p.Source.Port())}).Source
-		case from.kind == endPod:
-			onward.Side = inspect.FromGateway
+	return corev1.ServicePort{}, false
+}
+
+func (c *cluster) endpointSlices(ctx context.Context, s corev1.Service) ([]discoveryv1.EndpointSlice, error) {
+	path := "/apis/discovery.k8s.io/v1/namespaces/" + s.Namespace + "/endpointslices"
+	selector := discoveryv1.LabelServiceName + "=" + s.Name
+	list, err := get[discoveryv1.EndpointSliceList](ctx, c, path, query{"labelSelector": selector})
+	return list.Items, err
+}
+
+// readyBackends returns the ready backends of a Service's port, in one address family.
+func readyBackends(endpointSlices []discoveryv1.EndpointSlice, portName string, ipv4 bool) []netip.AddrPort {
+	var backends []netip.AddrPort
+	for _, slice := range endpointSlices {
+		port, found := targetPort(slice, portName)
+		if !found {
+			continue
 		}
-		b, err := t.travel(ctx, node, server, onward)
-		if err != nil {
-			return j, err
+		for _, e := range slice.Endpoints {
+			// Kubernetes takes an unset condition as ready.
+			isReady := e.Conditions.Ready == nil || *e.Conditions.Ready
+			if !isReady || len(e.Addresses) == 0 {
+				continue
+			}
+			addr, err := netip.ParseAddr(e.Addresses[0])
+			if err == nil && addr.Is4() == ipv4 {
+				backends = append(backends, netip.AddrPortFrom(addr, port))
+			}
 		}
-		if j.Backends = append(j.Backends, b); b.Outcome != inspect.Dropped {
-			reached++
+	}
+	return backends
+}
+
+// targetPort returns the number that a Service's port has on the backends of one slice.
+func targetPort(slice discoveryv1.EndpointSlice, portName string) (uint16, bool) {
+	for _, port := range slice.Ports {
+		name := ""
+		if port.Name != nil {
+			name = *port.Name
+		}
+		if name == portName && port.Port != nil {
+			return uint16(*port.Port), true
 		}
 	}
-	if j.Verdict += fmt.Sprintf("can reach %d of the %d backends traced", reached, len(j.Backends)); reached < len(j.Backends) {
-		j.Outcome = inspect.Dropped
-	}
-	if len(s.backends) > most {
-		j.Verdict += fmt.Sprintf(", of %d in all", len(s.backends))
-	}
-	return j, nil
+	return 0, false
 }

@@ -1,0 +1,121 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/inspect"
+)
+
+// thisNode takes the place of a node's name for the machine that plaitctl runs on.
+const thisNode = ""
+
+// isLocal reports whether commands are about this machine, unless --node names another.
+func (o *options) isLocal() bool {
+	if o.context != "" {
+		return false
+	}
+	if o.runDir != "" || o.ovsRunDir != "" {
+		return true
+	}
+	if inspect.OnNode() {
+		return true
+	}
+	// With no way to any other node, this machine is all that is left to try.
+	_, err := o.cluster()
+	return errors.Is(err, errNoCluster) && o.via == ""
+}
+
+// wholeCluster reports whether nothing singles out one node: neither --node, nor running on one.
+func (o *options) wholeCluster() bool {
+	return o.node == "" && !o.isLocal()
+}
+
+// reachesOtherNodes reports whether there is a way to ask other nodes.
+func (o *options) reachesOtherNodes() bool {
+	_, err := o.cluster()
+	return err == nil || o.via != ""
+}
+
+// target returns the node that a command is about.
+func (o *options) target(ctx context.Context) (string, error) {
+	if !o.wholeCluster() {
+		return o.node, nil
+	}
+	names, err := o.nodeNames(ctx)
+	if err != nil {
+		return "", err
+	}
+	if len(names) == 1 {
+		return names[0], nil
+	}
+	return "", fmt.Errorf("say which node with --node, such as %s", strings.Join(firstN(names, maxSuggestions), ", "))
+}
+
+// anyNode returns a node to ask a question that every agent answers alike.
+func (o *options) anyNode(ctx context.Context) (string, error) {
+	if !o.wholeCluster() {
+		return o.node, nil
+	}
+	if c, err := o.cluster(); err == nil && o.via == "" {
+		return c.healthiestNode(ctx)
+	}
+	names, err := o.nodeNames(ctx)
+	if err != nil || len(names) == 0 {
+		return thisNode, err
+	}
+	return names[0], nil
+}
+
+// nodeNames lists the cluster's nodes, from the best source at hand.
+func (o *options) nodeNames(ctx context.Context) ([]string, error) {
+	c, clusterErr := o.cluster()
+	switch {
+	case clusterErr == nil && o.via == "":
+		// pods/exec only reaches the nodes that have a pod of Plait's.
+		byNode, err := c.podsByNode(ctx)
+		return slices.Sorted(maps.Keys(byNode)), err
+	case !o.wholeCluster():
+		reply, err := o.ask(ctx, o.node, inspect.Request{Operation: inspect.OpNodes})
+		return namesOf(reply.Nodes), err
+	case errors.Is(clusterErr, errNoCluster):
+		return nil, errors.New("with --via, name a node to start from with --node")
+	case clusterErr != nil:
+		return nil, clusterErr
+	}
+	list, err := get[corev1.NodeList](ctx, c, "/api/v1/nodes", nil)
+	var names []string
+	for _, node := range list.Items {
+		names = append(names, node.Name)
+	}
+	return names, err
+}
+
+func namesOf(nodes []api.Node) []string {
+	var names []string
+	for _, node := range nodes {
+		names = append(names, node.Name)
+	}
+	return names
+}
+
+// localName returns the name of this node, or "" if its agent does not answer.
+func (o *options) localName(ctx context.Context) string {
+	reply := inspect.Run(ctx, inspect.Request{Operation: inspect.OpStatus, RunDir: o.runDir})
+	return reply.Status.Node
+}
+
+// nameOf returns the real name of a node that may be thisNode.
+func (o *options) nameOf(ctx context.Context, node string) string {
+	if node == thisNode {
+		return o.localName(ctx)
+	}
+	return node
+}

@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+
+	"github.com/plait-net/plait/pkg/internal/inspect"
+)
+
+// print prints a trace as text: the verdict after a prefix, then the notes, and then the steps.
+func (t *tracer) print(result traceResult, prefix string) {
+	c := green
+	if result.Outcome == inspect.Dropped {
+		c = red
+	}
+	t.out.line(c, "%s%s", prefix, result.Verdict)
+	for _, leg := range result.Request {
+		for _, note := range leg.Notes {
+			t.out.line(none, "  on %s, %s", leg.Node, note)
+		}
+	}
+	for _, leg := range result.Request {
+		t.printLeg("Request", leg, result.Source, result.Destination)
+	}
+	for _, leg := range result.Reply {
+		t.printLeg("Reply", leg, result.Destination, result.Source)
+	}
+	for _, backend := range result.Backends {
+		t.out.line(none, "")
+		t.print(backend, fmt.Sprintf("Backend %s: ", backend.Destination))
+	}
+}
+
+func (t *tracer) printLeg(title string, leg inspect.Leg, source, destination netip.AddrPort) {
+	var rows [][]string
+	for _, step := range leg.Steps {
+		row := []string{step.Table, step.Owner}
+		if t.format == formatWide {
+			row = append(row, cmp.Or(step.Match, "*"))
+		}
+		row = append(row, step.Actions)
+		rows = append(rows, row)
+	}
+	t.out.line(none, "")
+	t.out.line(bold, "%s on %s: %s %s > %s", title, leg.Node, t.protocol, source, destination)
+	t.out.table("  ", rows, nil)
+}
