@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -118,7 +119,10 @@ func (d *doctor) lastingDifferences() ([]Flow, error) {
 		return nil, err
 	}
 	time.Sleep(secondLookDelay)
-	second, _ := d.listFlows(flowQuery{diff: true})
+	second, err := d.listFlows(flowQuery{diff: true})
+	if err != nil {
+		return nil, fmt.Errorf("the switch differed from what the agent wants, and a second look failed: %w", err)
+	}
 
 	compared := second.Flows[:min(len(second.Flows), maxComparedDifferences)]
 	stillDiffers := map[string]bool{}

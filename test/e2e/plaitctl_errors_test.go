@@ -1,0 +1,66 @@
+package e2e
+
+import (
+	"encoding/json"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/test/lab"
+)
+
+// injected is the message of every failure that agentProxy makes up.
+const injected = "injected failure"
+
+// agentProxy serves a copy of a node's agent socket, on which a route fails once it has
+// been answered the given number of times. It returns the flag that leads plaitctl there.
+func agentProxy(t *testing.T, n *lab.Node, route string, goodAnswers int32) string {
+	t.Helper()
+	dir, err := os.MkdirTemp(n.Outside("/run"), "proxy")
+	lab.Must(t, err)
+	listener, err := net.Listen("unix", filepath.Join(dir, api.SocketName))
+	lab.Must(t, err)
+
+	agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "plaitd"})
+	agent.Transport = &http.Transport{
+		DisableKeepAlives: true,
+		Dial:              func(_, _ string) (net.Conn, error) { return net.Dial("unix", n.Outside(api.DefaultSocket)) },
+	}
+	var requests atomic.Int32
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != route || requests.Add(1) <= goodAnswers {
+			agent.ServeHTTP(w, r)
+			return
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+		_ = json.NewEncoder(w).Encode(api.Error{Code: api.CodeInternal, Message: injected})
+	})}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return " --run-dir /run/" + filepath.Base(dir)
+}
+
+// failing returns the flag under which plaitctl gets an error for every request to a route of a node's agent.
+func failing(t *testing.T, n *lab.Node, route string) string {
+	t.Helper()
+	return agentProxy(t, n, route, 0)
+}
+
+// ctlCase is ctl in a subtest, so that the cases of one lab fail independently.
+func ctlCase(t *testing.T, name string, n *lab.Node, args string, status int, parts ...string) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) { ctl(t, n.Host, args, status, parts...) })
+}
+
+func TestDoctorShowsWhyItsSecondLookFailed(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	ctl(t, east.Host, "pause 1h", 0)
+	east.Ofctl("add-flow", "table=3,actions=drop")
+	ctl(t, east.Host, "doctor"+agentProxy(t, east, "/v1/flows", 1), 1, "FAIL  flows", injected)
+}
