@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/plait-net/plait/pkg/api"
@@ -63,4 +64,31 @@ func TestDoctorShowsWhyItsSecondLookFailed(t *testing.T) {
 	ctl(t, east.Host, "pause 1h", 0)
 	east.Ofctl("add-flow", "table=3,actions=drop")
 	ctl(t, east.Host, "doctor"+agentProxy(t, east, "/v1/flows", 1), 1, "FAIL  flows", injected)
+}
+
+func TestDoctorShowsWhatItCouldNotRead(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	ctlCase(t, "nodes", east, "doctor"+failing(t, east, "/v1/nodes"), 1,
+		"FAIL  node           cannot list the nodes: "+injected, "?     subnets", "?     peer-settings")
+
+	east.Agent.Stop(syscall.SIGKILL)
+	east.Run("cd %s; rm plait-cni; ln -s plait-cni plait-cni", lab.BinDir)
+	ctlCase(t, "plugin", east, "doctor", 1, "too many levels of symbolic links")
+
+	// The mount is the node's own, and only hides the file.
+	east.Run("mount -t tmpfs none /proc/sys/net/ipv4")
+	ctlCase(t, "sysctl", east, "doctor", 1, "not checked: cannot read net.ipv4.ip_forward")
+	east.Run("umount /proc/sys/net/ipv4")
+
+	east.Run("rm /run/openvswitch/plait0.mgmt")
+	ctlCase(t, "flows", east, "doctor", 1, "FAIL  flows          bridge plait0 does not answer")
+
+	east.Database.Stop(syscall.SIGKILL)
+	ctlCase(t, "subnets", east, "doctor", 1, "?     firewall       not checked: the node's subnets are unknown")
+}
+
+func TestDoctorDoesNotPassRoutesThatItCouldNotLookUp(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	east.Database.Stop(syscall.SIGKILL)
+	ctl(t, east.Host, "doctor", 1, "?     forwarding     not checked: the route to the pods: ovsdb-server does not answer")
 }

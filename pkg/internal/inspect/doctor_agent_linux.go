@@ -35,7 +35,11 @@ func (d *doctor) agentStatus() api.Status {
 
 // checkNode checks that the agent has found its own node, with a subnet.
 func (d *doctor) checkNode() {
-	members, _ := d.members()
+	members, err := d.members()
+	if err != nil {
+		d.fail("see the agent's log", "cannot list the nodes: %v", err)
+		return
+	}
 	if len(members) == 0 {
 		d.fail("check the agent's way to the API server, or its nodes file",
 			"the agent knows no nodes: %s", d.agentStatus().Reason)
@@ -69,7 +73,11 @@ func lacksSubnet(member api.Node) bool { return member.Problem == cluster.ErrNoS
 
 // checkSubnets reports the nodes that are left out of the overlay, except those that only wait for a subnet.
 func (d *doctor) checkSubnets() {
-	members, _ := d.members()
+	members, err := d.members()
+	if err != nil {
+		d.unknown("cannot list the nodes: %v", err)
+		return
+	}
 	leftOut := 0
 	for _, member := range members {
 		if member.Problem == "" || lacksSubnet(member) {
@@ -122,8 +130,14 @@ func (d *doctor) checkAddresses() {
 
 // checkPeerSettings compares the tunnel and the MTU that each peer announces with this node's.
 func (d *doctor) checkPeerSettings() {
+	// The switch knows the peers too, but not what they announce.
+	members, err := d.members()
+	if err != nil {
+		d.unknown("cannot list the nodes: %v", err)
+		return
+	}
 	status := d.agentStatus()
-	peers := d.peers()
+	peers := d.peersAmong(members)
 	reported := 0
 	silent := 0
 	for _, peer := range peers {

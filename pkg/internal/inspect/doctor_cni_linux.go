@@ -1,6 +1,8 @@
 package inspect
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -19,7 +21,11 @@ func (d *doctor) checkCNI() {
 }
 
 func (d *doctor) checkCNIFile(path string) {
-	if _, err := os.Stat(path); err != nil {
+	_, err := os.Stat(path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		d.fail(d.repairRemedy(), "%s is missing, so the runtime cannot start pods", path)
+	case err != nil:
+		d.fail("make that path readable, since the runtime needs it to start pods", "%v", err)
 	}
 }

@@ -25,6 +25,10 @@ func (d *doctor) checkForwarding() {
 		d.checkForwardChains(subnet)
 		d.checkRouteToPods(subnet)
 	}
+	// checkRouteToPods takes the node's address from the database, and does nothing without it.
+	if _, err := d.database(); err != nil {
+		d.unknown("the route to the pods: %v", err)
+	}
 	d.pass("the host forwards for pods")
 }
 
@@ -33,7 +37,11 @@ func (d *doctor) checkForwardingSysctl(subnet netip.Prefix) {
 	if subnet.Addr().Is4() {
 		sysctl = "net.ipv4.ip_forward"
 	}
-	value, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(sysctl, ".", "/"))
+	value, err := os.ReadFile("/proc/sys/" + strings.ReplaceAll(sysctl, ".", "/"))
+	if err != nil {
+		d.unknown("cannot read %s: %v", sysctl, err)
+		return
+	}
 	if string(value) != "1\n" {
 		d.fail(d.repairRemedy(), "%s is off, so pods reach neither Services nor the outside", sysctl)
 	}

@@ -83,7 +83,7 @@ func (d *doctor) reasonToSkip(check checkSpec) string {
 	for _, need := range check.needs {
 		switch {
 		case need == nodeSetUp && len(d.subnets()) == 0:
-			return "the node has not been set up"
+			return d.whyNoSubnets()
 		case need == hostFiles && d.request.SwitchOnly:
 			return "the host's files are out of sight without the agent's pod"
 		case d.notPassed[need]:
@@ -91,6 +91,16 @@ func (d *doctor) reasonToSkip(check checkSpec) string {
 		}
 	}
 	return ""
+}
+
+// whyNoSubnets tells a node that has no subnets from one where neither the agent nor the database can be asked for them.
+func (d *doctor) whyNoSubnets() string {
+	_, agentErr := d.status()
+	_, databaseErr := d.database()
+	if agentErr != nil && databaseErr != nil {
+		return "the node's subnets are unknown, since neither the agent nor ovsdb-server answers"
+	}
+	return "the node has not been set up"
 }
 
 // record adds a result of the current check.

@@ -42,7 +42,11 @@ func (d *doctor) checkProbes() {
 		d.unknown("%v", err)
 		return
 	}
-	all := d.peers()
+	all, err := d.peers()
+	if err != nil {
+		d.unknown("cannot list the peers: %v", err)
+		return
+	}
 	d.checkPeerNames(all)
 
 	peers := d.choosePeers(all)
@@ -58,7 +62,10 @@ func (d *doctor) checkProbes() {
 }
 
 func (d *doctor) readMTUs() (linkMTUs, error) {
-	survey, _ := host.TakeSurvey()
+	survey, err := host.TakeSurvey()
+	if err != nil {
+		return linkMTUs{}, err
+	}
 	underlay, underlayErr := survey.Underlay("", d.address())
 	gateway, gatewayErr := net.InterfaceByName(api.Gateway)
 	if err := errors.Join(underlayErr, gatewayErr); err != nil {

@@ -99,7 +99,11 @@ func (d *doctor) checkFlows() {
 }
 
 func (d *doctor) checkFlowsWithoutAgent() {
-	entries, _ := d.dumpFlows()
+	entries, err := d.dumpFlows()
+	if err != nil {
+		d.fail(d.repairRemedy(), "%v", err)
+		return
+	}
 	if !slices.ContainsFunc(entries, isPipelineFlow) {
 		d.fail(d.repairRemedy(), "the switch has none of Plait's flows")
 		return

@@ -28,7 +28,8 @@ func (n *node) glossary() *glossary {
 	g.addPolicies(policies)
 	pods, _ := n.pods()
 	g.addPods(pods)
-	g.addPeers(n.peers())
+	peers, _ := n.peers()
+	g.addPeers(peers)
 	return g
 }
 

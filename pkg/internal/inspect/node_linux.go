@@ -200,12 +200,16 @@ func (n *node) podsFromLinks() ([]api.Pod, error) {
 }
 
 // peers returns the other nodes of the overlay as the agent has them, or else as the switch has.
-func (n *node) peers() []api.Node {
-	members, err := n.members()
-	if err != nil || len(members) == 0 {
-		entries, _ := n.dumpFlows()
-		return peersFromFlows(entries)
+func (n *node) peers() ([]api.Node, error) {
+	if members, err := n.members(); err == nil && len(members) > 0 {
+		return n.peersAmong(members), nil
 	}
+	entries, err := n.dumpFlows()
+	return peersFromFlows(entries), err
+}
+
+// peersAmong returns the members that are in the overlay, except for this node.
+func (n *node) peersAmong(members []api.Node) []api.Node {
 	self := n.name()
 	var peers []api.Node
 	for _, member := range members {

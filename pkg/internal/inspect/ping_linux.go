@@ -3,6 +3,7 @@ package inspect
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -73,7 +74,10 @@ func ping(to netip.Addr, size int) (bool, error) {
 		return false, err
 	}
 	defer conn.Close()
-	_ = family.forbidFragmentation(conn)
+	// A packet that may be fragmented would get through an MTU black hole.
+	if err := family.forbidFragmentation(conn); err != nil {
+		return false, fmt.Errorf("forbid fragmentation: %w", err)
+	}
 
 	id := rand.IntN(echoIDCount)
 	payload := make([]byte, size-family.ipHeaderLen-echoHeaderLen)
