@@ -92,3 +92,31 @@ func TestDoctorDoesNotPassRoutesThatItCouldNotLookUp(t *testing.T) {
 	east.Database.Stop(syscall.SIGKILL)
 	ctl(t, east.Host, "doctor", 1, "?     forwarding     not checked: the route to the pods: ovsdb-server does not answer")
 }
+
+func TestTraceShowsWhyARuleLookupFailed(t *testing.T) {
+	l, east := single(t, lab.Spec{Kubernetes: true})
+	l.API.Namespace("shop", nil)
+	east.Schedule("shop/web", app("web"))
+	east.Schedule("shop/db", app("db"))
+	l.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: [{ports: [{port: 443}]}]}`)
+	const permitted = "trace shop/web 198.51.100.1 --port 443"
+	const forbidden = "trace shop/web 198.51.100.1 --port 80"
+	lab.Eventually(t, "the policy is in force", func() error {
+		out, _ := east.Plaitctl("trace", "shop/web", "shop/db")
+		return lab.Holds(out, "dropped on east in EgressPolicy", "shop/out isolates")
+	})
+	ctl(t, east.Host, permitted, 0, "allowed by egress rule 1")
+	ctl(t, east.Host, forbidden, 1, "plait-policy")
+
+	noPolicies := failing(t, east, "/v1/policies")
+	ctlCase(t, "rule", east, permitted+failing(t, east, "/v1/egress-rule"), 2, injected)
+	ctlCase(t, "policies", east, forbidden+noPolicies, 2, injected)
+	ctlCase(t, "audit setting", east, forbidden+failing(t, east, "/v1/status"), 2, injected)
+
+	// The switch alone decides these two, so the verdict stands, and the error is a note.
+	ctlCase(t, "dropped in the switch", east, "trace shop/web shop/db"+noPolicies, 1, "in EgressPolicy", injected)
+	ctlCase(t, "not isolated", east, "trace shop/db 198.51.100.1"+noPolicies, 0, "handed to the host east", injected)
+
+	east.Agent.Stop(syscall.SIGKILL)
+	ctlCase(t, "no agent", east, forbidden, 2, "the Plait agent does not answer")
+}

@@ -15,6 +15,8 @@ type glossary struct {
 	owners       map[openflow.Cookie]string
 	policies     []api.Policy
 	policyByRule map[uint32]*api.Policy
+	// policiesErr is set if the policies could not be listed, and so are empty.
+	policiesErr error
 }
 
 // glossary gathers the names that can be had. It works without the agent, and then has fewer.
@@ -24,7 +26,8 @@ func (n *node) glossary() *glossary {
 		owners:       map[openflow.Cookie]string{},
 		policyByRule: map[uint32]*api.Policy{},
 	}
-	policies, _ := withTimeout(n.ctx, n.agent.Policies)
+	policies, err := withTimeout(n.ctx, n.agent.Policies)
+	g.policiesErr = err
 	g.addPolicies(policies)
 	pods, _ := n.pods()
 	g.addPods(pods)

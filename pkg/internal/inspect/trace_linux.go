@@ -38,7 +38,7 @@ func (n *node) trace(p Packet) (Leg, error) {
 	}
 	g := n.glossary()
 	leg := n.switchLeg(g, hits, pods)
-	return n.applyPolicies(g, p, hits, leg), nil
+	return n.applyPolicies(g, p, hits, leg)
 }
 
 // runTracer returns the output of ofproto/trace for a packet.

@@ -2,8 +2,12 @@ package inspect
 
 import (
 	"context"
+	"fmt"
+	"net/netip"
+	"slices"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 )
 
@@ -11,35 +15,73 @@ const auditNote = "it passes only because networkPolicy is set to audit"
 
 // applyPolicies adds to a leg what NetworkPolicies do with its packet. The switch's
 // trace shows most of that, but the host applies the egress rules to what a pod sends through it.
-func (n *node) applyPolicies(g *glossary, p Packet, hits []hit, leg Leg) Leg {
+func (n *node) applyPolicies(g *glossary, p Packet, hits []hit, leg Leg) (Leg, error) {
 	throughHost := p.Side == FromGateway || leg.Outcome == ToHost
-	if throughHost && len(g.isolating(p.Client, flows.Egress)) > 0 {
-		notes, allowed := n.hostEgress(g, p)
+	if throughHost && p.Client.IsValid() {
+		notes, allowed, err := n.hostEgress(g, p)
+		if err != nil {
+			return Leg{}, fmt.Errorf("cannot tell whether the host's egress rules let the packet out: %w", err)
+		}
 		if !allowed {
-			return droppedByHost(leg, p, notes)
+			return droppedByHost(leg, p, notes), nil
 		}
 		leg.Notes = notes
 	}
 	leg.Notes = append(leg.Notes, g.switchPolicyNotes(p, hits)...)
-	return leg
+	if g.policiesErr != nil {
+		leg.Notes = append(leg.Notes, fmt.Sprintf("NetworkPolicies cannot be named: %v", g.policiesErr))
+	}
+	return leg, nil
 }
 
-// hostEgress asks the agent whether the host lets out a packet from a pod that is isolated for egress.
-func (n *node) hostEgress(g *glossary, p Packet) (notes []string, allowed bool) {
-	connection := api.Connection{Protocol: p.Protocol, Source: p.Client, Destination: p.Destination}
-	rule, _ := withTimeout(n.ctx, func(ctx context.Context) (uint32, error) {
-		return n.agent.EgressRule(ctx, connection)
-	})
-	if rule != 0 {
-		return []string{g.allowedNote(rule)}, true
+// hostEgress reports whether the host lets out a packet from a pod of this node.
+func (n *node) hostEgress(g *glossary, p Packet) (notes []string, allowed bool, err error) {
+	if g.policiesErr != nil {
+		// Only the agent knows the host's rules, but the switch shows whether any apply to this pod.
+		entries, err := n.dumpFlows()
+		if err != nil || isolatesForEgress(entries, p.Client) {
+			return nil, false, fmt.Errorf("list the policies: %w", g.policiesErr)
+		}
+		return nil, true, nil
+	}
+	if len(g.isolating(p.Client, flows.Egress)) == 0 {
+		return nil, true, nil
 	}
 
-	notes = g.isolationNotes(p.Client, flows.Egress)
-	status, _ := n.status()
-	if status.Settings["networkPolicy"] == "audit" {
-		return append(notes, auditNote), true
+	connection := api.Connection{Protocol: p.Protocol, Source: p.Client, Destination: p.Destination}
+	rule, err := withTimeout(n.ctx, func(ctx context.Context) (uint32, error) {
+		return n.agent.EgressRule(ctx, connection)
+	})
+	if err != nil {
+		return nil, false, fmt.Errorf("look up the rule: %w", err)
 	}
-	return notes, false
+	if rule != 0 {
+		return []string{g.allowedNote(rule)}, true, nil
+	}
+
+	status, err := n.status()
+	if err != nil {
+		return nil, false, fmt.Errorf("read the networkPolicy setting: %w", err)
+	}
+	notes = g.isolationNotes(p.Client, flows.Egress)
+	if status.Settings["networkPolicy"] == "audit" {
+		return append(notes, auditNote), true, nil
+	}
+	return notes, false, nil
+}
+
+// isolatesForEgress reports whether any of the switch's flows isolates a pod for egress.
+func isolatesForEgress(entries []openflow.Entry, pod netip.Addr) bool {
+	for _, entry := range entries {
+		direction, isolates := isolationDirection(entry.Cookie)
+		if !isolates || direction != flows.Egress {
+			continue
+		}
+		if slices.Contains(matchedAddresses(entry.Flow), pod) {
+			return true
+		}
+	}
+	return false
 }
 
 // droppedByHost returns what is left of a leg when the host's egress rules drop its packet.
