@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -19,20 +20,26 @@ type service struct {
 	backends []netip.AddrPort
 }
 
-// findService returns the Service behind a destination, or nil if there is none.
+// findService returns the Service behind a destination, or nil if there is none, or no kubeconfig.
 // Node ports count only if toNode says that the address is a node's.
-func (t *tracer) findService(ctx context.Context, to netip.AddrPort, toNode bool) *service {
+func (t *tracer) findService(ctx context.Context, to netip.AddrPort, toNode bool) (*service, error) {
 	c, err := t.cluster()
-	if err != nil {
-		return nil
+	if errors.Is(err, errNoCluster) {
+		return nil, nil
 	}
-	list, _ := get[corev1.ServiceList](ctx, c, "/api/v1/services", nil)
+	if err != nil {
+		return nil, err
+	}
+	list, err := get[corev1.ServiceList](ctx, c, "/api/v1/services", nil)
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell whether %s is a Service's: list Services: %w", to, err)
+	}
 	for _, s := range list.Items {
 		name := s.Namespace + "/" + s.Name
 		toService := hasAddress(s, to.Addr())
 		port, found := t.findPort(s, to.Port(), toService, toNode)
 		if !found && toService {
-			return &service{name: name, problem: fmt.Sprintf("has no %s port %d", t.protocol, to.Port())}
+			return &service{name: name, problem: fmt.Sprintf("has no %s port %d", t.protocol, to.Port())}, nil
 		}
 		if !found {
 			continue
@@ -40,15 +47,15 @@ func (t *tracer) findService(ctx context.Context, to netip.AddrPort, toNode bool
 
 		endpointSlices, err := c.endpointSlices(ctx, s)
 		if err != nil {
-			return &service{name: name, problem: "has backends that cannot be read: " + err.Error()}
+			return nil, fmt.Errorf("list the backends of Service %s: %w", name, err)
 		}
 		backends := readyBackends(endpointSlices, port.Name, to.Addr().Is4())
 		if len(backends) == 0 {
-			return &service{name: name, problem: "has no ready backend"}
+			return &service{name: name, problem: "has no ready backend"}, nil
 		}
-		return &service{name: name, backends: backends}
+		return &service{name: name, backends: backends}, nil
 	}
-	return nil
+	return nil, nil
 }
 
 // hasAddress reports whether an address is a Service's cluster IP, external IP or load balancer IP.

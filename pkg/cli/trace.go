@@ -118,12 +118,17 @@ func (t *tracer) trace(ctx context.Context, source, destination string) (traceRe
 		from.node = cmp.Or(t.node, to.node, askedNode)
 	}
 
-	if to.kind != endpointPod {
-		if s := t.findService(ctx, packet.Destination, to.kind == endpointNode); s != nil {
-			return t.traceService(ctx, from, to, packet, s)
-		}
+	if to.kind == endpointPod {
+		return t.traceConnection(ctx, from.node, to, packet)
 	}
-	return t.traceConnection(ctx, from.node, to, packet)
+	s, err := t.findService(ctx, packet.Destination, to.kind == endpointNode)
+	if err != nil {
+		return traceResult{}, err
+	}
+	if s == nil {
+		return t.traceConnection(ctx, from.node, to, packet)
+	}
+	return t.traceService(ctx, from, to, packet, s)
 }
 
 // firstPacket returns the packet that opens a connection between two endpoints.
