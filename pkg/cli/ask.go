@@ -51,7 +51,7 @@ func (o *options) isThisNode(ctx context.Context, node string) bool {
 	if node == thisNode {
 		return true
 	}
-	return o.isLocal() && node == o.localName(ctx)
+	return o.isLocal() && o.isLocalName(ctx, node)
 }
 
 // askRemote runs "plaitctl answer" on another node: with the command of --via, or else through pods/exec.

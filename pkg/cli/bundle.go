@@ -89,7 +89,8 @@ func (o *options) gatherFiles(ctx context.Context) (map[string]string, error) {
 			}
 			reply.Files = map[string]string{"error.txt": err.Error()}
 		}
-		name := o.nameOf(ctx, node)
+		// Without the agent this node has no name, and its status.json has the error.
+		name, _ := o.nameOf(ctx, node)
 		addFiles(files, name, reply.Files)
 		addFiles(files, name, o.podLogs(ctx, name))
 	}

@@ -134,3 +134,30 @@ func TestTraceShowsWhyItCannotReadServices(t *testing.T) {
 	mustRefuse(t, "EndpointSlices", trace+fakeCluster(t, oneService()), injected)
 	mustRefuse(t, "kubeconfig", trace+kubeconfigFlag(t, "{"), "read the kubeconfig")
 }
+
+// nodeWithout is fakeNode for an agent on which one route fails.
+func nodeWithout(t *testing.T, route string) string {
+	t.Helper()
+	agent := healthyAgent()
+	delete(agent, route)
+	return fakeNode(t, agent)
+}
+
+func TestTraceShowsWhyItCannotPlaceAnEndpoint(t *testing.T) {
+	noNodes := nodeWithout(t, "/v1/nodes")
+	mustRefuse(t, "source", "trace 192.0.2.11 10.244.2.2"+noNodes, injected)
+	mustRefuse(t, "node's name", "trace web east"+noNodes, injected)
+
+	apiServer := oneService()
+	apiServer["/apis/discovery.k8s.io/v1/namespaces/default/endpointslices"] = struct{}{}
+	mustRefuse(t, "node port", "trace web 192.0.2.11 --port 30080"+noNodes+fakeCluster(t, apiServer), injected)
+
+	mustRefuse(t, "own name", "trace 198.51.100.1 web"+nodeWithout(t, "/v1/status"), injected)
+}
+
+func TestPodIsNotCalledMissingIfANodeCouldNotBeAsked(t *testing.T) {
+	agent := healthyAgent()
+	agent["/v1/nodes"] = []api.Node{{Name: "east"}, {Name: "west"}}
+	mustRefuse(t, "node", "trace web default/db --via false"+fakeNode(t, agent), "ask node west")
+	mustRefuse(t, "list of nodes", "flows --pod default/db --via false"+nodeWithout(t, "/v1/nodes"), injected)
+}

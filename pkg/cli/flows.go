@@ -127,5 +127,5 @@ func (f *flowsOptions) nodeMeansPeer(ctx context.Context) bool {
 	if f.node == "" || f.peer != "" {
 		return false
 	}
-	return !f.reachesOtherNodes() && f.node != f.localName(ctx)
+	return !f.reachesOtherNodes() && !f.isLocalName(ctx, f.node)
 }

@@ -46,6 +46,9 @@ func (t *tracer) resolve(ctx context.Context, text string) (endpoint, error) {
 	pod, err := t.findPod(ctx, t.qualify(text))
 	mayMeanNode := !strings.Contains(text, "/")
 	if mayMeanNode && errors.As(err, new(noSuchPodError)) {
+		if t.nodesErr != nil {
+			return endpoint{}, fmt.Errorf("%w. It may be a node: %w", err, t.nodesErr)
+		}
 		closest := nearest.Names(text, namesOf(t.nodes), maxSuggestions)
 		return endpoint{}, fmt.Errorf("%w. Nor is a node; the closest are %s", err, cmp.Or(closest, "none"))
 	}
@@ -79,9 +82,10 @@ func (t *tracer) locate(ctx context.Context, addr netip.Addr) endpoint {
 		return found
 	}
 
-	// The agent is down, but a node can list its pods without it.
-	for pod := range t.podsOnNodes(ctx) {
-		if slices.Contains(pod.addresses, addr) {
+	// The agent is down, but a node can list its pods without it. If that
+	// fails too, trace reports nodesErr wherever the verdict depends on the answer.
+	for pod, err := range t.podsOnNodes(ctx) {
+		if err == nil && slices.Contains(pod.addresses, addr) {
 			found.kind = endpointPod
 			found.node = pod.node
 			break

@@ -47,13 +47,22 @@ func (o *options) qualify(name string) string {
 func (o *options) findPod(ctx context.Context, fullName string) (endpoint, error) {
 	namespace, name, _ := strings.Cut(fullName, "/")
 	nameOnNode := podname.Of(namespace, name)
-	for pod := range o.podsOnNodes(ctx) {
+	var searchErr error
+	for pod, err := range o.podsOnNodes(ctx) {
+		if err != nil {
+			// Keep the first error, and go on: the pod may be on another node.
+			searchErr = cmp.Or(searchErr, err)
+			continue
+		}
 		if name != "" && pod.name == nameOnNode {
 			return pod, nil
 		}
 	}
 
 	c, err := o.cluster()
+	if err != nil && searchErr != nil {
+		return endpoint{}, fmt.Errorf("look for pod %s: %w", fullName, searchErr)
+	}
 	if err == nil && canBePod(namespace, name) {
 		pod, err := get[corev1.Pod](ctx, c, "/api/v1/namespaces/"+namespace+"/pods/"+name, nil)
 		if err == nil {
@@ -97,20 +106,20 @@ func (o *options) searchScope(ctx context.Context) string {
 }
 
 // podsOnNodes yields the pods of this node, and with --via those of other nodes. It asks a node only when its turn comes.
-func (o *options) podsOnNodes(ctx context.Context) iter.Seq[endpoint] {
-	return func(yield func(endpoint) bool) {
-		var nodes []string
-		if o.isLocal() {
-			nodes = append(nodes, thisNode)
-		}
-		if o.via != "" {
-			names, _ := o.nodeNames(ctx)
-			nodes = append(nodes, firstN(names, maxSearchedNodes)...)
+// It yields an error for each request that fails, and then goes on.
+func (o *options) podsOnNodes(ctx context.Context) iter.Seq2[endpoint, error] {
+	return func(yield func(endpoint, error) bool) {
+		nodes, err := o.nodesToSearch(ctx)
+		if err != nil && !yield(endpoint{}, err) {
+			return
 		}
 		for _, node := range nodes {
-			reply, _ := o.ask(ctx, node, inspect.Request{Operation: inspect.OpPods})
+			reply, err := o.ask(ctx, node, inspect.Request{Operation: inspect.OpPods})
+			if err != nil && !yield(endpoint{}, err) {
+				return
+			}
 			for _, pod := range reply.Pods {
-				if !yield(endpoint{name: pod.Name, kind: endpointPod, node: node, addresses: pod.Addresses}) {
+				if !yield(endpoint{name: pod.Name, kind: endpointPod, node: node, addresses: pod.Addresses}, nil) {
 					return
 				}
 			}
@@ -118,10 +127,28 @@ func (o *options) podsOnNodes(ctx context.Context) iter.Seq[endpoint] {
 	}
 }
 
+// nodesToSearch returns the nodes that podsOnNodes asks. With an error, it still returns those that it knows.
+func (o *options) nodesToSearch(ctx context.Context) ([]string, error) {
+	var nodes []string
+	if o.isLocal() {
+		nodes = append(nodes, thisNode)
+	}
+	if o.via == "" {
+		return nodes, nil
+	}
+	names, err := o.nodeNames(ctx)
+	if err != nil {
+		return nodes, fmt.Errorf("list the nodes: %w", err)
+	}
+	return append(nodes, firstN(names, maxSearchedNodes)...), nil
+}
+
 // podNames lists the pods that findPod could find. With an error, it still returns those that it has.
 func (o *options) podNames(ctx context.Context) (names []string, err error) {
-	for pod := range o.podsOnNodes(ctx) {
-		names = append(names, pod.name)
+	for pod, nodeErr := range o.podsOnNodes(ctx) {
+		if nodeErr == nil {
+			names = append(names, pod.name)
+		}
 	}
 	if c, clusterErr := o.cluster(); clusterErr == nil {
 		var list corev1.PodList

@@ -106,16 +106,25 @@ func namesOf(nodes []api.Node) []string {
 	return names
 }
 
-// localName returns the name of this node, or "" if its agent does not answer.
-func (o *options) localName(ctx context.Context) string {
+// localName asks this node's agent for the node's name.
+func (o *options) localName(ctx context.Context) (string, error) {
 	reply := inspect.Run(ctx, inspect.Request{Operation: inspect.OpStatus, RunDir: o.runDir})
-	return reply.Status.Node
+	if reply.Error != "" {
+		return "", fmt.Errorf("find this node's name: %s", reply.Error)
+	}
+	return reply.Status.Node, nil
+}
+
+// isLocalName reports whether a name is known to be this node's. Without the agent, none is.
+func (o *options) isLocalName(ctx context.Context, node string) bool {
+	name, err := o.localName(ctx)
+	return err == nil && name == node
 }
 
 // nameOf returns the real name of a node that may be thisNode.
-func (o *options) nameOf(ctx context.Context, node string) string {
+func (o *options) nameOf(ctx context.Context, node string) (string, error) {
 	if node == thisNode {
 		return o.localName(ctx)
 	}
-	return node
+	return node, nil
 }

@@ -41,8 +41,9 @@ type tracer struct {
 	portGiven bool
 	ipv6      bool
 
-	// nodes is the cluster as an agent sees it. It is empty if that agent is down.
-	nodes []api.Node
+	// nodes is the cluster as an agent sees it. It is empty if nodesErr is set.
+	nodes    []api.Node
+	nodesErr error
 }
 
 func (o *options) traceCommand() *cobra.Command {
@@ -97,13 +98,14 @@ func (t *tracer) trace(ctx context.Context, source, destination string) (traceRe
 	if err != nil {
 		return traceResult{}, err
 	}
-	// A trace between this node's pods works without the agent, so go on without the list.
-	reply, _ := t.ask(ctx, askedNode, inspect.Request{Operation: inspect.OpNodes})
-	t.nodes = reply.Nodes
+	t.loadNodes(ctx, askedNode)
 
 	from, err := t.resolve(ctx, source)
 	if err != nil {
 		return traceResult{}, err
+	}
+	if from.kind != endpointPod && t.nodesErr != nil {
+		return traceResult{}, fmt.Errorf("cannot tell how a packet from %s enters the switch: %w", from.name, t.nodesErr)
 	}
 	to, err := t.resolve(ctx, destination)
 	if err != nil {
@@ -121,14 +123,28 @@ func (t *tracer) trace(ctx context.Context, source, destination string) (traceRe
 	if to.kind == endpointPod {
 		return t.traceConnection(ctx, from.node, to, packet)
 	}
-	s, err := t.findService(ctx, packet.Destination, to.kind == endpointNode)
+	mayBeNode := to.kind == endpointNode || t.nodesErr != nil
+	s, err := t.findService(ctx, packet.Destination, mayBeNode)
 	if err != nil {
 		return traceResult{}, err
 	}
 	if s == nil {
 		return t.traceConnection(ctx, from.node, to, packet)
 	}
+	if t.nodesErr != nil {
+		return traceResult{}, fmt.Errorf("cannot trace through Service %s: %w", s.name, t.nodesErr)
+	}
 	return t.traceService(ctx, from, to, packet, s)
+}
+
+// loadNodes asks a node for the list of nodes. It only records an error, since a trace from a pod can do without the list.
+func (t *tracer) loadNodes(ctx context.Context, node string) {
+	reply, err := t.ask(ctx, node, inspect.Request{Operation: inspect.OpNodes})
+	if err != nil {
+		t.nodesErr = fmt.Errorf("list the nodes: %w", err)
+		return
+	}
+	t.nodes = reply.Nodes
 }
 
 // firstPacket returns the packet that opens a connection between two endpoints.

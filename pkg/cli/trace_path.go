@@ -23,7 +23,11 @@ func (t *tracer) traceConnection(ctx context.Context, node string, to endpoint, 
 				Destination: p.Destination,
 			}, nil
 		}
-		p.Source = t.sourceInSwitch(t.nameOf(ctx, node), p)
+		name, err := t.nameOf(ctx, node)
+		if err != nil {
+			return traceResult{}, err
+		}
+		p.Source = t.sourceInSwitch(name, p)
 	}
 
 	request, err := t.follow(ctx, node, p)

@@ -23,7 +23,10 @@ type serviceCall struct {
 
 // traceService traces a packet to the host, and from there to each backend, as kube-proxy would send it on.
 func (t *tracer) traceService(ctx context.Context, from, to endpoint, p inspect.Packet, s *service) (traceResult, error) {
-	clientNode := t.nameOf(ctx, from.node)
+	clientNode, err := t.nameOf(ctx, from.node)
+	if err != nil {
+		return traceResult{}, err
+	}
 	call := serviceCall{from: from, packet: p, proxyNode: clientNode, onClientNode: true}
 	if to.kind == endpointNode {
 		call.nodePort = true
@@ -88,7 +91,7 @@ func (t *tracer) traceBackend(ctx context.Context, call serviceCall, backend net
 		nodeAddress := call.packet.Destination.Addr()
 		fromNode := inspect.Packet{Side: inspect.FromHost, Source: netip.AddrPortFrom(nodeAddress, p.Source.Port())}
 		p.Side = inspect.FromGateway
-		p.Source = t.sourceInSwitch(t.nameOf(ctx, call.proxyNode), fromNode)
+		p.Source = t.sourceInSwitch(call.proxyNode, fromNode)
 	case call.from.kind == endpointPod:
 		p.Side = inspect.FromGateway
 	}
