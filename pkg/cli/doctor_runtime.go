@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -28,15 +29,19 @@ var pluginNotFound = regexp.MustCompile(`failed to find plugin \\?"([^"\\]+)\\?"
 // see that, since the runtime never calls it, but the kubelet reports it in an Event for each pod.
 // It covers the nodes of the checks that were already made, and needs a kubeconfig.
 func (o *options) checkRuntimes(ctx context.Context, made []inspect.Check) []inspect.Check {
-	c, err := o.cluster()
-	if err != nil {
-		return nil
-	}
 	var nodes []string
 	for _, check := range made {
 		nodes = append(nodes, check.Node)
 	}
 	nodes = slices.Compact(nodes)
+
+	c, err := o.cluster()
+	if errors.Is(err, errNoCluster) {
+		return nil
+	}
+	if err != nil {
+		return runtimesNotChecked(nodes, err)
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
 	defer cancel()

@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -18,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
 // injected is the message of every failure that the fake servers make up.
@@ -160,4 +162,18 @@ func TestPodIsNotCalledMissingIfANodeCouldNotBeAsked(t *testing.T) {
 	agent["/v1/nodes"] = []api.Node{{Name: "east"}, {Name: "west"}}
 	mustRefuse(t, "node", "trace web default/db --via false"+fakeNode(t, agent), "ask node west")
 	mustRefuse(t, "list of nodes", "flows --pod default/db --via false"+nodeWithout(t, "/v1/nodes"), injected)
+}
+
+func TestBrokenKubeconfigIsNotTakenForNone(t *testing.T) {
+	const want = "read the kubeconfig"
+	flags := fakeNode(t, healthyAgent()) + kubeconfigFlag(t, "{")
+	mustRefuse(t, "namespace", "flows --pod web"+flags, want)
+	mustRefuse(t, "pod", "flows --pod shop/db"+flags, want)
+	mustRefuse(t, "node", "flows --node west"+flags, want)
+
+	o := &options{cluster: func() (*cluster, error) { return nil, errors.New(want) }}
+	checks := o.checkRuntimes(t.Context(), []inspect.Check{{Node: "east"}})
+	if len(checks) != 1 || checks[0].Result != inspect.Unknown || checks[0].Detail != want {
+		t.Errorf("the check of the runtime gives %+v, want it unknown with the error", checks)
+	}
 }

@@ -65,7 +65,9 @@ func (o *options) flowsCommand() *cobra.Command {
 }
 
 func (f *flowsOptions) run(ctx context.Context) error {
-	f.qualifyNames()
+	if err := f.qualifyNames(); err != nil {
+		return err
+	}
 	node, err := f.chooseNode(ctx)
 	if err != nil {
 		return err
@@ -99,13 +101,17 @@ func (f *flowsOptions) run(ctx context.Context) error {
 }
 
 // qualifyNames adds the namespace to --pod and --policy.
-func (f *flowsOptions) qualifyNames() {
+func (f *flowsOptions) qualifyNames() (err error) {
 	if f.policy != "" {
-		f.policy = f.qualify(f.policy)
+		f.policy, err = f.qualify(f.policy)
+		if err != nil {
+			return err
+		}
 	}
 	if f.pod != "" {
-		f.pod = f.qualify(f.pod)
+		f.pod, err = f.qualify(f.pod)
 	}
+	return err
 }
 
 // chooseNode returns the node to ask. Without --node, --pod implies the pod's node.

@@ -43,7 +43,11 @@ func (t *tracer) resolve(ctx context.Context, text string) (endpoint, error) {
 			return nodeEndpoint(node), nil
 		}
 	}
-	pod, err := t.findPod(ctx, t.qualify(text))
+	fullName, err := t.qualify(text)
+	if err != nil {
+		return endpoint{}, err
+	}
+	pod, err := t.findPod(ctx, fullName)
 	mayMeanNode := !strings.Contains(text, "/")
 	if mayMeanNode && errors.As(err, new(noSuchPodError)) {
 		if t.nodesErr != nil {

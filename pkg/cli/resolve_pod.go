@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"net/netip"
@@ -29,18 +30,21 @@ const (
 type noSuchPodError struct{ error }
 
 // qualify returns namespace/name. A bare name gets the namespace of --namespace, or else that of the kubeconfig.
-func (o *options) qualify(name string) string {
+func (o *options) qualify(name string) (string, error) {
 	if strings.Contains(name, "/") {
-		return name
+		return name, nil
 	}
 	if o.namespace != "" {
-		return o.namespace + "/" + name
+		return o.namespace + "/" + name, nil
 	}
 	c, err := o.cluster()
-	if err != nil {
-		return corev1.NamespaceDefault + "/" + name
+	if errors.Is(err, errNoCluster) {
+		return corev1.NamespaceDefault + "/" + name, nil
 	}
-	return c.namespace + "/" + name
+	if err != nil {
+		return "", fmt.Errorf("find the namespace of %q: %w", name, err)
+	}
+	return c.namespace + "/" + name, nil
 }
 
 // findPod looks for the pod namespace/name: first on the nodes that can be asked directly, and then in Kubernetes.
@@ -60,10 +64,14 @@ func (o *options) findPod(ctx context.Context, fullName string) (endpoint, error
 	}
 
 	c, err := o.cluster()
-	if err != nil && searchErr != nil {
-		return endpoint{}, fmt.Errorf("look for pod %s: %w", fullName, searchErr)
-	}
-	if err == nil && canBePod(namespace, name) {
+	switch {
+	case errors.Is(err, errNoCluster):
+		if searchErr != nil {
+			return endpoint{}, fmt.Errorf("look for pod %s: %w", fullName, searchErr)
+		}
+	case err != nil:
+		return endpoint{}, fmt.Errorf("look for pod %s: %w", fullName, err)
+	case canBePod(namespace, name):
 		pod, err := get[corev1.Pod](ctx, c, "/api/v1/namespaces/"+namespace+"/pods/"+name, nil)
 		if err == nil {
 			return podEndpoint(pod)

@@ -25,12 +25,8 @@ func (o *options) isLocal() bool {
 	if o.runDir != "" || o.ovsRunDir != "" {
 		return true
 	}
-	if inspect.OnNode() {
-		return true
-	}
 	// With no way to any other node, this machine is all that is left to try.
-	_, err := o.cluster()
-	return errors.Is(err, errNoCluster) && o.via == ""
+	return inspect.OnNode() || !o.reachesOtherNodes()
 }
 
 // wholeCluster reports whether nothing singles out one node: neither --node, nor running on one.
@@ -38,10 +34,11 @@ func (o *options) wholeCluster() bool {
 	return o.node == "" && !o.isLocal()
 }
 
-// reachesOtherNodes reports whether there is a way to ask other nodes.
+// reachesOtherNodes reports whether the user has given a way to ask other nodes.
+// A broken kubeconfig counts as one, so that its error is shown on the first attempt.
 func (o *options) reachesOtherNodes() bool {
 	_, err := o.cluster()
-	return err == nil || o.via != ""
+	return !errors.Is(err, errNoCluster) || o.via != ""
 }
 
 // target returns the node that a command is about.
