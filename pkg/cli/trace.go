@@ -31,6 +31,9 @@ type traceResult struct {
 	Reply       []inspect.Leg   `json:"reply,omitempty"`
 	// Backends has a result for each backend, if the destination is a Service.
 	Backends []traceResult `json:"backends,omitempty"`
+
+	// cutShort is true if the packet or its reply could not be followed to its end.
+	cutShort bool
 }
 
 // tracer holds the flags and the state of the trace command.

@@ -40,6 +40,7 @@ func (t *tracer) traceConnection(ctx context.Context, node string, to endpoint, 
 		Source:      p.Source,
 		Destination: p.Destination,
 		Request:     request.legs,
+		cutShort:    request.cutShort,
 	}
 
 	// Only a pod's reply and a gateway's are sure to come back through the switch.
@@ -65,6 +66,9 @@ func (r *traceResult) addReply(reply packetPath) {
 	switch {
 	case reply.outcome() == inspect.Dropped:
 		r.Outcome = inspect.Dropped
+		r.Verdict += ", but the reply is " + reply.verdict
+	case reply.cutShort:
+		r.cutShort = true
 		r.Verdict += ", but the reply is " + reply.verdict
 	default:
 		r.Verdict += ", and the reply comes back"
@@ -116,6 +120,8 @@ type packetPath struct {
 	// lastNode is the node that traced the last leg.
 	lastNode string
 	verdict  string
+	// cutShort is true if the far end of the tunnel could not be asked. The verdict then has the error.
+	cutShort bool
 }
 
 func (p packetPath) outcome() inspect.Outcome { return p.legs[len(p.legs)-1].Outcome }
@@ -136,6 +142,7 @@ func (t *tracer) follow(ctx context.Context, node string, p inspect.Packet) (pac
 	p.Client = netip.Addr{}
 	second, err := t.traceLeg(ctx, first.To, p)
 	if err != nil {
+		path.cutShort = true
 		path.verdict += fmt.Sprintf(", where it cannot be followed: %v", err)
 		return path, nil
 	}

@@ -48,8 +48,8 @@ func (t *tracer) traceService(ctx context.Context, from, to endpoint, p inspect.
 			return traceResult{}, err
 		}
 		result.Request = toHost.legs
-		if toHost.legs[0].Outcome == inspect.Dropped {
-			result.Outcome = inspect.Dropped
+		if toHost.cutShort || toHost.outcome() == inspect.Dropped {
+			result.Outcome = toHost.outcome()
 			result.Verdict = toHost.verdict
 			return result, nil
 		}
@@ -101,15 +101,22 @@ func (t *tracer) traceBackend(ctx context.Context, call serviceCall, backend net
 // sumUpBackends completes a Service's verdict from the backends that were traced, out of a total.
 func (r *traceResult) sumUpBackends(total int) {
 	reached := 0
+	unknown := 0
 	for _, backend := range r.Backends {
-		if backend.Outcome == inspect.Dropped {
+		switch {
+		case backend.Outcome == inspect.Dropped:
 			r.Outcome = inspect.Dropped
-		} else {
+		case backend.cutShort:
+			unknown++
+		default:
 			reached++
 		}
 	}
 	r.Verdict += fmt.Sprintf("can reach %d of the %d backends traced", reached, len(r.Backends))
 	if total > len(r.Backends) {
 		r.Verdict += fmt.Sprintf(", of %d in all", total)
+	}
+	if unknown > 0 {
+		r.Verdict += fmt.Sprintf(", and %d cannot be followed", unknown)
 	}
 }

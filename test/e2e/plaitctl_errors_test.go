@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -119,4 +120,35 @@ func TestTraceShowsWhyARuleLookupFailed(t *testing.T) {
 
 	east.Agent.Stop(syscall.SIGKILL)
 	ctlCase(t, "no agent", east, forbidden, 2, "the Plait agent does not answer")
+}
+
+// viaWithoutTunnelLegs returns a flag that leads plaitctl to the lab's nodes, and fails for a packet that leaves a tunnel.
+func viaWithoutTunnelLegs(t *testing.T, l *lab.Lab) string {
+	t.Helper()
+	script := fmt.Sprintf(`#!/bin/sh
+request=$(cat)
+case $request in *'"side":"tunnel"'*) echo %s >&2; exit 1;; esac
+echo "$request" | %s "$@"
+`, injected, l.Via())
+	path := filepath.Join(l.Dir(), "refusing-via")
+	// Another process writes it, since a child that ours forks meanwhile would keep the file busy.
+	_, err := l.Underlay.Feed(script, "sh", "-c", `cat >"$0"; chmod +x "$0"`, path)
+	lab.Must(t, err)
+	return " --via " + path
+}
+
+func TestTraceDoesNotCountWhatItCouldNotFollowAsArrived(t *testing.T) {
+	l, _, db := pair(t, lab.Spec{Kubernetes: true})
+	east := l.Nodes[0]
+	service := l.API.Expose("db", "Cluster", l.Nodes[1], db.Addresses)
+
+	noTunnel := viaWithoutTunnelLegs(t, l)
+	flags := noTunnel + " --kubeconfig " + l.API.Kubeconfig
+	ctlCase(t, "backend", east, "trace web "+service.ClusterIPs[0].Addr().String()+flags, 0,
+		"can reach 0 of the 1 backends traced, and 1 cannot be followed", injected)
+	ctlCase(t, "node port", east, fmt.Sprint("trace web 10.244.2.1 --port ", service.NodePort, flags), 0,
+		"tunnelled to west (192.0.2.12), where it cannot be followed", injected)
+	// The request leaves the tunnel on east, which is not asked through --via. Its reply leaves it on west.
+	ctlCase(t, "reply", east, "trace db web"+noTunnel, 0,
+		"delivered to default/web on east, but the reply is tunnelled to west", injected)
 }
