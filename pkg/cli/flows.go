@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -73,7 +74,7 @@ func (f *flowsOptions) run(ctx context.Context) error {
 		return err
 	}
 	request := inspect.Request{Operation: inspect.OpFlows, Raw: f.raw, Diff: f.diff, Watch: f.watch}
-	reply, err := f.ask(ctx, node, request)
+	reply, err := f.fetch(ctx, node, request)
 	if err != nil {
 		return err
 	}
@@ -98,6 +99,21 @@ func (f *flowsOptions) run(ctx context.Context) error {
 		return f.watchChanges(ctx, node, request, reply)
 	}
 	return nil
+}
+
+// fetch asks a node for its flows. It fails if the reply lacks the names that the flags select by.
+func (f *flowsOptions) fetch(ctx context.Context, node string, request inspect.Request) (inspect.Reply, error) {
+	reply, err := f.ask(ctx, node, request)
+	if err != nil {
+		return reply, err
+	}
+	for _, wanted := range f.wantedOwners() {
+		reason, failed := reply.OwnerErrors[wanted.kind]
+		if failed && !wanted.isAddress() {
+			return reply, fmt.Errorf("cannot tell which flows belong to the %s %q: %s", wanted.kind, wanted.name, reason)
+		}
+	}
+	return reply, nil
 }
 
 // qualifyNames adds the namespace to --pod and --policy.

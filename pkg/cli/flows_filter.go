@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,12 @@ func (f *flowsOptions) wantedOwners() []owner {
 		{kind: inspect.KindPolicy, name: f.policy},
 	}
 	return slices.DeleteFunc(owners, func(o owner) bool { return o.name == "" })
+}
+
+// isAddress reports whether an owner is given by its address, as peers are while the agent is down.
+func (o owner) isAddress() bool {
+	_, err := netip.ParseAddr(o.name)
+	return err == nil
 }
 
 func (o owner) owns(flow inspect.Flow) bool {

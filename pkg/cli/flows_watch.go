@@ -21,7 +21,7 @@ func (f *flowsOptions) watchChanges(ctx context.Context, node string, request in
 			return err
 		}
 		request.After = last.Version
-		next, err := f.ask(ctx, node, request)
+		next, err := f.fetch(ctx, node, request)
 		if err != nil {
 			interrupted := errors.Is(ctx.Err(), context.Canceled)
 			if err.Error() != lastError && !interrupted {
@@ -42,6 +42,8 @@ func (f *flowsOptions) watchChanges(ctx context.Context, node string, request in
 
 func (f *flowsOptions) printWatchError(err error) {
 	if f.format.structured() {
+		// A comment would spoil the JSON.
+		printError(err)
 		return
 	}
 	f.out.line(yellow, "# %s: %v", time.Now().Format(time.TimeOnly), err)

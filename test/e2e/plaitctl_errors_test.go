@@ -152,3 +152,24 @@ func TestTraceDoesNotCountWhatItCouldNotFollowAsArrived(t *testing.T) {
 	ctlCase(t, "reply", east, "trace db web"+noTunnel, 0,
 		"delivered to default/web on east, but the reply is tunnelled to west", injected)
 }
+
+func TestFlowsShowsWhyItCannotNameAnOwner(t *testing.T) {
+	l, east := single(t, lab.Spec{})
+	l.Register(member("west", "192.0.2.12", "10.244.2.0/24"))
+	east.WaitPeers(1)
+	noPolicies := failing(t, east, "/v1/policies")
+	noNodes := failing(t, east, "/v1/nodes")
+	ctlCase(t, "policy", east, "flows --policy shop/out"+noPolicies, 2, injected)
+	ctlCase(t, "diff", east, "flows --diff --policy shop/out"+noPolicies, 2, injected)
+	ctlCase(t, "peer", east, "flows --peer west"+noNodes, 2, injected)
+	// The switch has a peer's address, so that needs no list of nodes.
+	ctl(t, east.Host, "flows --peer 192.0.2.12"+noNodes, 0, "peer 192.0.2.12")
+}
+
+func TestWatchShowsErrorsBesideStructuredOutput(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	watch := east.Start(lab.Program("plaitctl"), "flows", "--watch", "-o", "json")
+	lab.Eventually(t, "the watch has started", func() error { return lab.Holds(watch.Log(), "Classify") })
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	lab.Eventually(t, "the watch shows the error", func() error { return lab.Holds(watch.Log(), "does not answer") })
+}

@@ -42,6 +42,7 @@ func (n *node) listFlows(query flowQuery) (Reply, error) {
 		g = n.glossary()
 	}
 
+	reply.OwnerErrors = g.ownerErrors()
 	for _, table := range slices.Sorted(maps.Keys(g.Tables)) {
 		reply.Tables = append(reply.Tables, g.Tables[table])
 	}

@@ -15,8 +15,11 @@ type glossary struct {
 	owners       map[openflow.Cookie]string
 	policies     []api.Policy
 	policyByRule map[uint32]*api.Policy
-	// policiesErr is set if the policies could not be listed, and so are empty.
+
+	// Each of these is set if names of its kind could not be had.
 	policiesErr error
+	podsErr     error
+	peersErr    error
 }
 
 // glossary gathers the names that can be had. It works without the agent, and then has fewer.
@@ -29,11 +32,28 @@ func (n *node) glossary() *glossary {
 	policies, err := withTimeout(n.ctx, n.agent.Policies)
 	g.policiesErr = err
 	g.addPolicies(policies)
-	pods, _ := n.pods()
+
+	pods, err := n.pods()
+	g.podsErr = err
 	g.addPods(pods)
-	peers, _ := n.peers()
+
+	// Without the agent's list, peers are known only by their addresses.
+	_, membersErr := n.members()
+	peers, err := n.peers()
+	g.peersErr = cmp.Or(membersErr, err)
 	g.addPeers(peers)
 	return g
+}
+
+// ownerErrors returns the value of Reply.OwnerErrors.
+func (g *glossary) ownerErrors() map[string]string {
+	texts := map[string]string{}
+	for kind, err := range map[string]error{KindPolicy: g.policiesErr, KindPod: g.podsErr, KindPeer: g.peersErr} {
+		if err != nil {
+			texts[kind] = err.Error()
+		}
+	}
+	return texts
 }
 
 // bridgeNames returns the names of the bridge's tables and ports.

@@ -66,6 +66,8 @@ type Reply struct {
 	Leg     Leg               `json:"leg,omitzero"`
 	Checks  []Check           `json:"checks,omitempty"`
 	Files   map[string]string `json:"files,omitempty"`
+	// OwnerErrors says, by Flow.Kind, why the names of that kind's owners are missing from Flows.
+	OwnerErrors map[string]string `json:"ownerErrors,omitempty"`
 }
 
 // The values of Flow.Kind.
