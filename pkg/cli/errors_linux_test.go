@@ -177,3 +177,7 @@ func TestBrokenKubeconfigIsNotTakenForNone(t *testing.T) {
 		t.Errorf("the check of the runtime gives %+v, want it unknown with the error", checks)
 	}
 }
+
+func TestPauseShowsWhyItCannotReadTheStatus(t *testing.T) {
+	mustRefuse(t, "status", "pause 10m"+nodeWithout(t, "/v1/status"), injected)
+}

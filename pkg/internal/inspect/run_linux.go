@@ -56,7 +56,12 @@ func Run(ctx context.Context, request Request) Reply {
 func (n *node) pause() (api.Status, error) {
 	ctx, cancel := context.WithTimeout(n.ctx, answerTimeout)
 	defer cancel()
-	err := n.agent.Pause(ctx, n.request.Pause)
-	status, _ := n.status()
-	return status, err
+	if err := n.agent.Pause(ctx, n.request.Pause); err != nil {
+		return api.Status{}, err
+	}
+	status, err := n.status()
+	if err != nil {
+		return api.Status{}, fmt.Errorf("the agent accepted the request, but its status cannot be read: %w", err)
+	}
+	return status, nil
 }
