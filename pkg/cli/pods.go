@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -25,8 +26,13 @@ func (o *options) podsCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			defaultState := stateOK
+			if reply.PodsError != "" {
+				defaultState = "unknown"
+				printError(fmt.Errorf("the pods' states are unknown: %s", reply.PodsError))
+			}
 			pods := podsIn(o.namespace, reply.Pods)
-			return o.emit(pods, func() { o.printPods(pods) })
+			return o.emit(pods, func() { o.printPods(pods, defaultState) })
 		},
 	}
 }
@@ -42,7 +48,8 @@ func podsIn(namespace string, all []api.Pod) []api.Pod {
 	return pods
 }
 
-func (o *options) printPods(pods []api.Pod) {
+// printPods shows defaultState for a pod that has no known problem.
+func (o *options) printPods(pods []api.Pod, defaultState string) {
 	var rows [][]string
 	for _, pod := range pods {
 		rows = append(rows, []string{
@@ -51,7 +58,7 @@ func (o *options) printPods(pods []api.Pod) {
 			pod.Link,
 			strconv.Itoa(pod.Port),
 			strconv.Itoa(pod.MTU),
-			cmp.Or(pod.Problem, stateOK),
+			cmp.Or(pod.Problem, defaultState),
 		})
 	}
 	o.printList([]string{"NAME", "ADDRESSES", "LINK", "PORT", "MTU", "STATE"}, rows)

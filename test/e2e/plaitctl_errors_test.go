@@ -173,3 +173,9 @@ func TestWatchShowsErrorsBesideStructuredOutput(t *testing.T) {
 	east.Vswitchd.Stop(syscall.SIGKILL)
 	lab.Eventually(t, "the watch shows the error", func() error { return lab.Holds(watch.Log(), "does not answer") })
 }
+
+func TestPodsAreNotCalledOKWithoutTheAgentsList(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	east.Pod("web")
+	ctl(t, east.Host, "pods"+failing(t, east, "/v1/pods"), 0, "default/web", "  unknown\n", injected)
+}

@@ -59,6 +59,8 @@ type Reply struct {
 	Status api.Status `json:"status,omitzero"`
 	Nodes  []api.Node `json:"nodes,omitempty"`
 	Pods   []api.Pod  `json:"pods,omitempty"`
+	// PodsError says why the agent gave no list of pods. Pods then comes from the links, and has no problems marked.
+	PodsError string `json:"podsError,omitempty"`
 	// Tables names the bridge's tables in order.
 	Tables  []string          `json:"tables,omitempty"`
 	Flows   []Flow            `json:"flows,omitempty"`

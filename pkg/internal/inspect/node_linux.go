@@ -176,10 +176,8 @@ func (n *node) subnets() []netip.Prefix {
 
 // pods returns the node's pods as the agent has them, or else as their links describe them.
 func (n *node) pods() ([]api.Pod, error) {
-	if list, err := withTimeout(n.ctx, n.agent.Pods); err == nil {
-		return list, nil
-	}
-	return n.podsFromLinks()
+	reply, err := n.listPods()
+	return reply.Pods, err
 }
 
 func (n *node) podsFromLinks() ([]api.Pod, error) {

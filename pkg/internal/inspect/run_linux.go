@@ -32,7 +32,7 @@ func Run(ctx context.Context, request Request) Reply {
 	case OpNodes:
 		reply.Nodes, err = n.members()
 	case OpPods:
-		reply.Pods, err = n.pods()
+		reply, err = n.listPods()
 	case OpPause:
 		reply.Status, err = n.pause()
 	case OpFlows:
@@ -50,6 +50,16 @@ func Run(ctx context.Context, request Request) Reply {
 		reply.Error = err.Error()
 	}
 	return reply
+}
+
+// listPods asks the agent for the node's pods. If that fails, it reads their links, and says why.
+func (n *node) listPods() (Reply, error) {
+	list, agentErr := withTimeout(n.ctx, n.agent.Pods)
+	if agentErr == nil {
+		return Reply{Pods: list}, nil
+	}
+	list, err := n.podsFromLinks()
+	return Reply{Pods: list, PodsError: agentErr.Error()}, err
 }
 
 // pause suspends repair, and returns the agent's status afterwards.
