@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
@@ -109,24 +110,44 @@ func addFiles(bundle map[string]string, node string, files map[string]string) {
 	}
 }
 
-// podLogs returns the logs of Plait's pods on a node, by file name.
+// podLogs returns the logs of Plait's pods on a node, by file name. What cannot be read gives a file that says why.
 func (o *options) podLogs(ctx context.Context, node string) map[string]string {
 	c, err := o.cluster()
-	if err != nil {
+	if errors.Is(err, errNoCluster) {
 		return nil
 	}
-	byNode, _ := c.podsByNode(ctx)
+	if err != nil {
+		return map[string]string{"logs.txt": notAvailable(err)}
+	}
+	byNode, err := c.podsByNode(ctx)
+	if errors.Is(err, errNoPlaitPods) {
+		return nil
+	}
+	if err != nil {
+		return map[string]string{"logs.txt": notAvailable(err)}
+	}
+
 	logs := map[string]string{}
 	for component, pod := range byNode[node] {
-		if text, err := c.podLog(ctx, pod, false); err == nil {
-			logs[component+".log"] = text
+		current, err := c.podLog(ctx, pod, false)
+		if err != nil {
+			current = notAvailable(err)
 		}
-		if text, err := c.podLog(ctx, pod, true); err == nil {
-			logs[component+".previous.log"] = text
+		logs[component+".log"] = current
+
+		previous, err := c.podLog(ctx, pod, true)
+		if apierrors.IsBadRequest(err) {
+			continue // the container has never been restarted
 		}
+		if err != nil {
+			previous = notAvailable(err)
+		}
+		logs[component+".previous.log"] = previous
 	}
 	return logs
 }
+
+func notAvailable(err error) string { return fmt.Sprintf("not available: %v\n", err) }
 
 // podLog returns the end of the log of a pod's current container, or of its previous one.
 func (c *cluster) podLog(ctx context.Context, pod corev1.Pod, previous bool) (string, error) {

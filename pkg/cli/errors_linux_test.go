@@ -181,3 +181,24 @@ func TestBrokenKubeconfigIsNotTakenForNone(t *testing.T) {
 func TestPauseShowsWhyItCannotReadTheStatus(t *testing.T) {
 	mustRefuse(t, "status", "pause 10m"+nodeWithout(t, "/v1/status"), injected)
 }
+
+func TestBundleSaysWhyALogIsMissing(t *testing.T) {
+	agent := corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "kube-system",
+			Name:      "plait",
+			Labels:    map[string]string{componentLabel: componentAgent},
+		},
+		Spec: corev1.PodSpec{NodeName: "east", HostNetwork: true},
+	}
+	for file, apiServer := range map[string]routes{
+		"logs.txt":  {},
+		"agent.log": {"/api/v1/namespaces/kube-system/pods": corev1.PodList{Items: []corev1.Pod{agent}}},
+	} {
+		o := &options{kubeconfig: strings.TrimPrefix(fakeCluster(t, apiServer), " --kubeconfig ")}
+		o.cluster = o.connect
+		if logs := o.podLogs(t.Context(), "east"); !strings.Contains(logs[file], injected) {
+			t.Errorf("got %q, want the error in %s", logs, file)
+		}
+	}
+}
