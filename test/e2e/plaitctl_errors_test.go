@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -30,10 +31,15 @@ func agentProxy(t *testing.T, n *lab.Node, route string, goodAnswers int32) stri
 	lab.Must(t, err)
 
 	agent := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: "plaitd"})
-	agent.Transport = &http.Transport{
-		DisableKeepAlives: true,
-		Dial:              func(_, _ string) (net.Conn, error) { return net.Dial("unix", n.Outside(api.DefaultSocket)) },
+	// The connections are kept alive, since the agent may close any other before a request's unread body is written.
+	transport := &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", n.Outside(api.DefaultSocket))
+		},
 	}
+	t.Cleanup(transport.CloseIdleConnections)
+	agent.Transport = transport
+
 	var requests atomic.Int32
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != route || requests.Add(1) <= goodAnswers {
