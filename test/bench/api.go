@@ -30,10 +30,12 @@ func (b *bench) api() {
 	b.join(n, peers+1, func() { l.Register(lab.Phantom(peers)) }) // after which all updates have been seen
 	after := n.Status().Counters
 	show("5,000 status updates: the agent's processor time for each", "µs", samples{1000 * busy / peers})
-	b.report.atMost("5,000 status updates, messages sent to OVS", float64(after.FlowChanges-before.FlowChanges-2+after.Transactions-before.Transactions), 0)
+	sent := after.FlowChanges - before.FlowChanges - 2 + after.Transactions - before.Transactions
+	b.report.atMost("5,000 status updates, messages sent to OVS", float64(sent), 0)
 
 	n.Agent.Stop(syscall.SIGTERM)
-	b.report.atMost("one join among 5,000, times a one-peer bundle", amongMany/show("a one-peer bundle among 5,000, pre-encoded", "ms", b.onePeerBundles(n)), 3)
+	floor := show("a one-peer bundle among 5,000, pre-encoded", "ms", b.onePeerBundles(n))
+	b.report.atMost("one join among 5,000, times a one-peer bundle", amongMany/floor, 3)
 	b.report.atMost("one join among 5,000, times the same among 50", amongMany/amongFew, 1.5)
 }
 
@@ -52,7 +54,8 @@ func (b *bench) list(l *lab.Lab) (took float64) {
 	b.quiet(l.Nodes[0], l.API.Server)
 	ctx := lab.Context(b)
 	return timed(func() {
-		stream, err := l.API.Client.Get().AbsPath("/api/v1/nodes").Param("resourceVersion", "0").SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
+		request := l.API.Client.Get().AbsPath("/api/v1/nodes").Param("resourceVersion", "0")
+		stream, err := request.SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
 		lab.Must(b, err)
 		defer stream.Close()
 		size, err := io.Copy(io.Discard, stream)
@@ -66,7 +69,8 @@ func (b *bench) lists(l *lab.Lab) (count float64) {
 	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(b))
 	lab.Must(b, err)
 	for line := range strings.Lines(string(text)) {
-		if strings.HasPrefix(line, "apiserver_request_total{") && strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`) {
+		listsNodes := strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`)
+		if strings.HasPrefix(line, "apiserver_request_total{") && listsNodes {
 			count += b.number(line, `\} (\S+)`)
 		}
 	}
@@ -78,11 +82,14 @@ func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float
 	n, lists := l.Nodes[0], b.lists(l)
 	b.quiet(n, l.API.Server)
 	began := time.Now()
-	n.Agent = n.Start("env", append([]string{fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList), lab.Program("plaitd")}, n.AgentArgs()...)...)
+	feature := fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList)
+	n.Agent = n.Start("env", append([]string{feature, lab.Program("plaitd")}, n.AgentArgs()...)...)
 	for _, line := range lines {
 		took = append(took, milliseconds(b.logged(n, 0, line).Sub(began)))
 	}
-	lab.Must(b, lab.Expect((b.lists(l) == lists) == watchList, "WatchList is %t, but the agent did the opposite; is etcd recent enough?", watchList))
+	streamed := b.lists(l) == lists
+	lab.Must(b, lab.Expect(streamed == watchList,
+		"WatchList is %t, but the agent did the opposite; is etcd recent enough?", watchList))
 	return took
 }
 
@@ -97,7 +104,8 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 		for i, watchList := range []bool{false, true} {
 			n.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
 			took := b.start(l, watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
-			cold[i], coldReady[i], memory[i] = append(cold[i], took[0]), append(coldReady[i], took[1]), append(memory[i], b.peak(n))
+			cold[i], coldReady[i] = append(cold[i], took[0]), append(coldReady[i], took[1])
+			memory[i] = append(memory[i], b.peak(n))
 			b.verify(n, members, true)
 			n.Agent.Stop(syscall.SIGTERM)
 
@@ -108,10 +116,12 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 	}
 	least := show("reading the protobuf list of 5,000 Nodes", "ms", list) + show("5,000 peers: the floor", "ms", floor)
 	for i, how := range []string{"with a list", "with WatchList"} {
-		b.report.atMost("cold start "+how+", times (list + floor)", show("cold start "+how+", from exec until in the switch", "ms", cold[i])/least, 2)
+		inSwitch := show("cold start "+how+", from exec until in the switch", "ms", cold[i])
+		b.report.atMost("cold start "+how+", times (list + floor)", inSwitch/least, 2)
 		ready := show("cold start "+how+", until ready", "ms", coldReady[i])
 		b.report.atMost("restart "+how+", times a cold start", show("restart "+how+", until ready", "ms", again[i])/ready, 1)
-		peak := max(show("cold start "+how+", peak memory", "MiB", memory[i]), show("restart "+how+", peak memory", "MiB", againMemory[i]))
+		coldPeak := show("cold start "+how+", peak memory", "MiB", memory[i])
+		peak := max(coldPeak, show("restart "+how+", peak memory", "MiB", againMemory[i]))
 		b.report.atMost("peak memory "+how+", MiB", peak, 50)
 	}
 	b.report.atMost("restart, flows changed", float64(changed), 0)

@@ -22,7 +22,8 @@ func (b *bench) cli() {
 	for _, how := range []string{"with the agent", "without it"} {
 		var ours, theirs samples
 		for range b.rounds {
-			ours, theirs = append(ours, dump(lab.Program("plaitctl")+" flows")), append(theirs, dump("ovs-ofctl -O OpenFlow13 dump-flows plait0"))
+			ours = append(ours, dump(lab.Program("plaitctl")+" flows"))
+			theirs = append(theirs, dump("ovs-ofctl -O OpenFlow13 dump-flows plait0"))
 		}
 		b.report.atMost("plaitctl flows "+how+", times ovs-ofctl dump-flows",
 			show("5,000 peers: plaitctl flows "+how, "ms", ours)/show("5,000 peers: ovs-ofctl dump-flows", "ms", theirs), 2)

@@ -47,11 +47,14 @@ func (b *bench) joins() {
 	few := members[:200]
 	var perNode, perFlow, large, largeMemory samples
 	for range 3 {
-		perNode = append(perNode, b.processes(n, few, 2, "ovs-ofctl -O OpenFlow13 bundle plait0 - <<E\nflow add %s\nflow add %s\nE\n"))
+		const bundle = "ovs-ofctl -O OpenFlow13 bundle plait0 - <<E\nflow add %s\nflow add %s\nE\n"
+		perNode = append(perNode, b.processes(n, few, 2, bundle))
 		perFlow = append(perFlow, b.processes(n, few, 1, "ovs-ofctl -O OpenFlow13 add-flow plait0 '%s'\n"))
 	}
 	b.report.bars = []bar{
-		{"The floor: one pre-encoded bundle", floorTime / peers}, {"Plait", plaitTime / peers}, {"A bundle per node", eachTime / peers},
+		{"The floor: one pre-encoded bundle", floorTime / peers},
+		{"Plait", plaitTime / peers},
+		{"A bundle per node", eachTime / peers},
 		{"A process per node", show("200 peers: an ovs-ofctl bundle process per node", "ms", perNode) / 200},
 		{"A process per flow", show("200 peers: an ovs-ofctl process per flow", "ms", perFlow) / 200},
 	}
@@ -64,9 +67,11 @@ func (b *bench) joins() {
 		large, largeMemory = append(large, took), append(largeMemory, peak)
 	}
 	show("50,000 peers: the floor", "ms", floor)
-	b.report.atMost("50,000 peers against 5,000, time", show("50,000 peers: Plait, from known until committed", "ms", large)/plaitTime, 12)
+	largeTime := show("50,000 peers: Plait, from known until committed", "ms", large)
+	b.report.atMost("50,000 peers against 5,000, time", largeTime/plaitTime, 12)
 	small := show("5,000 peers from a nodes file: peak memory", "MiB", memory)
-	b.report.atMost("50,000 peers against 5,000, memory", show("50,000 peers from a nodes file: peak memory", "MiB", largeMemory)/small, 12)
+	largePeak := show("50,000 peers from a nodes file: peak memory", "MiB", largeMemory)
+	b.report.atMost("50,000 peers against 5,000, memory", largePeak/small, 12)
 }
 
 func (b *bench) bundlePerNode(n *lab.Node, members []lab.Member) float64 {

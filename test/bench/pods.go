@@ -16,7 +16,8 @@ import (
 	"github.com/plait-net/plait/test/lab"
 )
 
-const stockBridge = `{"cniVersion": "1.0.0", "name": "stock", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true, "mtu": 1450,
+const stockBridge = `{"cniVersion": "1.0.0", "name": "stock", "plugins": [{"type": "bridge", "bridge": "cni0",
+	"isDefaultGateway": true, "mtu": 1450,
 	"ipam": {"type": "host-local", "ranges": [[{"subnet": "10.99.0.0/24"}]]}}]}`
 
 // pods compares ADD with the reference plugins'. Both keep their leases on a real disk.
@@ -35,7 +36,8 @@ func (b *bench) pods() {
 			stock, plait = append(stock, b.add(n, stockBridge, count)), append(plait, b.add(n, "", count))
 		}
 		name := fmt.Sprintf("ADD of %d at once", count)
-		b.report.atMost(name+", times bridge with host-local", show(name+": Plait", "ms", plait)/show(name+": bridge with host-local", "ms", stock), 1)
+		ratio := show(name+": Plait", "ms", plait) / show(name+": bridge with host-local", "ms", stock)
+		b.report.atMost(name+", times bridge with host-local", ratio, 1)
 	}
 }
 
@@ -80,16 +82,19 @@ func (b *bench) traffic() {
 		many, few = append(many, withPeers(peers)), append(few, withPeers(2))
 		for i, pod := range pods {
 			pod.Node.Agent.Stop(syscall.SIGTERM)
-			_, err := pod.Node.Feed(fmt.Sprintf(`in_port=%[1]s,actions=set_field:%[2]s->tun_dst,set_field:1->tun_id,output:%[3]s
-				in_port=%[3]s,actions=set_field:%[4]s->eth_dst,output:%[1]s`, pod.Link(), l.Nodes[1-i].Member.Address, api.Tunnel, flows.PodMAC(pod.Addresses[0])),
-				"ovs-ofctl", "-O", "OpenFlow13", "replace-flows", api.Bridge, "-")
+			const forward = `in_port=%[1]s,actions=set_field:%[2]s->tun_dst,set_field:1->tun_id,output:%[3]s
+				in_port=%[3]s,actions=set_field:%[4]s->eth_dst,output:%[1]s`
+			text := fmt.Sprintf(forward, pod.Link(), l.Nodes[1-i].Member.Address, api.Tunnel, flows.PodMAC(pod.Addresses[0]))
+			_, err := pod.Node.Feed(text, "ovs-ofctl", "-O", "OpenFlow13", "replace-flows", api.Bridge, "-")
 			lab.Must(b, err)
 		}
 		bare = append(bare, b.throughput(pods[0], pods[1]))
 	}
 	plait := show("TCP between nodes: Plait with 2 peers", "Mbit/s", few)
-	b.report.atLeast("TCP, times bare forwarding flows", plait/show("TCP between nodes: bare forwarding flows", "Mbit/s", bare), 0.8)
-	b.report.atLeast("TCP with 5,000 peers, times the same with 2", show("TCP between nodes: Plait with 5,000 peers", "Mbit/s", many)/plait, 1)
+	ceiling := show("TCP between nodes: bare forwarding flows", "Mbit/s", bare)
+	b.report.atLeast("TCP, times bare forwarding flows", plait/ceiling, 0.8)
+	crowded := show("TCP between nodes: Plait with 5,000 peers", "Mbit/s", many)
+	b.report.atLeast("TCP with 5,000 peers, times the same with 2", crowded/plait, 1)
 
 	withPeers(2)
 	first, last := lab.CachedFlows(pods[0], pods[1], 10), lab.CachedFlows(pods[0], pods[1], 1000)

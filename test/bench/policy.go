@@ -22,8 +22,10 @@ const (
 	localPods               = 110
 
 	policySpec = `{podSelector: {matchLabels: {app: app-%d}}, ` +
-		`ingress: [{from: [{namespaceSelector: {matchLabels: {team: team-%d}}, podSelector: {matchLabels: {app: app-%d}}}], ports: [{port: http}, {port: 9090}]}], ` +
-		`egress: [{to: [{podSelector: {matchLabels: {app: app-%d}}}], ports: [{port: 5432}]}, {to: [{ipBlock: {cidr: 198.51.100.0/24}}], ports: [{protocol: UDP, port: 53}]}]}`
+		`ingress: [{from: [{namespaceSelector: {matchLabels: {team: team-%d}}, ` +
+		`podSelector: {matchLabels: {app: app-%d}}}], ports: [{port: http}, {port: 9090}]}], ` +
+		`egress: [{to: [{podSelector: {matchLabels: {app: app-%d}}}], ports: [{port: 5432}]}, ` +
+		`{to: [{ipBlock: {cidr: 198.51.100.0/24}}], ports: [{protocol: UDP, port: 53}]}]}`
 )
 
 var httpPort = corev1.ContainerPort{Name: "http", Protocol: corev1.ProtocolTCP, ContainerPort: lab.EchoPort}
@@ -33,20 +35,27 @@ func nameOf(pod int) string      { return fmt.Sprintf("%s/pod-%d", namespaceOf(p
 
 func labelsOf(pod int) map[string]string {
 	app := (pod/namespaces + pod/teams) % apps
-	return map[string]string{"app": fmt.Sprint("app-", app), "pod-template-hash": fmt.Sprintf("%05x%05x", pod%namespaces, app), "tier": "backend"}
+	hash := fmt.Sprintf("%05x%05x", pod%namespaces, app)
+	return map[string]string{"app": fmt.Sprint("app-", app), "pod-template-hash": hash, "tier": "backend"}
 }
 
 // remotePod returns a running Pod of about 2 kB.
 func remotePod(i int) *corev1.Pod {
 	address := netip.AddrFrom4([4]byte{10, byte(64 + i>>16), byte(i >> 8), byte(i)}).String()
-	container := corev1.Container{Name: "main", Image: "registry.example/team/image:v1.2.3", Ports: []corev1.ContainerPort{httpPort}}
+	container := corev1.Container{
+		Name: "main", Image: "registry.example/team/image:v1.2.3", Ports: []corev1.ContainerPort{httpPort},
+	}
 	for k := range 30 {
-		container.Env = append(container.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_NUMBER_", k), Value: "https://service.example/a/path/of/usual/length"})
+		const value = "https://service.example/a/path/of/usual/length"
+		container.Env = append(container.Env, corev1.EnvVar{Name: fmt.Sprint("SETTING_NUMBER_", k), Value: value})
 	}
 	return &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespaceOf(i), Name: fmt.Sprint("pod-", i), UID: types.UID(fmt.Sprintf("%036d", i)), CreationTimestamp: metav1.Now(), Labels: labelsOf(i)},
-		Spec:       corev1.PodSpec{NodeName: fmt.Sprint("far-", i/localPods), Containers: []corev1.Container{container}},
-		Status:     corev1.PodStatus{Phase: corev1.PodRunning, PodIP: address, PodIPs: []corev1.PodIP{{IP: address}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: namespaceOf(i), Name: fmt.Sprint("pod-", i), UID: types.UID(fmt.Sprintf("%036d", i)),
+			CreationTimestamp: metav1.Now(), Labels: labelsOf(i),
+		},
+		Spec:   corev1.PodSpec{NodeName: fmt.Sprint("far-", i/localPods), Containers: []corev1.Container{container}},
+		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: address, PodIPs: []corev1.PodIP{{IP: address}}},
 	}
 }
 
@@ -63,7 +72,8 @@ func (b *bench) policy() {
 	n.Agent.Stop(syscall.SIGTERM)
 	for i := range namespaces * apps {
 		app := i / namespaces
-		l.API.Policy(fmt.Sprintf("%s/app-%d", namespaceOf(i), app), fmt.Sprintf(policySpec, app, i%teams, (app+1)%apps, (app+2)%apps))
+		spec := fmt.Sprintf(policySpec, app, i%teams, (app+1)%apps, (app+2)%apps)
+		l.API.Policy(fmt.Sprintf("%s/app-%d", namespaceOf(i), app), spec)
 	}
 	present := localPods
 	for _, size := range []struct {
@@ -110,7 +120,8 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int) (peak, far, n
 	show(name+": flows for policies", "", samples{float64(held)})
 	show(name+": from exec until ready, with an empty switch", "ms", start)
 	return show(name+": peak memory", "MiB", memory),
-		show(name+": a remote pod's label, until committed", "ms", remote), show(name+": a local pod's label, until committed", "ms", local)
+		show(name+": a remote pod's label, until committed", "ms", remote),
+		show(name+": a local pod's label, until committed", "ms", local)
 }
 
 // relabel takes a pod out of its app and puts it back, and returns the milliseconds of each change.

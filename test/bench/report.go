@@ -33,7 +33,8 @@ func figure(value float64) string {
 
 // show prints a measure's median and range, and returns the median.
 func show(name, unit string, s samples) float64 {
-	fmt.Printf("%-62s %8s %-6s (%s to %s, n=%d)\n", name, figure(s.median()), unit, figure(slices.Min(s)), figure(slices.Max(s)), len(s))
+	least, most := figure(slices.Min(s)), figure(slices.Max(s))
+	fmt.Printf("%-62s %8s %-6s (%s to %s, n=%d)\n", name, figure(s.median()), unit, least, most, len(s))
 	return s.median()
 }
 
@@ -71,12 +72,15 @@ func (r *report) summarise() {
 func (r *report) chart() []byte {
 	const left, decade, row = 250, 90, 30
 	height := row*len(r.bars) + 70
-	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" width="760" height="%d" font-family="sans-serif" font-size="13">
+	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" `+
+		`width="760" height="%d" font-family="sans-serif" font-size="13">
 <rect width="100%%" height="100%%" fill="white"/>
 <text x="10" y="20" font-weight="bold">Time to install one peer's flows in a mass join (logarithmic scale)</text>
 `, height)
 	for i, label := range []string{"1 µs", "10 µs", "100 µs", "1 ms", "10 ms", "100 ms"} {
-		svg = fmt.Appendf(svg, `<path d="M%d 32V%d" stroke="#ddd"/><text x="%[1]d" y="%[3]d" text-anchor="middle" fill="#555">%s</text>`+"\n", left+i*decade, height-28, height-12, label)
+		const tick = `<path d="M%d 32V%d" stroke="#ddd"/>` +
+			`<text x="%[1]d" y="%[3]d" text-anchor="middle" fill="#555">%s</text>` + "\n"
+		svg = fmt.Appendf(svg, tick, left+i*decade, height-28, height-12, label)
 	}
 	for i, b := range r.bars {
 		colour := "#9aa5b1"
@@ -84,8 +88,11 @@ func (r *report) chart() []byte {
 			colour = "#1f6feb"
 		}
 		y, width := 40+i*row, decade*math.Log10(1000*b.milliseconds)
-		svg = fmt.Appendf(svg, `<text x="%d" y="%d" text-anchor="end">%s</text><rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/><text x="%.0f" y="%[2]d">%[9]s µs</text>`+"\n",
-			left-8, y+15, b.name, left, y, width, colour, left+width+6, figure(1000*b.milliseconds))
+		const labelledBar = `<text x="%d" y="%d" text-anchor="end">%s</text>` +
+			`<rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/>` +
+			`<text x="%.0f" y="%[2]d">%[9]s µs</text>` + "\n"
+		microseconds := figure(1000 * b.milliseconds)
+		svg = fmt.Appendf(svg, labelledBar, left-8, y+15, b.name, left, y, width, colour, left+width+6, microseconds)
 	}
 	return append(svg, "</svg>\n"...)
 }

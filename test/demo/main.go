@@ -48,7 +48,8 @@ func demo(t lab.T, stay bool) {
 	for i, n := range l.Nodes {
 		s := n.WaitPeers(2)
 		pods = append(pods, n.Pod([]string{"web", "db", "cache"}[i]))
-		fmt.Printf("%-5s  %s  subnet %s  %s on the %s datapath  pod %s\n", n.Name, s.Address, s.Subnets[0], s.Tunnel, s.Datapath, pods[i])
+		fmt.Printf("%-5s  %s  subnet %s  %s on the %s datapath  pod %s\n",
+			n.Name, s.Address, s.Subnets[0], s.Tunnel, s.Datapath, pods[i])
 	}
 	east, web := l.Nodes[0], pods[0]
 
@@ -97,11 +98,17 @@ func lookAround(t lab.T, l *lab.Lab, pods []*lab.Pod) {
 		east.Run("mkdir -p /run/netns; ln -s %s /run/netns/%s", pod.Path(), pod.Name)
 		names = append(names, pod.Name)
 	}
-	fmt.Printf("The pods are %s. Try:\n  ip netns exec web ping %s\n  plaitctl status\n  plaitctl flows --graph\n  plaitctl trace web db\n", strings.Join(names, ", "), pods[1].Addresses[0])
+	fmt.Printf(`The pods are %s. Try:
+  ip netns exec web ping %s
+  plaitctl status
+  plaitctl flows --graph
+  plaitctl trace web db
+`, strings.Join(names, ", "), pods[1].Addresses[0])
 	east.WriteFile("/run/bashrc", fmt.Sprintf("PS1='east# '; alias plaitctl='plaitctl --via %s'", l.Via()))
 	shell := exec.Command("bash", "--rcfile", "/run/bashrc", "-i")
 	shell.Stdin, shell.Stdout, shell.Stderr = os.Stdin, os.Stdout, os.Stderr
-	shell.Env = append(os.Environ(), "HISTFILE=", "PATH="+lab.Program("")+":"+os.Getenv("PATH"), "KUBECONFIG="+cmp.Or(east.Kubeconfig, os.DevNull))
+	path := lab.Program("") + ":" + os.Getenv("PATH")
+	shell.Env = append(os.Environ(), "HISTFILE=", "PATH="+path, "KUBECONFIG="+cmp.Or(east.Kubeconfig, os.DevNull))
 	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C belongs to what runs in the shell
 	lab.Must(t, east.Do(shell.Start))
 	_ = shell.Wait() // its status is that of the user's last command

@@ -39,7 +39,8 @@ type chaos struct {
 
 func TestChaosLeavesEachNodeAsAFreshOneWouldBe(t *testing.T) {
 	t.Parallel()
-	c := &chaos{Lab: lab.New(t, lab.Spec{Kubernetes: true, Families: lab.DualStack}), t: t, random: lab.Random(t), phantoms: map[string]lab.Member{}}
+	l := lab.New(t, lab.Spec{Kubernetes: true, Families: lab.DualStack})
+	c := &chaos{Lab: l, t: t, random: lab.Random(t), phantoms: map[string]lab.Member{}}
 	c.invite(0)
 	for i, name := range []string{"east", "west"} {
 		n := c.AddNode(name)
@@ -235,7 +236,9 @@ func (c *chaos) waitAsFresh(n *lab.Node, pods []*lab.Pod) {
 }
 
 // allowance is how much each figure may rise from one round to another without a leak.
-var allowance = map[string]float64{"go_goroutines": 5, "process_open_fds": 5, "go_memstats_next_gc_bytes": 2 << 20, "go_threads": 10}
+var allowance = map[string]float64{
+	"go_goroutines": 5, "process_open_fds": 5, "go_memstats_next_gc_bytes": 2 << 20, "go_threads": 10,
+}
 
 func size(n *lab.Node) map[string]float64 {
 	served, size := metrics(n), map[string]float64{}

@@ -57,7 +57,8 @@ func TestPluginAnswersInEachVersionOfTheSpecification(t *testing.T) {
 		pod.Conf = bareConf(version)
 		lab.Must(t, pod.Add())
 		result, err := json.Marshal(pod.Result)
-		lab.Must(t, errors.Join(err, lab.Holds(string(result), `"cniVersion":"`+version, `"name":"`+pod.Link(), `"sandbox":"/proc`, `"gateway":"fd00:244:0:1::1"`)))
+		parts := []string{`"cniVersion":"` + version, `"name":"` + pod.Link(), `"sandbox":"/proc`, `"gateway":"fd00:244:0:1::1"`}
+		lab.Must(t, errors.Join(err, lab.Holds(string(result), parts...)))
 		lab.Must(t, errors.Join(pod.Ping(east.Gateways()[0], 100), pod.Ping(east.Gateways()[1], 100)))
 		if version != "0.3.1" {
 			lab.Must(t, pod.Check())
@@ -128,9 +129,11 @@ func TestGCFreesAllButTheValidAttachments(t *testing.T) {
 	east.Pod("stale-1")
 	east.Pod("stale-2")
 	east.Run("rm -r /var/lib/cni/results") // or libcni would run DEL for what it remembers
-	lab.Must(t, east.CNI(bareConf("1.1.0"), func(ctx context.Context, cni *libcni.CNIConfig, list *libcni.NetworkConfigList) error {
-		return cni.GCNetworkList(ctx, list, &libcni.GCArgs{ValidAttachments: []types.GCAttachment{{ContainerID: kept.ContainerID, IfName: "eth0"}}})
-	}))
+	collect := func(ctx context.Context, cni *libcni.CNIConfig, list *libcni.NetworkConfigList) error {
+		valid := []types.GCAttachment{{ContainerID: kept.ContainerID, IfName: "eth0"}}
+		return cni.GCNetworkList(ctx, list, &libcni.GCArgs{ValidAttachments: valid})
+	}
+	lab.Must(t, east.CNI(bareConf("1.1.0"), collect))
 	waitTraces(t, east, before)
 	east.MustReach(kept.Addresses...)
 }
@@ -166,7 +169,9 @@ func TestAddThatOutlivesItsAgentEndsWellUnlessTheMTUHasChanged(t *testing.T) {
 		added := make(chan error, 1)
 		east.Vswitchd.Signal(syscall.SIGSTOP)
 		go func() { added <- pod.Add() }()
-		lab.Eventually(t, "the pod is configured while its port is awaited", func() error { return lab.Holds(pod.Run("ip route"), "default") })
+		lab.Eventually(t, "the pod is configured while its port is awaited", func() error {
+			return lab.Holds(pod.Run("ip route"), "default")
+		})
 		if len(added) > 0 {
 			t.Error("ADD returned before the pod's flows were in")
 		}
@@ -236,7 +241,8 @@ func TestTrafficReachesAHostPortAndAMissingPluginBreaksNothing(t *testing.T) {
 			var conf struct{ Plugins []struct{ Type string } }
 			text, _ := east.ReadFile(lab.ConfFile)
 			_ = json.Unmarshal([]byte(text), &conf)
-			return lab.Expect(strings.NewReplacer("{", "", "}", "").Replace(fmt.Sprint(conf.Plugins)) == fmt.Sprint(want), "%s", text)
+			plugins := strings.NewReplacer("{", "", "}", "").Replace(fmt.Sprint(conf.Plugins))
+			return lab.Expect(plugins == fmt.Sprint(want), "%s", text)
 		})
 	}
 	waitConf("plait-cni")
@@ -245,7 +251,8 @@ func TestTrafficReachesAHostPortAndAMissingPluginBreaksNothing(t *testing.T) {
 
 	web := east.Sandbox("web")
 	web.Runtime.CapabilityArgs = map[string]any{
-		"portMappings": json.RawMessage(`[{"hostPort": 80, "containerPort": 8080, "protocol": "tcp"}, {"hostPort": 80, "containerPort": 8080, "protocol": "udp"}]`),
+		"portMappings": json.RawMessage(`[{"hostPort": 80, "containerPort": 8080, "protocol": "tcp"},
+			{"hostPort": 80, "containerPort": 8080, "protocol": "udp"}]`),
 	}
 	lab.Must(t, web.Add())
 	web.Serve()
@@ -275,7 +282,8 @@ func TestConfigurationStaysComesBackAndWarnsOfARival(t *testing.T) {
 		east.Run("%s", damage)
 		lab.Eventually(t, "the configuration is back after "+damage, same)
 	}
-	for _, damage := range []string{"rm -r /opt/cni", "echo broken >" + lab.BinDir + "/plait-cni", "chmod -x " + lab.BinDir + "/plait-cni"} {
+	const plugin = lab.BinDir + "/plait-cni"
+	for _, damage := range []string{"rm -r /opt/cni", "echo broken >" + plugin, "chmod -x " + plugin} {
 		east.Run("%s", damage)
 		lab.Eventually(t, "the plugin is back after "+damage, func() error { return cniStatus(east) })
 	}

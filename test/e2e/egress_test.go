@@ -70,11 +70,15 @@ func TestTrafficFromAPodCannotPassForTunnelPackets(t *testing.T) {
 			web.MustReach(west.Addresses[0])
 			out, wire, taps := web.Tap("eth0"), l.Underlay.Tap(east.Port("eth0")), []*lab.Tap{db.Tap("eth0"), cache.Tap("eth0")}
 			forge := func(node, from, victim netip.Addr) {
-				inner := udpFrame(flows.GatewayMAC(), flows.NextHopMAC(), netip.AddrPortFrom(from, 1), netip.AddrPortFrom(victim, 9), "forged")
+				source := netip.AddrPortFrom(from, 1)
+				target := netip.AddrPortFrom(victim, 9)
+				inner := udpFrame(flows.GatewayMAC(), flows.NextHopMAC(), source, target, "forged")
 				own := netip.AddrPortFrom(web.Addresses[0], 5000)
-				frame := udpFrame(flows.GatewayMAC(), flows.PodMAC(own.Addr()), own, netip.AddrPortFrom(node, 4789), "\x08\x00\x00\x00\x00\x00\x01\x00"+string(inner))
+				vxlan := "\x08\x00\x00\x00\x00\x00\x01\x00" + string(inner)
+				frame := udpFrame(flows.GatewayMAC(), flows.PodMAC(own.Addr()), own, netip.AddrPortFrom(node, 4789), vxlan)
 				if tunnel == "gre" {
-					frame = ipFrame(flows.GatewayMAC(), flows.PodMAC(own.Addr()), own.Addr(), node, protocolGRE, append([]byte{0x20, 0, 0x65, 0x58, 0, 0, 0, 1}, inner...))
+					gre := append([]byte{0x20, 0, 0x65, 0x58, 0, 0, 0, 1}, inner...)
+					frame = ipFrame(flows.GatewayMAC(), flows.PodMAC(own.Addr()), own.Addr(), node, protocolGRE, gre)
 				}
 				out.Send(frame)
 			}
@@ -97,7 +101,10 @@ func TestTrafficFromAPodCannotPassForTunnelPackets(t *testing.T) {
 
 func TestTrafficPassesAForwardChainThatDrops(t *testing.T) {
 	t.Parallel()
-	for name, rule := range map[string]string{"policy": "-P FORWARD DROP", "last rule": "-A FORWARD -j REJECT --reject-with icmp-port-unreachable"} {
+	for name, rule := range map[string]string{
+		"policy":    "-P FORWARD DROP",
+		"last rule": "-A FORWARD -j REJECT --reject-with icmp-port-unreachable",
+	} {
 		t.Run(name, func(t *testing.T) {
 			l, east := single(t, lab.Spec{})
 			const own = "-A FORWARD -d 203.0.113.9/32 -j DROP"
@@ -117,5 +124,7 @@ func TestFirewalldGetsAClearWordOnWhatToAllow(t *testing.T) {
 		chain zones { iifname "plait-tun0" accept; }
 		chain through { type filter hook forward priority 10; jump zones; }
 	}'`)
-	east.WaitStatus("sees that the advice was taken", func(s api.Status) error { return lab.Expect(len(s.Warnings) == 0, "%s", s.Warnings) })
+	east.WaitStatus("sees that the advice was taken", func(s api.Status) error {
+		return lab.Expect(len(s.Warnings) == 0, "%s", s.Warnings)
+	})
 }

@@ -23,11 +23,13 @@ func ethernet(to, from openflow.MAC, kind uint16, payload []byte) []byte {
 }
 
 func arpRequest(mac openflow.MAC, from, to netip.Addr) []byte {
-	return ethernet(broadcast, mac, openflow.EthTypeARP, slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, mac[:], from.AsSlice(), make([]byte, 6), to.AsSlice()))
+	request := slices.Concat([]byte{0, 1, 8, 0, 6, 4, 0, 1}, mac[:], from.AsSlice(), make([]byte, 6), to.AsSlice())
+	return ethernet(broadcast, mac, openflow.EthTypeARP, request)
 }
 
 func ipFrame(toMAC, fromMAC openflow.MAC, from, to netip.Addr, protocol byte, payload []byte) []byte {
-	ip := slices.Concat(be.AppendUint16([]byte{0x45, 0}, uint16(20+len(payload))), []byte{0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
+	start := be.AppendUint16([]byte{0x45, 0}, uint16(20+len(payload)))
+	ip := slices.Concat(start, []byte{0, 0, 0, 0, 64, protocol, 0, 0}, from.AsSlice(), to.AsSlice())
 	sum := 0
 	for word := range slices.Chunk(ip, 2) {
 		sum += int(be.Uint16(word))

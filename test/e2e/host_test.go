@@ -24,10 +24,13 @@ func startNetworkManager(t *testing.T, n *lab.Node) {
 	if _, err := os.Stat(root); err != nil {
 		t.Fatalf(`%v ("make tools" installs what the lab needs)`, err)
 	}
-	n.Run(`mount -t overlay -o lowerdir=%s/usr:/usr overlay /usr; rm -rf /etc/NetworkManager /var/lib/NetworkManager; mkdir /run/dbus
+	n.Run(`mount -t overlay -o lowerdir=%s/usr:/usr overlay /usr
+		rm -rf /etc/NetworkManager /var/lib/NetworkManager; mkdir /run/dbus
 		mount -o remount,bind,ro /sys`, root) // a read-only /sys tells it not to wait for udev
-	n.WriteFile("/etc/NetworkManager/NetworkManager.conf", "[main]\nplugins=keyfile\nauth-polkit=false\nno-auto-default=*\ndns=none\nhostname-mode=none\n")
-	n.WriteFile("/etc/NetworkManager/conf.d/50-user.conf", "[keyfile]\nunmanaged-devices=interface-name:eth0;interface-name:br-*;interface-name:mine\n")
+	n.WriteFile("/etc/NetworkManager/NetworkManager.conf",
+		"[main]\nplugins=keyfile\nauth-polkit=false\nno-auto-default=*\ndns=none\nhostname-mode=none\n")
+	n.WriteFile("/etc/NetworkManager/conf.d/50-user.conf",
+		"[keyfile]\nunmanaged-devices=interface-name:eth0;interface-name:br-*;interface-name:mine\n")
 	n.WriteFile("/run/dbus/bus.conf", `<busconfig><type>system</type><listen>unix:path=/run/dbus/system_bus_socket</listen>
 		<policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`)
 	n.Start("dbus-daemon", "--config-file=/run/dbus/bus.conf", "--nofork")
@@ -51,17 +54,22 @@ func TestNetworkManagerIsToldToLeaveOurDevicesAlone(t *testing.T) {
 			return lab.Expect(strings.Contains(state, "unmanaged") != want, "its state is %s", state)
 		})
 	}
-	east.Run("for name in plait-probe mine other; do ip link add $name up type bridge; ip address add 203.0.113.${#name}/32 dev $name; done")
+	east.Run(`for name in plait-probe mine other; do
+		ip link add $name up type bridge; ip address add 203.0.113.${#name}/32 dev $name; done`)
 	waitManaged("plait-probe", true)
 
 	// As in a container: the host's files lie under another root, and its processes are out of sight.
 	script := `mkdir -p /run/host/etc /run/host/run/dbus /run/host/proc/sys/net
 		for dir in etc run/dbus proc/sys/net; do mount --bind /$dir /run/host/$dir; done
 		mount -t tmpfs tmpfs /etc/NetworkManager; mount -t tmpfs tmpfs /run/dbus; exec "$@"`
-	east.Agent = east.Start("unshare", append([]string{"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, "sh", lab.Program("plaitd")}, east.AgentArgs("--host-root", "/run/host")...)...)
+	command := []string{
+		"--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", script, "sh", lab.Program("plaitd"),
+	}
+	east.Agent = east.Start("unshare", append(command, east.AgentArgs("--host-root", "/run/host")...)...)
 	east.WaitReady()
 	web := east.Pod("web")
-	for device, managed := range map[string]bool{"plait-probe": false, api.Gateway: false, web.Link(): false, "mine": false, "other": true} {
+	devices := map[string]bool{"plait-probe": false, api.Gateway: false, web.Link(): false, "mine": false, "other": true}
+	for device, managed := range devices {
 		waitManaged(device, managed)
 	}
 	east.MustReach(web.Addresses...)
@@ -112,7 +120,10 @@ func TestRouteOfAnotherProgramIsReportedAndLeftAlone(t *testing.T) {
 
 func TestRoutesAreMerged(t *testing.T) {
 	l, east := single(t, lab.Spec{})
-	l.Register(member("a", "192.0.2.20", "10.244.0.0/24"), member("b", "192.0.2.22", "10.244.2.0/24"), member("c", "192.0.2.23", "10.244.3.0/24"))
+	l.Register(
+		member("a", "192.0.2.20", "10.244.0.0/24"),
+		member("b", "192.0.2.22", "10.244.2.0/24"),
+		member("c", "192.0.2.23", "10.244.3.0/24"))
 	waitOneRoute := func(want string) {
 		t.Helper()
 		lab.Eventually(t, "one route covers all", func() error {
@@ -136,8 +147,10 @@ func TestTrafficStopsAndTheNodeIsAsBeforeAfterUninstall(t *testing.T) {
 	east.WriteFile("/etc/settings.yaml", "logLevel: debug")
 	east.WriteFile("/etc/cni/net.d/99-other.conf", "{}")
 	snapshot := func() string {
-		return east.Run(`ip -br link | cut -d' ' -f1; ip -4 address; ip -4 route show table all; ip -6 route; nft -s list ruleset 2>&1; ovs-vsctl show
-			find /etc/cni /etc/NetworkManager /etc/systemd/network /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait ! -type d 2>/dev/null | sort`)
+		return east.Run(`ip -br link | cut -d' ' -f1; ip -4 address; ip -4 route show table all; ip -6 route
+			nft -s list ruleset 2>&1; ovs-vsctl show
+			find /etc/cni /etc/NetworkManager /etc/systemd/network /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait \
+				! -type d 2>/dev/null | sort`)
 	}
 	before := snapshot()
 	east.StartAgent("--config", "/etc/settings.yaml")

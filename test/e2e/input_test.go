@@ -89,7 +89,8 @@ func TestDeviceInTheWayIsNamedAndLeftAlone(t *testing.T) {
 	l := lab.New(t, lab.Spec{})
 	east, west := l.AddNode("east"), l.AddNode("west")
 	l.Register(east.Member, west.Member)
-	east.Run("ip link add cni0 type bridge; ip address add 10.244.1.1/24 dev cni0; ip link add other.1 up type vxlan id 1 dstport 4789")
+	east.Run("ip link add cni0 type bridge; ip address add 10.244.1.1/24 dev cni0")
+	east.Run("ip link add other.1 up type vxlan id 1 dstport 4789")
 	east.StartAgent()
 	east.WaitUnready("device cni0 already has the gateway address 10.244.1.1")
 	east.Run("ip link delete cni0")
@@ -111,7 +112,8 @@ func TestBadNodesFileLeavesTheNetworkAlone(t *testing.T) {
 	for _, c := range []struct{ text, want string }{
 		{"", "lists no nodes"},
 		{"- name: east\n  address: [", "line 2"},
-		{"- {name: west, address: 192.0.2.12, subnets: [10.244.2.0/24]}", `no node is named "east"; the closest names are "west"`},
+		{"- {name: west, address: 192.0.2.12, subnets: [10.244.2.0/24]}",
+			`no node is named "east"; the closest names are "west"`},
 		{"- name: east\n  subnet: 10.244.1.0/24", `line 2: unknown key "subnet" in a node; the nearest is "subnets"`},
 		{"- name: east\n  address: 192.0.2.300", `line 2: "192.0.2.300" is not an IP address`},
 		{"- name: east\n- name: east", "listed twice"},
@@ -155,7 +157,8 @@ func TestAgentChangesOnlyWhatDiffersAboutAnExistingBridge(t *testing.T) {
 	if after := east.Vsctl(identity); after != before {
 		t.Errorf("the bridge was %s, and is %s", before, after)
 	}
-	lab.Must(t, lab.Holds(east.Vsctl("list-ports plait0 -- br-get-external-id plait0 -- get interface plait-tunnel type"), "mirror", "owner=someone", "geneve"))
+	bridge := east.Vsctl("list-ports plait0 -- br-get-external-id plait0 -- get interface plait-tunnel type")
+	lab.Must(t, lab.Holds(bridge, "mirror", "owner=someone", "geneve"))
 }
 
 func TestMTUFollowsTheUnderlay(t *testing.T) {

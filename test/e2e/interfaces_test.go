@@ -75,5 +75,6 @@ func TestPolicyIsolatesEveryInterfaceOfAPod(t *testing.T) {
 	web.MustReach(net1.Addresses...)
 	l.API.Policy("shop/db", `{podSelector: {matchLabels: {app: db}}}`)
 	expect(t, "both interfaces are closed",
-		denied(web.Host, to(eth0, 0)), denied(web.Host, to(net1, 0)), denied(web.Host, to(net1, 1)), allowed(east.Host, to(net1, 0)))
+		denied(web.Host, to(eth0, 0)), denied(web.Host, to(net1, 0)), denied(web.Host, to(net1, 1)),
+		allowed(east.Host, to(net1, 0)))
 }

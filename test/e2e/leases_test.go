@@ -122,7 +122,8 @@ func TestTrafficOfAnAddressesLastHolderDoesNotReachTheNext(t *testing.T) {
 		}
 	}
 	tracked := func(p *lab.Pod) int {
-		return strings.Count(east.Run("conntrack -L 2>/dev/null; ovs-appctl dpctl/dump-conntrack | tr , ' '"), "="+p.Addresses[0].String()+" ")
+		entries := east.Run("conntrack -L 2>/dev/null; ovs-appctl dpctl/dump-conntrack | tr , ' '")
+		return strings.Count(entries, "="+p.Addresses[0].String()+" ")
 	}
 	neighbour.MustReach(l.Underlay.Addresses[0])
 	if !hole.IsValid() || tracked(old) == 0 {
@@ -137,7 +138,8 @@ func TestTrafficOfAnAddressesLastHolderDoesNotReachTheNext(t *testing.T) {
 		t.Errorf("%d entries name the address, and %d that of the neighbour, which should keep its own", n, tracked(neighbour))
 	}
 	in := next.Tap("eth0")
-	wire.Send(udpFrame(east.MAC(east.Uplink), [6]byte{2, 0, 0, 0, 0, 1}, lab.Echo(l.Underlay.Addresses[0]), hole, "for the old pod"))
+	routerMAC := [6]byte{2, 0, 0, 0, 0, 1}
+	wire.Send(udpFrame(east.MAC(east.Uplink), routerMAC, lab.Echo(l.Underlay.Addresses[0]), hole, "for the old pod"))
 	next.MustReach(l.Underlay.Addresses[0])
 	if strings.Contains(string(slices.Concat(in.Frames()...)), "for the old pod") {
 		t.Error("the new pod got a packet of the old one's connection")
@@ -197,7 +199,9 @@ func TestPodsAddedWhileTheAgentIsKilledGetDistinctAddressesAndLeaveNothing(t *te
 	for _, pod := range pods {
 		pod.WaitPing(east.Gateways()[0])
 	}
-	lab.Eventually(t, "each pod has one lease", func() error { return lab.Expect(len(east.Leases()) == len(pods), "there are %d", len(east.Leases())) })
+	lab.Eventually(t, "each pod has one lease", func() error {
+		return lab.Expect(len(east.Leases()) == len(pods), "there are %d", len(east.Leases()))
+	})
 	lab.Must(t, together(pods, (*lab.Pod).Del))
 	waitTraces(t, east, empty)
 }
@@ -209,7 +213,8 @@ func TestDamagedLeaseCostsNoRunningPodItsAddress(t *testing.T) {
 	east.Run(`cd %s; : >%s; printf '\0\377 x y z' >%s; rm %s; ip link set %s alias ""; : >10.244.1.14`,
 		lab.LeaseDir, pods[0].Addresses[0], pods[1].Addresses[0], pods[2].Addresses[0], pods[3].Link())
 	east.StartAgent()
-	east.WaitLog(lab.LeaseDir+"/10.244.1.2 was damaged or missing", "default/garbled", "default/removed", "10.244.1.14 is damaged")
+	east.WaitLog(lab.LeaseDir+"/10.244.1.2 was damaged or missing",
+		"default/garbled", "default/removed", "10.244.1.14 is damaged")
 	east.RestartAgent(syscall.SIGKILL)
 	rest := sandboxes(east, 9)
 	lab.Must(t, together(rest, (*lab.Pod).Add))

@@ -85,7 +85,8 @@ func TestAgentRunsNoNftAndWorksBesideTheSetsOfANewerOne(t *testing.T) {
 	east, nft := l.AddNode("east"), newerNft(t)
 	l.Register(east.Member)
 	east.Run(`%s 'table inet mine { set s { typeof ip saddr . tcp dport; elements = { 192.0.2.9 . 22 }; }; }'`, nft)
-	east.Run(`mkdir /run/traps; printf '#!/bin/sh\necho "$@" >>/run/nft-calls; sleep 100\n' >/run/traps/nft; chmod +x /run/traps/nft`)
+	east.Run(`mkdir /run/traps; printf '#!/bin/sh\necho "$@" >>/run/nft-calls; sleep 100\n' >/run/traps/nft
+		chmod +x /run/traps/nft`)
 	path := "PATH=/run/traps:" + os.Getenv("PATH")
 	east.Agent = east.Start("env", append([]string{path, lab.Program("plaitd")}, east.AgentArgs()...)...)
 	east.WaitReady()
@@ -206,7 +207,8 @@ func TestTrafficOfOneSocketKeepsItsOutsidePortUnlessPortsAreRandom(t *testing.T)
 		defer socket.Close()
 		ports := map[uint16]bool{}
 		for i := range byte(4) {
-			_, err := socket.WriteToUDPAddrPort([]byte("punch"), netip.AddrPortFrom(netip.AddrFrom4([4]byte{198, 51, 100, 1 + i}), inboxPort))
+			peer := netip.AddrFrom4([4]byte{198, 51, 100, 1 + i})
+			_, err := socket.WriteToUDPAddrPort([]byte("punch"), netip.AddrPortFrom(peer, inboxPort))
 			lab.Must(t, err)
 			_, seen := outside.next()
 			ports[seen.Port()] = true
@@ -228,7 +230,8 @@ func TestTrafficOfOneSocketKeepsItsOutsidePortUnlessPortsAreRandom(t *testing.T)
 func TestDoctorNamesANativeForwardChainThatDropsUntilItLetsPodsThrough(t *testing.T) {
 	l, east := single(t, lab.Spec{Families: lab.DualStack})
 	web, outside := east.Pod("web"), lab.Echo(l.Underlay.Addresses[0])
-	east.Run(`nft 'table inet wall { chain through { type filter hook forward priority 0; policy drop; ct state established accept; }; }'`)
+	const wall = "type filter hook forward priority 0; policy drop; ct state established accept;"
+	east.Run("nft 'table inet wall { chain through { %s }; }'", wall)
 	web.MustNotReach(outside)
 	diagnose(t, east, "forwarding", `"inet wall through" drops`)
 	east.Run(`nft 'insert rule inet wall through iifname "plait-tun0" accept'`)

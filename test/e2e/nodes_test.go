@@ -58,7 +58,8 @@ func TestSubnetThatPassesToAnotherNodeWhileTheWatchIsCutLeadsToIt(t *testing.T) 
 	l := lab.New(t, lab.Spec{Kubernetes: true})
 	a := l.AddNode("a")
 	gate := a.Gate()
-	b, c, d := member("b", "192.0.2.21", "10.244.7.0/24"), member("c", "192.0.2.22", "10.244.7.0/24"), member("d", "192.0.2.23", "10.244.7.0/24")
+	const subnet = "10.244.7.0/24"
+	b, c, d := member("b", "192.0.2.21", subnet), member("c", "192.0.2.22", subnet), member("d", "192.0.2.23", subnet)
 	l.Register(a.Member, b)
 	a.StartAgent()
 	waitRoutes(t, a, b)
@@ -161,7 +162,10 @@ func TestAgentThatStartsBeforeItsNodeHasASubnetWaitsForIt(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{Kubernetes: true})
 	n := l.AddNode("worker-1")
-	l.Register(member("worker-10", "192.0.2.30", "10.244.30.0/24"), member("worker-1.example", "192.0.2.31"), member("control", "192.0.2.32"))
+	l.Register(
+		member("worker-10", "192.0.2.30", "10.244.30.0/24"),
+		member("worker-1.example", "192.0.2.31"),
+		member("control", "192.0.2.32"))
 	n.StartAgent()
 	n.WaitUnready(`no node is named "worker-1"; the closest names are "worker-1.example", "worker-10"`)
 	l.Register(lab.Member{Name: n.Name, Address: n.Member.Address})
@@ -227,7 +231,10 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 		address := fmt.Sprintf("172.16.0.%d", 1+random.IntN(60))
 		switch m, exists := live[name]; {
 		case !exists: // few subnets, so that they overlap and are reused
-			subnets := []string{fmt.Sprintf("10.245.%d.0/%d", 2*random.IntN(20), 23+random.IntN(2)), fmt.Sprintf("fd00:245:%x::/64", random.IntN(60))}
+			subnets := []string{
+				fmt.Sprintf("10.245.%d.0/%d", 2*random.IntN(20), 23+random.IntN(2)),
+				fmt.Sprintf("fd00:245:%x::/64", random.IntN(60)),
+			}
 			live[name] = member(name, address, subnets[:1+random.IntN(2)]...)
 			l.Register(live[name])
 		case random.IntN(2) == 0:
@@ -293,13 +300,17 @@ func TestJoinsShareBundles(t *testing.T) {
 		t.Errorf("1,000 joins sent %d flows", sent)
 	}
 	waitRoutes(t, east, slices.Concat(present, missed, watched)...)
-	if n := strings.Count(east.Ofctl("dump-flows", fmt.Sprintf("cookie=%#x/%#x", flows.KindPeer.Cookie(), flows.KindMask)), "cookie="); n != 4000 {
+	peersOnly := fmt.Sprintf("cookie=%#x/%#x", flows.KindPeer.Cookie(), flows.KindMask)
+	if n := strings.Count(east.Ofctl("dump-flows", peersOnly), "cookie="); n != 4000 {
 		t.Errorf("the switch holds %d flows for 2,000 peers", n)
 	}
 
 	l.API.Heartbeat(append(present[:200:200], east.Member)...)
-	if c := barrier(t, l, east).Counters; c.Bundles != joined.Counters.Bundles+2 || c.FlowChanges != joined.Counters.FlowChanges+4 || c.Transactions != joined.Counters.Transactions {
-		t.Errorf("heartbeats took the counters from %+v to %+v, of which the marker explains 2 bundles and 4 flows", joined.Counters, c)
+	before, after := joined.Counters, barrier(t, l, east).Counters
+	bundles, changes := after.Bundles-before.Bundles, after.FlowChanges-before.FlowChanges
+	if bundles != 2 || changes != 4 || after.Transactions != before.Transactions {
+		t.Errorf("heartbeats took the counters from %+v to %+v, of which the marker explains 2 bundles and 4 flows",
+			before, after)
 	}
 	if c := east.RestartAgent(syscall.SIGTERM).Counters; c != (api.Counters{}) {
 		t.Errorf("a restart with nothing changed sent %+v", c)

@@ -20,7 +20,8 @@ func bareBridge(t *testing.T) (*lab.Node, *of.Conn) {
 	t.Helper()
 	t.Parallel()
 	n := lab.New(t, lab.Spec{}).AddNode("east")
-	n.Vsctl("add-br plait0 -- set bridge plait0 fail_mode=secure datapath_type=%s", map[bool]string{true: "system", false: "netdev"}[lab.KernelDatapath()])
+	datapath := map[bool]string{true: "system", false: "netdev"}[lab.KernelDatapath()]
+	n.Vsctl("add-br plait0 -- set bridge plait0 fail_mode=secure datapath_type=%s", datapath)
 	conn, err := n.OpenFlow(api.Bridge)
 	lab.Must(t, err)
 	t.Cleanup(conn.Close)
@@ -31,9 +32,13 @@ func everyShape(underlay netip.Addr) []of.Flow {
 	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("fd00:1::/64")}
 	pods := []netip.Addr{netip.MustParseAddr("10.244.1.2"), netip.MustParseAddr("fd00:1::2")}
 	policies := flows.Policies{Isolated: [2][]netip.Addr{pods, pods}, Rules: []flows.Rule{
-		{ID: 7, Pods: pods, Blocks: subnets, Ports: []flows.Ports{{Protocol: flows.TCP, First: 80, Last: 99}, {Protocol: flows.UDP, Last: 65535}}},
+		{ID: 7, Pods: pods, Blocks: subnets, Ports: []flows.Ports{
+			{Protocol: flows.TCP, First: 80, Last: 99}, {Protocol: flows.UDP, Last: 65535},
+		}},
 		{ID: 1 << 31, Pods: pods, Blocks: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), subnets[0]}},
-		{ID: 9, Direction: flows.Egress, Pods: pods, Ports: []flows.Ports{{Protocol: flows.SCTP, First: 5, Last: 5}, {Protocol: flows.UDP, First: 53, Last: 53}}},
+		{ID: 9, Direction: flows.Egress, Pods: pods, Ports: []flows.Ports{
+			{Protocol: flows.SCTP, First: 5, Last: 5}, {Protocol: flows.UDP, First: 53, Last: 53},
+		}},
 	}}
 	return slices.Concat(
 		policies.Flows(), policies.Member(underlay, []*flows.Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
@@ -84,7 +89,8 @@ func TestBundleWithARejectedFlowChangesNothingAndNamesIt(t *testing.T) {
 		"prerequisite":      {Table: 7, Match: of.Where(of.IPv4Dst.Addr(netip.MustParseAddr("10.9.9.9")))},
 		"the table is full": {Table: 99, Priority: 5},
 	} {
-		err := conn.Commit(lab.Context(t), of.Changes{Delete: good[:1], Add: slices.Concat(good[5:20], []of.Flow{bad}, good[20:])})
+		mixed := slices.Concat(good[5:20], []of.Flow{bad}, good[20:])
+		err := conn.Commit(lab.Context(t), of.Changes{Delete: good[:1], Add: mixed})
 		mustFail(t, err, bad.String(), want)
 		if diff := cmp.Diff(before, n.Flows()); diff != "" || !errors.As(err, new(of.Error)) {
 			t.Errorf("after %v, the switch differs:\n%s", err, diff)

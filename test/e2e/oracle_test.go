@@ -102,7 +102,8 @@ func anyPort(ports []networkingv1.NetworkPolicyPort, c connection) bool {
 		case p.Port == nil:
 			return true
 		case p.Port.Type == intstr.String:
-			return slices.Contains(c.to.ports, corev1.ContainerPort{Name: p.Port.StrVal, Protocol: c.protocol, ContainerPort: c.port})
+			named := corev1.ContainerPort{Name: p.Port.StrVal, Protocol: c.protocol, ContainerPort: c.port}
+			return slices.Contains(c.to.ports, named)
 		case p.EndPort != nil:
 			return p.Port.IntVal <= c.port && c.port <= *p.EndPort
 		}

@@ -31,10 +31,12 @@ func TestTrafficCrossesEachTunnel(t *testing.T) {
 		{"gre", lab.DualStack, true, 1438},
 		{"geneve", lab.IPv6, true, 1430},
 	} {
-		name := fmt.Sprintf("%s/%s/over-%s", c.tunnel, []string{"ipv4", "ipv6", "dual"}[c.families], map[bool]string{false: "ipv4", true: "ipv6"}[c.ipv6Underlay])
+		underlay := map[bool]string{false: "ipv4", true: "ipv6"}[c.ipv6Underlay]
+		name := fmt.Sprintf("%s/%s/over-%s", c.tunnel, []string{"ipv4", "ipv6", "dual"}[c.families], underlay)
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			l := lab.Start(t, lab.Spec{Families: c.families, IPv6Underlay: c.ipv6Underlay, Flags: []string{"--tunnel", c.tunnel}}, "east", "west")
+			spec := lab.Spec{Families: c.families, IPv6Underlay: c.ipv6Underlay, Flags: []string{"--tunnel", c.tunnel}}
+			l := lab.Start(t, spec, "east", "west")
 			east, west := l.Nodes[0], l.Nodes[1]
 			wire := l.Underlay.Tap(east.Port("eth0"))
 			web, cache, db := east.Pod("web"), east.Pod("cache"), west.Pod("db")
@@ -61,7 +63,8 @@ func TestTrafficCrossesEachTunnel(t *testing.T) {
 				t.Error("the underlay carried no tunnel packet")
 			}
 			for _, p := range packets {
-				if inner := be.Uint16(p.inner[12:]); p.kind != c.tunnel || inner == openflow.EthTypeARP || p.from.Is6() != c.ipv6Underlay {
+				inner := be.Uint16(p.inner[12:])
+				if p.kind != c.tunnel || inner == openflow.EthTypeARP || p.from.Is6() != c.ipv6Underlay {
 					t.Fatalf("the underlay carried %s from %s, with Ethernet type %#x inside", p.kind, p.from, inner)
 				}
 			}
@@ -92,7 +95,9 @@ func TestTrafficUnderAnotherAddressOrMACIsDropped(t *testing.T) {
 	out.Send(arpRequest(flows.PodMAC(own), other, east.Gateways()[0]))
 	send(flows.PodMAC(own), own, "honest")
 
-	lab.Eventually(t, "the honest packet arrives", func() error { return lab.Holds(string(bytes.Join(in.Frames(), nil)), "honest") })
+	lab.Eventually(t, "the honest packet arrives", func() error {
+		return lab.Holds(string(bytes.Join(in.Frames(), nil)), "honest")
+	})
 	east.WaitDropped("spoofed", 4)
 	if bytes.Contains(bytes.Join(in.Frames(), nil), []byte("forged")) {
 		t.Error("a forged packet reached db")
@@ -109,7 +114,9 @@ func TestTrafficFromAPodCannotBypassTheSwitch(t *testing.T) {
 	out.Send(udpFrame(hostEnd, flows.PodMAC(own), netip.MustParseAddrPort("10.244.1.99:1000"), to, "forged"))
 	east.WaitDropped("spoofed", 1)
 	out.Send(udpFrame(hostEnd, flows.PodMAC(own), netip.AddrPortFrom(own, 1000), to, "honest"))
-	lab.Eventually(t, "the honest packet arrives", func() error { return lab.Holds(string(bytes.Join(in.Frames(), nil)), "honest") })
+	lab.Eventually(t, "the honest packet arrives", func() error {
+		return lab.Holds(string(bytes.Join(in.Frames(), nil)), "honest")
+	})
 	if bytes.Contains(bytes.Join(in.Frames(), nil), []byte("forged")) {
 		t.Error("the host's kernel forwarded a packet that the switch dropped")
 	}
@@ -127,7 +134,8 @@ func TestTrafficARPIsAnsweredInTheSwitchButNotProbesOrAnnouncements(t *testing.T
 	out.Send(arpRequest(mac, own, cache.Addresses[0]))
 
 	arps := func(tap *lab.Tap) [][]byte {
-		return slices.DeleteFunc(slices.Clone(tap.Frames()), func(f []byte) bool { return be.Uint16(f[12:]) != openflow.EthTypeARP })
+		isOther := func(f []byte) bool { return be.Uint16(f[12:]) != openflow.EthTypeARP }
+		return slices.DeleteFunc(slices.Clone(tap.Frames()), isOther)
 	}
 	east.WaitDropped("unanswered_arp", 2)
 	lab.Eventually(t, "a reply comes", func() error { return lab.Expect(len(arps(out)) > 0, "none has") })
@@ -179,7 +187,8 @@ func TestAddReturnsOnlyWhenThePodIsReachable(t *testing.T) {
 func TestTrafficOfManyConnectionsSharesTheDatapathsFlows(t *testing.T) {
 	l, web, db := pair(t, lab.Spec{})
 	l.Nodes[0].Vsctl("set Open_vSwitch . other_config:max-idle=600000") // so that none expires before it is counted
-	const slack = 4                                                     // for a retransmission or a reset, which takes another path once
+	// The slack is for a retransmission or a reset, which takes another path once.
+	const slack = 4
 	if few, many := lab.CachedFlows(web, db, 10), lab.CachedFlows(web, db, 1000); few == 0 || many > few+slack {
 		t.Errorf("the datapath has %d flows after 10 connections, and %d after 1,000 more", few, many)
 	}

@@ -92,7 +92,8 @@ func TestTrafficOfADeletedPodLeavesNoneOfItsManyConnections(t *testing.T) {
 	neighbour.WaitPing(east.Gateways()[0])
 	tracked := func(p *lab.Pod) (entries []string) {
 		for entry := range strings.Lines(east.Run("ovs-appctl dpctl/dump-conntrack")) {
-			if strings.Contains(entry, "="+p.Addresses[0].String()+",") || strings.Contains(entry, "="+p.Addresses[1].String()+",") {
+			names := func(addr netip.Addr) bool { return strings.Contains(entry, "="+addr.String()+",") }
+			if names(p.Addresses[0]) || names(p.Addresses[1]) {
 				entries = append(entries, entry)
 			}
 		}

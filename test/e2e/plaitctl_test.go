@@ -29,9 +29,11 @@ func TestFlowsAreShownByTableAndOwnerWithOrWithoutTheAgent(t *testing.T) {
 	l, web, _ := pair(t, lab.Spec{})
 	east := l.Nodes[0]
 	east.Pod("shop/cache")
-	ctl(t, east.Host, "flows", 0, "Classify\n", "pod default/web", "peer west", "drop spoofed", "in_port="+web.Link(), "goto_table:Guard")
+	ctl(t, east.Host, "flows", 0,
+		"Classify\n", "pod default/web", "peer west", "drop spoofed", "in_port="+web.Link(), "goto_table:Guard")
 	for args, absent := range map[string]string{
-		"--table route": "Guard\n", "--table 10": "Route\n", "--pod cache -n shop": "default/web", "--peer west": "pod ", "--node west": "pod ", "--hit": "no_route",
+		"--table route": "Guard\n", "--table 10": "Route\n", "--pod cache -n shop": "default/web",
+		"--peer west": "pod ", "--node west": "pod ", "--hit": "no_route",
 	} {
 		if out := ctl(t, east.Host, "flows "+args, 0, "PACKETS"); strings.Contains(out, absent) {
 			t.Errorf("flows %s shows %q:\n%s", args, absent, out)
@@ -49,7 +51,8 @@ func TestFlowsAreShownByTableAndOwnerWithOrWithoutTheAgent(t *testing.T) {
 
 	ctl(t, east.Host, "pause 1h", 0, "repair is paused on east")
 	east.Ofctl("del-flows", "table=10,tun_src=192.0.2.12")
-	east.Ofctl("add-flow", "table=3,hard_timeout=900,dl_vlan=5,tcp,tp_src=7,actions=controller,learn(table=9,NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[]),resubmit(,4)")
+	east.Ofctl("add-flow", "table=3,hard_timeout=900,dl_vlan=5,tcp,tp_src=7,"+
+		"actions=controller,learn(table=9,NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[]),resubmit(,4)")
 	east.Ofctl("add-flow", "cookie=0x70ff000000000001,table=4,priority=1,ip,actions=dec_ttl")
 	ctl(t, east.Host, "flows --diff", 1, "- peer west", "+ foreign")
 
@@ -58,7 +61,8 @@ func TestFlowsAreShownByTableAndOwnerWithOrWithoutTheAgent(t *testing.T) {
 	ctl(t, east.Host, "pods", 0, "shop/cache")
 	ctl(t, east.Host, "status", 2, "the Plait agent does not answer")
 	before := east.Flows()
-	_, err := east.Feed(ctl(t, east.Host, "flows --raw", 0), "sh", "-c", "ovs-ofctl del-flows plait0; ovs-ofctl -O OpenFlow13 add-flows plait0 -")
+	const reload = "ovs-ofctl del-flows plait0; ovs-ofctl -O OpenFlow13 add-flows plait0 -"
+	_, err := east.Feed(ctl(t, east.Host, "flows --raw", 0), "sh", "-c", reload)
 	lab.Must(t, err)
 	if diff := cmp.Diff(before, east.Flows()); diff != "" {
 		t.Errorf("the raw text gives other flows:\n%s", diff)
@@ -85,8 +89,11 @@ func TestNamesArePrintedAsText(t *testing.T) {
 	l, east := single(t, lab.Spec{})
 	l.Register(member("evil\x1b[2J\u009b\n", "192.0.2.20", "10.244.20.0/24"))
 	east.WaitPeers(1)
-	for _, args := range []string{"nodes", "nodes -o json", "nodes -o yaml", "flows", "flows --peer evil", "trace east 10.244.20.2", "doctor"} {
-		if out, _ := east.Plaitctl(strings.Fields(args)...); strings.ContainsAny(out, "\x1b\u009b") || !strings.Contains(out, `evil\`) {
+	for _, args := range []string{
+		"nodes", "nodes -o json", "nodes -o yaml", "flows", "flows --peer evil", "trace east 10.244.20.2", "doctor",
+	} {
+		out, _ := east.Plaitctl(strings.Fields(args)...)
+		if strings.ContainsAny(out, "\x1b\u009b") || !strings.Contains(out, `evil\`) {
 			t.Errorf("plaitctl %s prints %q", args, out)
 		}
 	}
@@ -96,7 +103,8 @@ func TestListsFitAScreenAndPutTroubleFirst(t *testing.T) {
 	l, east := single(t, lab.Spec{})
 	l.Register(append(lab.Phantoms(0, 100), member("wide", "192.0.2.20", "10.0.0.0/8"))...)
 	east.WaitPeers(100)
-	if lines := strings.Split(ctl(t, east.Host, "nodes", 0, "and 63 more"), "\n"); !strings.Contains(lines[1], "left out: its subnet 10.0.0.0/8") {
+	lines := strings.Split(ctl(t, east.Host, "nodes", 0, "and 63 more"), "\n")
+	if !strings.Contains(lines[1], "left out: its subnet 10.0.0.0/8") {
 		t.Errorf("the list begins with %q", lines[1])
 	}
 	ctl(t, east.Host, "nodes -o wide", 0, "phantom-00099")
@@ -115,7 +123,8 @@ func TestBundleHoldsTheNodesStateAndNoCredential(t *testing.T) {
 	lab.Must(t, lab.Holds(content, "plait-bundle/east/doctor.json", "default/web", "table inet plait", "goto_table"))
 	token := east.Run(`sed -n 's/.*token: \(\w*\).*/\1/p' %s`, l.API.Kubeconfig)
 	if strings.Contains(content, token) || strings.Contains(content, "swordfish") || strings.Contains(content, "not available") {
-		t.Errorf("the bundle holds a secret, or lacks a part:\n%s", east.Run("tar xOf /run/b.tgz | grep -e 'not avail' -e swordfish -e %s", token))
+		found := east.Run("tar xOf /run/b.tgz | grep -e 'not avail' -e swordfish -e %s", token)
+		t.Errorf("the bundle holds a secret, or lacks a part:\n%s", found)
 	}
 }
 
@@ -158,7 +167,8 @@ func TestTraceAgreesWithRealPackets(t *testing.T) {
 
 	ctl(t, east.Host, "pause 1h", 0)
 	east.Ofctl("del-flows", "table=10,tun_src=192.0.2.12")
-	check(web.Host, db.Addresses[0], "web db", "but the reply is dropped on east in Guard: it came through the tunnel from a node that does not own")
+	check(web.Host, db.Addresses[0], "web db",
+		"but the reply is dropped on east in Guard: it came through the tunnel from a node that does not own")
 	east.Ofctl("add-flow", "table=40,priority=999,actions=drop")
 	check(web.Host, cache.Addresses[0], "web cache", "dropped on east in Route: the foreign flow")
 	east.Agent.Stop(syscall.SIGKILL)
@@ -186,7 +196,8 @@ func diagnose(t *testing.T, n *lab.Node, check, want string) {
 		if check == "" {
 			return lab.Expect(len(failed) == 0 && status == 0, "%q", failed)
 		}
-		right := len(failed) == 1 && strings.HasPrefix(failed[0], check+": ") && strings.Contains(failed[0], want) && strings.HasSuffix(failed[0], "(true)")
+		right := len(failed) == 1 && strings.HasPrefix(failed[0], check+": ") &&
+			strings.Contains(failed[0], want) && strings.HasSuffix(failed[0], "(true)")
 		return lab.Expect(right && status == 1, "%q", failed)
 	})
 }
@@ -249,7 +260,8 @@ func TestDoctorTellsADeadNodeFromABlockedTunnelFromABlackHole(t *testing.T) {
 		"small packets reach west, but large ones do not":        "ip daddr 192.0.2.12 ip length > 1400 drop",
 		"small packets reach west through the tunnel, but full-": "ip daddr 192.0.2.12 udp length > 1400 drop",
 	} {
-		l.Underlay.Run(`nft 'table netdev cut { chain c { type filter hook ingress device "%s" priority 0; %s; }; }'`, east.Port("eth0"), rule)
+		l.Underlay.Run(`nft 'table netdev cut { chain c { type filter hook ingress device "%s" priority 0; %s; }; }'`,
+			east.Port("eth0"), rule)
 		diagnose(t, east, "probes", want)
 		if strings.Contains(rule, "dport") {
 			ctl(t, east.Host, all, 1, "Pairs of nodes that fail", "east > west", "west > east", "on 3 nodes: 2.")

@@ -50,9 +50,13 @@ func (d dice) selector() *metav1.LabelSelector {
 	case 0:
 		return &metav1.LabelSelector{MatchLabels: map[string]string{key: one(d, "x", "y", "")}}
 	case 1:
-		return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: one[metav1.LabelSelectorOperator](d, "In", "NotIn"), Values: []string{"x", one(d, "y", "z")}}}}
+		operator := one[metav1.LabelSelectorOperator](d, "In", "NotIn")
+		return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+			{Key: key, Operator: operator, Values: []string{"x", one(d, "y", "z")}},
+		}}
 	case 2:
-		return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: one[metav1.LabelSelectorOperator](d, "Exists", "DoesNotExist")}}}
+		operator := one[metav1.LabelSelectorOperator](d, "Exists", "DoesNotExist")
+		return &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: key, Operator: operator}}}
 	}
 	return &metav1.LabelSelector{}
 }
@@ -63,8 +67,10 @@ func (d dice) peer() networkingv1.NetworkPolicyPeer {
 		networkingv1.NetworkPolicyPeer{NamespaceSelector: d.selector()},
 		networkingv1.NetworkPolicyPeer{NamespaceSelector: d.selector(), PodSelector: d.selector()},
 		networkingv1.NetworkPolicyPeer{IPBlock: one(d,
-			&networkingv1.IPBlock{CIDR: "10.244.0.0/16", Except: []string{"10.244.1.2/32", "10.244.2.4/31"}}, &networkingv1.IPBlock{CIDR: "10.244.2.3/32"},
-			&networkingv1.IPBlock{CIDR: "0.0.0.0/0", Except: []string{"10.0.0.0/8"}}, &networkingv1.IPBlock{CIDR: "::/0", Except: []string{"fd00:244:0:1::/64"}})})
+			&networkingv1.IPBlock{CIDR: "10.244.0.0/16", Except: []string{"10.244.1.2/32", "10.244.2.4/31"}},
+			&networkingv1.IPBlock{CIDR: "10.244.2.3/32"},
+			&networkingv1.IPBlock{CIDR: "0.0.0.0/0", Except: []string{"10.0.0.0/8"}},
+			&networkingv1.IPBlock{CIDR: "::/0", Except: []string{"fd00:244:0:1::/64"}})})
 }
 
 var protocols = []corev1.Protocol{"TCP", "UDP", "SCTP"}
@@ -85,7 +91,9 @@ func (d dice) port() (p networkingv1.NetworkPolicyPort) {
 }
 
 func (d dice) policy() (s networkingv1.NetworkPolicySpec) {
-	s.PodSelector, s.PolicyTypes = *d.selector(), one(d, nil, []networkingv1.PolicyType{"Ingress"}, []networkingv1.PolicyType{"Egress"}, []networkingv1.PolicyType{"Ingress", "Egress"})
+	type sides = []networkingv1.PolicyType
+	s.PodSelector = *d.selector()
+	s.PolicyTypes = one(d, nil, sides{"Ingress"}, sides{"Egress"}, sides{"Ingress", "Egress"})
 	s.Ingress = some(d, 3, func() networkingv1.NetworkPolicyIngressRule {
 		return networkingv1.NetworkPolicyIngressRule{From: some(d, 2, d.peer), Ports: some(d, 2, d.port)}
 	})
@@ -116,7 +124,8 @@ type randomCluster struct {
 
 func TestSwitchAgreesWithAnIndependentEvaluatorOnRandomPolicies(t *testing.T) {
 	t.Parallel()
-	c := &randomCluster{t: t, dice: dice{lab.Random(t)}, Lab: lab.Start(t, lab.Spec{Kubernetes: true, Families: lab.DualStack}, "east", "west")}
+	c := &randomCluster{t: t, dice: dice{lab.Random(t)}}
+	c.Lab = lab.Start(t, lab.Spec{Kubernetes: true, Families: lab.DualStack}, "east", "west")
 	c.world = world{map[string]map[string]string{}, map[string]networkingv1.NetworkPolicy{}}
 	c.populate()
 	verdicts := map[bool]int{}
@@ -151,14 +160,20 @@ func (c *randomCluster) populate() {
 		c.API.Namespace(name, c.namespaces[name])
 	}
 	for i := range 12 {
-		a := &actor{party: party{namespace: one(c.dice, "red", "green", "blue"), labels: c.dice.labels()}, node: []string{"east", "west", "far"}[i%3]}
+		namespace := one(c.dice, "red", "green", "blue")
+		node := []string{"east", "west", "far"}[i%3]
+		a := &actor{party: party{namespace: namespace, labels: c.dice.labels()}, node: node}
 		a.name = fmt.Sprintf("%s/p%d", a.namespace, i)
 		a.ports = []corev1.ContainerPort{
-			{Name: "http", Protocol: "TCP", ContainerPort: one[int32](c.dice, 8080, 8081)}, {Name: "dns", Protocol: one(c.dice, protocols...), ContainerPort: 53},
+			{Name: "http", Protocol: "TCP", ContainerPort: one[int32](c.dice, 8080, 8081)},
+			{Name: "dns", Protocol: one(c.dice, protocols...), ContainerPort: 53},
 		}[:c.dice.IntN(3)]
 		if a.node == "far" {
-			a.addresses = []netip.Addr{netip.MustParseAddr(fmt.Sprint("10.244.50.", i)), netip.MustParseAddr(fmt.Sprint("fd00:244:0:50::", i))}
-			lab.Must(c.t, errors.Join(c.API.PodObject(a.name, a.node, a.labels, a.ports...), c.API.PodStatus(a.name, a.addresses...)))
+			a.addresses = []netip.Addr{
+				netip.MustParseAddr(fmt.Sprint("10.244.50.", i)), netip.MustParseAddr(fmt.Sprint("fd00:244:0:50::", i)),
+			}
+			lab.Must(c.t, c.API.PodObject(a.name, a.node, a.labels, a.ports...))
+			lab.Must(c.t, c.API.PodStatus(a.name, a.addresses...))
 		} else {
 			a.pod = c.Nodes[i%3].Schedule(a.name, a.labels, a.ports...)
 			a.addresses = a.pod.Addresses
@@ -212,15 +227,19 @@ func (c *randomCluster) traceAll() (verdicts map[bool]int, _ error) {
 				}
 				for range 6 {
 					family := c.dice.IntN(2)
-					conn := connection{from.in(family), to.in(family), one(c.dice, protocols...), one[int32](c.dice, 53, 54, 8080, 8081, 8082)}
+					protocol := one(c.dice, protocols...)
+					port := one[int32](c.dice, 53, 54, 8080, 8081, 8082)
+					conn := connection{from.in(family), to.in(family), protocol, port}
 					want := (from.node != n.Name || c.admits("Egress", conn)) && (to.node != n.Name || c.admits("Ingress", conn))
 					lab.Must(c.t, control.SetDeadline(time.Now().Add(lab.Patience())))
 					var reply struct{ Result, Error string }
 					packet := c.describe(from, n, conn)
-					lab.Must(c.t, errors.Join(requests.Encode(map[string]any{"id": 0, "method": "ofproto/trace", "params": []string{api.Bridge, packet}}), replies.Decode(&reply)))
+					request := map[string]any{"id": 0, "method": "ofproto/trace", "params": []string{api.Bridge, packet}}
+					lab.Must(c.t, errors.Join(requests.Encode(request), replies.Decode(&reply)))
 					if outputTable.MatchString(reply.Result) != want || policyDrop.MatchString(reply.Result) == want {
 						policies, _ := json.Marshal(c.policies)
-						return nil, fmt.Errorf("on %s, %+v should be allowed: %t\n%s%s\n%v %s", n.Name, conn, want, reply.Result, reply.Error, c.namespaces, policies)
+						return nil, fmt.Errorf("on %s, %+v should be allowed: %t\n%s%s\n%v %s",
+							n.Name, conn, want, reply.Result, reply.Error, c.namespaces, policies)
 					}
 					verdicts[want]++
 				}
@@ -235,7 +254,8 @@ func (c *randomCluster) describe(from *actor, n *lab.Node, conn connection) stri
 	if from.node == n.Name {
 		entry = fmt.Sprintf("in_port=%s,dl_src=%s", from.pod.Link(), flows.PodMAC(from.addresses[0]))
 	} else if from.node != "" {
-		entry = fmt.Sprintf("in_port=%s,tun_id=1,tun_src=192.0.2.%d", api.Tunnel, map[string]int{"east": 11, "west": 12, "far": 50}[from.node])
+		peer := map[string]int{"east": 11, "west": 12, "far": 50}[from.node]
+		entry = fmt.Sprintf("in_port=%s,tun_id=1,tun_src=192.0.2.%d", api.Tunnel, peer)
 	}
 	protocol, suffix, prefix := strings.ToLower(string(conn.protocol)), "", "nw"
 	if conn.from.address.Is6() {
@@ -244,7 +264,8 @@ func (c *randomCluster) describe(from *actor, n *lab.Node, conn connection) stri
 	if protocol == "tcp" {
 		suffix += ",tcp_flags=syn"
 	}
-	return fmt.Sprintf("%s,%s%s,nw_ttl=64,%s_src=%s,%[4]s_dst=%[6]s,%[2]s_dst=%[7]d", entry, protocol, suffix, prefix, conn.from.address, conn.to.address, conn.port)
+	return fmt.Sprintf("%s,%s%s,nw_ttl=64,%s_src=%s,%[4]s_dst=%[6]s,%[2]s_dst=%[7]d",
+		entry, protocol, suffix, prefix, conn.from.address, conn.to.address, conn.port)
 }
 
 // sendAll calls from every real pod to every other, and to the outside, which the host judges.
@@ -253,7 +274,8 @@ func (c *randomCluster) sendAll() error {
 	var mu sync.Mutex
 	var failures error
 	for _, from := range c.actors {
-		for _, to := range slices.DeleteFunc(slices.Clone(c.actors), func(to *actor) bool { return from.pod == nil || to == from || to.node == "far" }) {
+		skipped := func(to *actor) bool { return from.pod == nil || to == from || to.node == "far" }
+		for _, to := range slices.DeleteFunc(slices.Clone(c.actors), skipped) {
 			family := c.dice.IntN(2)
 			conn := connection{from.in(family), to.in(family), one(c.dice, protocols[:2]...), lab.EchoPort}
 			calls.Go(func() {

@@ -75,7 +75,8 @@ func openShop(t *testing.T) shop {
 		return corev1.ContainerPort{Name: "main", Protocol: "TCP", ContainerPort: number}
 	}
 	s.web, s.probe = s.east.Schedule("shop/web", app("web")), s.east.Schedule("ops/probe", app("probe"))
-	s.db, s.cache = s.west.Schedule("shop/db", app("db"), port(lab.EchoPort)), s.west.Schedule("shop/cache", app("cache"), port(6379))
+	s.db = s.west.Schedule("shop/db", app("db"), port(lab.EchoPort))
+	s.cache = s.west.Schedule("shop/cache", app("cache"), port(6379))
 	s.twin = s.west.Schedule("ops/web", app("web"))
 	s.web.MustReach(s.db.Addresses...)
 	return s
@@ -95,7 +96,8 @@ func (s shop) everydayCases() {
 	s.API.Policy("shop/p", `{podSelector: {}}`)
 	expect(t, "deny all closes ingress alone, and not to the pod's own node",
 		denied(web, to(s.db, 0)), denied(twin, to(s.db, 1)), denied(s.east.Host, to(s.db, 0)),
-		allowed(db, to(s.probe, 0)), allowed(db, to(s.twin, 1)), allowed(s.west.Host, to(s.db, 0)), allowed(s.west.Host, to(s.db, 1)))
+		allowed(db, to(s.probe, 0)), allowed(db, to(s.twin, 1)),
+		allowed(s.west.Host, to(s.db, 0)), allowed(s.west.Host, to(s.db, 1)))
 	s.west.WaitDropped("ingress_policy", 1)
 	refused, err := db.Dial("udp", 0, netip.AddrPortFrom(s.probe.Addresses[0], lab.ClosedPort))
 	lab.Must(t, err)
@@ -108,9 +110,11 @@ func (s shop) everydayCases() {
 	s.API.Policy("shop/p", `{podSelector: {}, ingress: [{from: [{`+ops+`}]}]}`)
 	expect(t, "a namespace is allowed", allowed(probe, to(s.db, 0)), allowed(twin, to(s.db, 1)), denied(web, to(s.db, 0)))
 	s.API.Policy("shop/p", `{podSelector: {}, ingress: [{from: [{`+ops+`, `+webs+`}]}]}`)
-	expect(t, "both selectors of one peer must fit", allowed(twin, to(s.db, 0)), denied(probe, to(s.db, 0)), denied(web, to(s.db, 1)))
+	expect(t, "both selectors of one peer must fit",
+		allowed(twin, to(s.db, 0)), denied(probe, to(s.db, 0)), denied(web, to(s.db, 1)))
 	s.API.Policy("shop/p", `{podSelector: {}, ingress: [{from: [{`+ops+`}, {`+webs+`}]}]}`)
-	expect(t, "either of two peers will do", allowed(probe, to(s.db, 1)), allowed(web, to(s.db, 0)), denied(s.cache.Host, to(s.db, 0)))
+	expect(t, "either of two peers will do",
+		allowed(probe, to(s.db, 1)), allowed(web, to(s.db, 0)), denied(s.cache.Host, to(s.db, 0)))
 
 	stream, err := web.Dial("udp", 0, to(s.db, 0))
 	lab.Must(t, err)
@@ -140,39 +144,52 @@ func (s shop) everydayCases() {
 func (s shop) throughServices() {
 	t, web := s.t, s.web.Host
 	s.west.Serve()
-	toDB, toProbe, toWeb := s.API.Expose("db", "Cluster", s.west, s.db.Addresses), s.API.Expose("probe", "Cluster", s.east, s.probe.Addresses), s.API.Expose("web", "Cluster", s.east, s.web.Addresses)
+	toDB := s.API.Expose("db", "Cluster", s.west, s.db.Addresses)
+	toProbe := s.API.Expose("probe", "Cluster", s.east, s.probe.Addresses)
+	toWeb := s.API.Expose("web", "Cluster", s.east, s.web.Addresses)
 	toHost := s.API.Expose("host", "Cluster", s.west, s.west.Addresses)
 	s.StartProxies("--proxy-mode=nftables", "--cluster-cidr=10.244.0.0/16,fd00:244::/48")
 	kubernetes := netip.MustParseAddrPort("10.96.0.1:443")
 	trace := "trace --kubeconfig " + s.API.Kubeconfig + " --via " + s.Via() + " shop/web "
 
-	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: [{to: [{podSelector: {matchLabels: {app: db}}}], ports: [{protocol: UDP, port: 8080}]}]}`)
+	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
+  egress: [{to: [{podSelector: {matchLabels: {app: db}}}], ports: [{protocol: UDP, port: 8080}]}]}`)
 	lab.Eventually(t, "the kubernetes Service is closed to web alone", func() error {
 		return errors.Join(web.Unanswered("tcp", kubernetes), s.probe.Handshake(kubernetes))
 	})
 	lab.Eventually(t, "egress to DNS alone goes by the backend and its port", func() error {
 		return errors.Join(
-			attempt([]string{"udp"}, []call{allowed(web, toDB.ClusterIPs[0]), allowed(web, toDB.ClusterIPs[1]), allowed(web, to(s.db, 0)), denied(web, toProbe.ClusterIPs[0])}),
+			attempt([]string{"udp"}, []call{
+				allowed(web, toDB.ClusterIPs[0]), allowed(web, toDB.ClusterIPs[1]), allowed(web, to(s.db, 0)),
+				denied(web, toProbe.ClusterIPs[0]),
+			}),
 			attempt([]string{"tcp"}, []call{denied(web, toDB.ClusterIPs[0]), denied(web, to(s.db, 1))}))
 	})
 	expect(t, "the host judges the rest", denied(web, toHost.ClusterIPs[0]), denied(web, lab.Echo(s.Underlay.Addresses[1])),
 		allowed(web, toWeb.ClusterIPs[0]), allowed(s.db.Host, toWeb.ClusterIPs[0]))
-	ctl(t, s.east.Host, trace+toDB.ClusterIPs[0].Addr().String()+" --port 53 --protocol udp", 0, "kube-proxy takes over: Service default/db can reach 1", "allowed by egress rule 1 of NetworkPolicy shop/out")
-	ctl(t, s.east.Host, trace+"10.96.0.1 --port 443", 1, "in the host's table plait-policy", "shop/out isolates 10.244.1.2 for egress, and allows to pods with app=db in shop on UDP 8080")
-	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress], egress: [{to: [{ipBlock: {cidr: 192.0.2.0/24, except: [192.0.2.12/32]}}]}]}`)
+	ctl(t, s.east.Host, trace+toDB.ClusterIPs[0].Addr().String()+" --port 53 --protocol udp", 0,
+		"kube-proxy takes over: Service default/db can reach 1", "allowed by egress rule 1 of NetworkPolicy shop/out")
+	ctl(t, s.east.Host, trace+"10.96.0.1 --port 443", 1, "in the host's table plait-policy",
+		"shop/out isolates 10.244.1.2 for egress, and allows to pods with app=db in shop on UDP 8080")
+	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
+  egress: [{to: [{ipBlock: {cidr: 192.0.2.0/24, except: [192.0.2.12/32]}}]}]}`)
 	lab.Eventually(t, "the kubernetes Service is open", func() error { return web.Handshake(kubernetes) })
 	expect(t, "an exception holds for a backend on the host network", denied(web, toHost.ClusterIPs[0]))
 	s.API.Policy("shop/out", "")
 
 	s.API.Policy("shop/in", `{podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {app: cache}}}]}]}`)
 	nodePort := netip.AddrPortFrom(s.west.Addresses[0], toDB.NodePort)
-	expect(t, "a masqueraded client does not pass for the node", denied(web, toDB.ClusterIPs[0]), denied(web, nodePort), denied(s.twin.Host, nodePort), denied(s.Underlay, nodePort),
-		allowed(s.cache.Host, toDB.ClusterIPs[0]), allowed(s.cache.Host, toWeb.ClusterIPs[1]), allowed(s.west.Host, nodePort), allowed(s.west.Host, toDB.ClusterIPs[1]), allowed(s.db.Host, toDB.ClusterIPs[0]))
-	ctl(t, s.east.Host, trace+"shop/db", 1, "dropped on west in IngressPolicy", "shop/in isolates 10.244.2.2 for ingress, and allows from pods with app=cache in shop on any port")
+	expect(t, "a masqueraded client does not pass for the node",
+		denied(web, toDB.ClusterIPs[0]), denied(web, nodePort), denied(s.twin.Host, nodePort), denied(s.Underlay, nodePort),
+		allowed(s.cache.Host, toDB.ClusterIPs[0]), allowed(s.cache.Host, toWeb.ClusterIPs[1]),
+		allowed(s.west.Host, nodePort), allowed(s.west.Host, toDB.ClusterIPs[1]), allowed(s.db.Host, toDB.ClusterIPs[0]))
+	ctl(t, s.east.Host, trace+"shop/db", 1, "dropped on west in IngressPolicy",
+		"shop/in isolates 10.244.2.2 for ingress, and allows from pods with app=cache in shop on any port")
 	ctl(t, s.east.Host, fmt.Sprint(trace, "west --port ", toDB.NodePort), 1, "dropped on west in IngressPolicy")
 	ctl(t, s.west.Host, "trace shop/cache shop/db", 0, "allowed by ingress rule 1 of NetworkPolicy shop/in")
 	ctl(t, s.west.Host, "trace west shop/db", 0, "delivered")
-	if out := ctl(t, s.west.Host, "flows --policy shop/in", 0, "policy shop/in", "conjunction(", "drop ingress_policy"); strings.Contains(out, "Guard") {
+	out := ctl(t, s.west.Host, "flows --policy shop/in", 0, "policy shop/in", "conjunction(", "drop ingress_policy")
+	if strings.Contains(out, "Guard") {
 		t.Errorf("the filter lets other flows through:\n%s", out)
 	}
 }
@@ -208,7 +225,8 @@ func intrude(t *testing.T, from *lab.Host, targets ...netip.AddrPort) (stop func
 
 func TestIsolatedPodIsNeverOpen(t *testing.T) {
 	s := openShop(t)
-	s.API.Policy("shop/p", `{podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}], egress: [{to: [{podSelector: {}}]}]}`)
+	s.API.Policy("shop/p", `{podSelector: {}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}],
+  egress: [{to: [{podSelector: {}}]}]}`)
 	outside := lab.Echo(s.Underlay.Addresses[0])
 	whole := []call{allowed(s.web.Host, to(s.db, 0)), denied(s.probe.Host, to(s.db, 0)), denied(s.db.Host, outside)}
 	expect(t, "the policy is in force", whole...)
@@ -245,7 +263,8 @@ func TestIsolatedPodIsNeverOpen(t *testing.T) {
 	s.west.Agent.Stop(syscall.SIGKILL)
 	restartSwitch()
 	s.west.StartAgent()
-	expect(t, "with nothing to read, isolated pods are closed and others are not", allowed(s.west.Host, to(s.db, 0)), allowed(s.twin.Host, outside), denied(s.twin.Host, to(s.db, 0)))
+	expect(t, "with nothing to read, isolated pods are closed and others are not",
+		allowed(s.west.Host, to(s.db, 0)), allowed(s.twin.Host, outside), denied(s.twin.Host, to(s.db, 0)))
 	s.API.Start()
 	expect(t, "all is as before", whole...)
 }
@@ -261,9 +280,12 @@ func TestAddressThatPassesToAnotherPodLeavesItsPermissionsBehind(t *testing.T) {
 		n.WaitReady()
 	}
 	lab.Must(t, together(sandboxes(east, 3), (*lab.Pod).Add))
-	near, far, trusted := east.Schedule("default/near", app("db")), west.Schedule("default/far", app("db")), east.Schedule("default/trusted", app("web"))
-	l.API.Policy("default/p", `{podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
-	expect(t, "the policy is in force", allowed(trusted.Host, to(near, 0)), allowed(trusted.Host, to(far, 0)), denied(near.Host, to(far, 0)), denied(far.Host, to(near, 0)))
+	near, far := east.Schedule("default/near", app("db")), west.Schedule("default/far", app("db"))
+	trusted := east.Schedule("default/trusted", app("web"))
+	l.API.Policy("default/p", `{podSelector: {matchLabels: {app: db}},
+  ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
+	expect(t, "the policy is in force", allowed(trusted.Host, to(near, 0)), allowed(trusted.Host, to(far, 0)),
+		denied(near.Host, to(far, 0)), denied(far.Host, to(near, 0)))
 
 	lab.Must(t, errors.Join(trusted.Del(), l.API.PodObject("default/stranger", "east", nil)))
 	stranger := east.Pod("default/stranger") // while the old Pod still reports the address
@@ -280,17 +302,20 @@ func TestPolicyFlowsGrowWithTheSumAndOnlyWhereTheyAreNeeded(t *testing.T) {
 		lab.Eventually(t, "the right number of agents watch Pods", func() error {
 			text, _ := s.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(t))
 			// The server has one watch of its own, and each agent one of its node's Pods.
-			return lab.Holds(string(text), fmt.Sprintf(`resource="pods",scope="cluster",subresource="",verb="WATCH",version="v1"} %d`, 3+want))
+			const series = `resource="pods",scope="cluster",subresource="",verb="WATCH",version="v1"} %d`
+			return lab.Holds(string(text), fmt.Sprintf(series, 3+want))
 		})
 	}
 	east, west := s.east.Status(), s.west.Status()
 	watchers(0)
 	for i := range 100 {
 		name := fmt.Sprint("shop/client-", i)
-		lab.Must(t, errors.Join(s.API.PodObject(name, "far", app("client")), s.API.PodStatus(name, netip.AddrFrom4([4]byte{10, 9, 0, byte(i)}))))
+		lab.Must(t, s.API.PodObject(name, "far", app("client")))
+		lab.Must(t, s.API.PodStatus(name, netip.AddrFrom4([4]byte{10, 9, 0, byte(i)})))
 	}
 	const spec = `{podSelector: {matchExpressions: [{key: app, operator: In, values: [db, cache]}]},
-		ingress: [{from: [{podSelector: {matchLabels: {app: client}}}], ports: [{port: 1}, {port: 3}, {port: 5}, {port: 7}, {port: %d}]}]}`
+		ingress: [{from: [{podSelector: {matchLabels: {app: client}}}],
+		ports: [{port: 1}, {port: 3}, {port: 5}, {port: 7}, {port: %d}]}]}`
 	s.API.Policy("shop/one", fmt.Sprintf(strings.ReplaceAll(spec, "\n\t\t", " "), 9))
 	s.API.Policy("shop/two", fmt.Sprintf(strings.ReplaceAll(spec, "\n\t\t", " "), 11))
 	// 100 peers, 4 addresses of pods twice, 6 ports in 2 families, 2 rules, and 6 for any isolation.
@@ -300,7 +325,9 @@ func TestPolicyFlowsGrowWithTheSumAndOnlyWhereTheyAreNeeded(t *testing.T) {
 	})
 	watchers(1)
 	lab.Must(t, s.API.PodObject("shop/client-7", "far", nil))
-	after := s.west.WaitStatus("drops one peer", func(s api.Status) error { return lab.Expect(s.Flows == before.Flows-1, "not yet") })
+	after := s.west.WaitStatus("drops one peer", func(s api.Status) error {
+		return lab.Expect(s.Flows == before.Flows-1, "not yet")
+	})
 	if sent := after.Counters.FlowChanges - before.Counters.FlowChanges; sent != 1 {
 		t.Errorf("one pod's label took %d flow changes", sent)
 	}
@@ -310,7 +337,9 @@ func TestPolicyFlowsGrowWithTheSumAndOnlyWhereTheyAreNeeded(t *testing.T) {
 	s.API.Policy("shop/one", "")
 	s.API.Policy("shop/two", "")
 	watchers(0)
-	s.west.WaitStatus("is as before", func(s api.Status) error { return lab.Expect(s.Flows == west.Flows, "it has %d flows", s.Flows) })
+	s.west.WaitStatus("is as before", func(s api.Status) error {
+		return lab.Expect(s.Flows == west.Flows, "it has %d flows", s.Flows)
+	})
 }
 
 func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
@@ -338,7 +367,8 @@ func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
 
 	configure(east, "networkPolicy: off")
 	lab.Eventually(t, "nothing of the policy is left", func() error {
-		return lab.Expect(slices.Equal(plain, east.Flows()) && !strings.Contains(east.Run("nft list tables"), "policy"), "some is")
+		tables := east.Run("nft list tables")
+		return lab.Expect(slices.Equal(plain, east.Flows()) && !strings.Contains(tables, "policy"), "some is")
 	})
 	configure(east, "")
 	expect(t, "it is enforced again", denied(web.Host, to(db, 0)), denied(web.Host, outside))

@@ -56,8 +56,8 @@ func TestTrafficToManyIPv6AddressesCostsFewDatapathFlows(t *testing.T) {
 	}
 
 	// A bridge from an earlier release has no prefixes, and gets them under traffic.
-	const forget = `for row in $(ovs-vsctl --bare --columns _uuid list Flow_Table); do echo -- clear Flow_Table $row prefixes; done |
-		xargs ovs-vsctl`
+	const forget = `for row in $(ovs-vsctl --bare --columns _uuid list Flow_Table); do
+		echo -- clear Flow_Table $row prefixes; done | xargs ovs-vsctl`
 	east.Agent.Stop(syscall.SIGTERM)
 	east.Run(forget)
 	waitSteady(t, l)

@@ -64,7 +64,8 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 	east := l.Nodes[0]
 	want := mustState(t, east)
 	for _, fault := range lab.Faults(web) {
-		if strings.Count(east.Agent.Log(), "repaired the routes") >= 3 { // or so many faults that cost the routes would count as a fight
+		// Without a restart, so many faults that cost the routes would count as a fight.
+		if strings.Count(east.Agent.Log(), "repaired the routes") >= 3 {
 			east.RestartAgent(syscall.SIGTERM)
 		}
 		before, logged := east.Status().Counters.Repairs, len(east.Agent.Log())
@@ -74,7 +75,9 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 		east.WaitStatus("counts a repair after "+fault.Name, func(s api.Status) error {
 			return lab.Expect(s.Counters.Repairs > before && s.Ready, "it has not; %s", s.Reason)
 		})
-		lab.Eventually(t, "the repair after "+fault.Name+" is logged", func() error { return lab.Holds(east.Agent.Log()[logged:], fault.Logged) })
+		lab.Eventually(t, "the repair after "+fault.Name+" is logged", func() error {
+			return lab.Holds(east.Agent.Log()[logged:], fault.Logged)
+		})
 		lab.Eventually(t, "the metric rises after "+fault.Name, func() error {
 			return lab.Expect(repairsMetric(t, east, subjects) > counted, "it stays at %d for the subjects %s", counted, subjects)
 		})
@@ -134,7 +137,8 @@ func TestForeignFlowsOfAnyShapeAreRemoved(t *testing.T) {
 		table=200,mpls,mpls_label=7,actions=learn(table=9,NXM_OF_ETH_DST[]=NXM_OF_ETH_SRC[])
 		table=0,priority=7,tcp6,tp_src=0x100/0xff00,ct_label=0x1/0x1,xxreg1=5,nw_frag=no,actions=normal
 		table=0,priority=8,packet_type=(1,0x894f),nsh_spi=9,actions=drop
-		table=5,conj_id=3,tun_flags=+oam,metadata=0x10/0xf0,idle_timeout=500,actions=drop`, "ovs-ofctl", "-O", "OpenFlow15", "add-flows", api.Bridge, "-")
+		table=5,conj_id=3,tun_flags=+oam,metadata=0x10/0xf0,idle_timeout=500,actions=drop`,
+		"ovs-ofctl", "-O", "OpenFlow15", "add-flows", api.Bridge, "-")
 	lab.Must(t, err)
 	lab.Eventually(t, "they are gone", func() error {
 		diff := cmp.Diff(before, east.Flows())
@@ -154,7 +158,9 @@ func TestPauseHoldsRepairButNotJoinsAndShows(t *testing.T) {
 	lab.Must(t, lab.Holds(metrics(east)+east.Ofctl("dump-flows"), "plait_repair_paused 1", "priority=999"))
 	lab.Must(t, east.Client.Pause(lab.Context(t), 100*time.Millisecond))
 	east.WaitLog("removed cookie=0x0,table=0,priority=999")
-	lab.Eventually(t, "the address is back", func() error { return lab.Holds(east.Run("ip address show plait-tun0"), "10.244.1.1/24") })
+	lab.Eventually(t, "the address is back", func() error {
+		return lab.Holds(east.Run("ip address show plait-tun0"), "10.244.1.1/24")
+	})
 }
 
 func TestFightWithAnotherDaemonBacksOffAndIsNamed(t *testing.T) {

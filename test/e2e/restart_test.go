@@ -59,7 +59,8 @@ func TestTrafficLosesNothingOverTwentyRestartsOfTheAgent(t *testing.T) {
 	mustLoseNothing(t, ping, stream)
 	for _, e := range east.Entries() {
 		if old, ok := before[e.Flow]; !ok || e.Seconds <= old.Seconds || e.Packets < old.Packets {
-			t.Errorf("%s had %d packets after %d s, and has %d after %d s", e.Flow, old.Packets, old.Seconds, e.Packets, e.Seconds)
+			t.Errorf("%s had %d packets after %d s, and has %d after %d s",
+				e.Flow, old.Packets, old.Seconds, e.Packets, e.Seconds)
 		}
 	}
 }
@@ -121,7 +122,8 @@ func TestTrafficGoesOnWhenTheAgentRestartsWithoutTheAPIServer(t *testing.T) {
 	east.Agent.Stop(syscall.SIGKILL)
 	east.StartAgent()
 	east.WaitUnready("cannot read Nodes from the API server")
-	if s := east.WaitStatus("has read the switch", func(s api.Status) error { return lab.Expect(s.Peers == 21, "not yet") }); s.Counters != (api.Counters{}) {
+	s := east.WaitStatus("has read the switch", func(s api.Status) error { return lab.Expect(s.Peers == 21, "not yet") })
+	if s.Counters != (api.Counters{}) {
 		t.Errorf("the agent sent %+v", s.Counters)
 	}
 	mustLoseNothing(t, ping, stream)

@@ -73,7 +73,10 @@ func TestRoutesAreNotMergedIntoOrPastAForeignOne(t *testing.T) {
 
 func TestForeignRouteThatComesAfterAMergeTakesNoSubnet(t *testing.T) {
 	l, east := single(t, lab.Spec{})
-	l.Register(member("b", "192.0.2.22", "10.244.4.0/23"), member("c", "192.0.2.23", "10.244.6.0/24"), member("d", "192.0.2.24", "10.244.7.0/24"))
+	l.Register(
+		member("b", "192.0.2.22", "10.244.4.0/23"),
+		member("c", "192.0.2.23", "10.244.6.0/24"),
+		member("d", "192.0.2.24", "10.244.7.0/24"))
 	waitOurRoutes(t, east, "10.244.1.0/24", "10.244.4.0/22")
 	east.Run("ip route add 10.244.6.0/23 via 192.0.2.99")
 	waitOurRoutes(t, east, "10.244.1.0/24", "10.244.4.0/22", "10.244.6.0/24", "10.244.7.0/24")
@@ -91,7 +94,8 @@ func TestTrafficBetweenANodeAndPodsPassesItsSourceRoutingRules(t *testing.T) {
 	// Tunnel packets come from the node's address too, and the lab's router forwards nothing.
 	east.Run("ip route add $(ip route show 192.0.2.0/24 | cut -d' ' -f1-3) table 101")
 	for family, ip := range []string{"ip", "ip -6"} {
-		east.Run("%[1]s route add default via %[2]s table 101; %[1]s rule add from %[3]s lookup 101", ip, routers[family], east.Addresses[family])
+		east.Run("%s route add default via %s table 101", ip, routers[family])
+		east.Run("%s rule add from %s lookup 101", ip, east.Addresses[family])
 	}
 	theirs := east.Run(rules)
 	ctl(t, east.Host, "doctor", 1, "the host routes from its address 192.0.2.11 to its pods through")
@@ -168,7 +172,8 @@ func TestWindowsNodeIsLeftOutWithoutAWarning(t *testing.T) {
   status: {addresses: [{type: InternalIP, address: 192.0.2.30}]}}`)
 	for range 2 { // from the watch, and then from the list
 		status := barrier(t, l, east)
-		if far, isPeer := east.Peers()["10.244.9.0/24"]; isPeer || len(status.Warnings) > 0 || strings.Contains(east.Agent.Log(), "WARN") {
+		far, isPeer := east.Peers()["10.244.9.0/24"]
+		if isPeer || len(status.Warnings) > 0 || strings.Contains(east.Agent.Log(), "WARN") {
 			t.Errorf("its subnet leads to %q, and the agent warns of %q:\n%s", far, status.Warnings, east.Agent.Log())
 		}
 		east.RestartAgent(syscall.SIGTERM)

@@ -74,7 +74,8 @@ func TestTrafficOverSCTPKeepsToItsPortsOrDoctorSaysSo(t *testing.T) {
 	server := east.Schedule("default/server", map[string]string{"app": "server"})
 	clientEnd, serverEnd := openSCTP(t, client), openSCTP(t, server)
 	waitRule := func(protocol string) {
-		l.API.Policy("default/server", "{podSelector: {matchLabels: {app: server}}, ingress: [{ports: [{protocol: "+protocol+", port: 80}]}]}")
+		spec := "{podSelector: {matchLabels: {app: server}}, ingress: [{ports: [{protocol: " + protocol + ", port: 80}]}]}"
+		l.API.Policy("default/server", spec)
 		lab.Eventually(t, "the rule is in the switch", func() error {
 			return lab.Holds(east.Ofctl("dump-flows", "table=60"), strings.ToLower(protocol)+",tp_dst=80")
 		})

@@ -45,7 +45,8 @@ func TestTrafficThroughServices(t *testing.T) {
 	s := startServices(t, lab.DualStack)
 	for _, n := range s.Nodes {
 		// What a node port passes on to another host never touches Plait, so that is the administrator's to allow.
-		n.Run("for p in iptables-nft ip6tables-nft; do $p -P FORWARD DROP; $p -A FORWARD -i %s -o %[1]s -j ACCEPT; done", n.Uplink)
+		n.Run("for p in iptables-nft ip6tables-nft; do $p -P FORWARD DROP; $p -A FORWARD -i %s -o %[1]s -j ACCEPT; done",
+			n.Uplink)
 	}
 	// kube-proxy masquerades more when it knows the cluster's range, so each mode runs one way.
 	for _, flags := range []string{"--proxy-mode=nftables", "--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48"} {
@@ -74,7 +75,8 @@ func (s services) checkClusterIPs(t *testing.T, family int) {
 	for _, backend := range []string{"near", "far", "client", "east", "west"} {
 		service := s.to[backend].ClusterIPs[family]
 		answer := s.client.Call(service)
-		if keepsSource := backend == "near" || backend == "far"; answer.Server != backend || keepsSource && answer.Client != s.client.Addresses[family] {
+		keepsSource := backend == "near" || backend == "far"
+		if answer.Server != backend || keepsSource && answer.Client != s.client.Addresses[family] {
 			t.Errorf("%s calls the Service of %s, and gets %+v", s.client, backend, answer)
 		}
 		if answer := s.east.Call(service); answer.Server != backend {
@@ -87,7 +89,8 @@ func (s services) checkNodePorts(t *testing.T, family int) {
 	for _, caller := range []*lab.Host{s.Underlay, s.client.Host, s.east.Host, s.west.Host} {
 		for _, backend := range []string{"near", "far", "client", "west"} {
 			for _, n := range s.Nodes {
-				if answer := caller.Call(netip.AddrPortFrom(n.Addresses[family], s.to[backend].NodePort)); answer.Server != backend {
+				nodePort := netip.AddrPortFrom(n.Addresses[family], s.to[backend].NodePort)
+				if answer := caller.Call(nodePort); answer.Server != backend {
 					t.Errorf("%s calls the node port of %s on %s, and gets %+v", caller.Name, backend, n.Name, answer)
 				}
 			}
@@ -144,7 +147,8 @@ func (s services) checkICMPError(t *testing.T) {
 func TestServiceStreamSurvivesARestartOfTheSwitchWhenTheServerSpeaksNext(t *testing.T) {
 	_, east := single(t, lab.Spec{})
 	client, server := east.Pod("client"), east.Pod("server")
-	east.Run(`nft 'table ip proxy { chain c { type nat hook prerouting priority dstnat; ip daddr 10.96.0.9 dnat to %s; }; }'`, server.Addresses[0])
+	east.Run(`nft 'table ip proxy { chain c { type nat hook prerouting priority dstnat; ip daddr 10.96.0.9 dnat to %s; }; }'`,
+		server.Addresses[0])
 	var listener net.Listener
 	lab.Must(t, server.Do(func() (err error) {
 		listener, err = net.Listen("tcp4", ":80")

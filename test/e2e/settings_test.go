@@ -37,7 +37,8 @@ func TestSettingsFollowTheFileAndTheNodesLabels(t *testing.T) {
 	announced := func(s api.Status) {
 		t.Helper()
 		lab.Eventually(t, "the Node has the settings' hash", func() error {
-			return lab.Holds(fmt.Sprint(l.API.Node("east").Annotations), api.AnnotationSettings+":"+s.SettingsHash, fmt.Sprint(api.AnnotationMTU, ":", s.MTU))
+			annotations := fmt.Sprint(l.API.Node("east").Annotations)
+			return lab.Holds(annotations, api.AnnotationSettings+":"+s.SettingsHash, fmt.Sprint(api.AnnotationMTU, ":", s.MTU))
 		})
 	}
 	announced(first)
@@ -53,7 +54,9 @@ func TestSettingsFollowTheFileAndTheNodesLabels(t *testing.T) {
 		t.Errorf("the Node has the hash of settings without masquerade, but a server sees %s", seen)
 	}
 	lab.Must(t, lab.Holds(east.Pod("db").Run("ip link show eth0"), "mtu 1300"))
-	lab.Eventually(t, "the gateway has the MTU", func() error { return lab.Holds(east.Run("ip link show plait-tun0"), "mtu 1300") })
+	lab.Eventually(t, "the gateway has the MTU", func() error {
+		return lab.Holds(east.Run("ip link show plait-tun0"), "mtu 1300")
+	})
 	if strings.Contains(east.Agent.Log(), "repaired") {
 		t.Error("a change of settings counts as a repair")
 	}
@@ -111,7 +114,8 @@ func TestEveryMetricThatAlertsDashboardAndDocsNameExists(t *testing.T) {
 	l.Register(lab.Phantom(0), member("wide", "192.0.2.20", "10.0.0.0/8"))
 	east.WaitPeers(1)
 	served := metrics(east)
-	lab.Must(t, lab.Holds(served, "plait_peers 1\n", "plait_pods 1\n", "plait_free_addresses 252\n", "plait_refused_nodes 1\n", "plait_bundle_flow_changes_count 3\n",
+	lab.Must(t, lab.Holds(served, "plait_peers 1\n", "plait_pods 1\n", "plait_free_addresses 252\n", "plait_refused_nodes 1\n",
+		"plait_bundle_flow_changes_count 3\n",
 		`plait_cni_seconds_count{result="ok",verb="add"} 1`, `plait_dropped_packets_total{reason="spoofed"} 0`))
 	name := regexp.MustCompile(`\b(plait|process|go)_[a-z_]+`)
 	for _, path := range []string{"deploy/monitoring/alerts.yaml", "deploy/monitoring/dashboard.json", "docs/monitoring.md"} {

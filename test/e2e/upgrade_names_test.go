@@ -74,7 +74,8 @@ func (n names) mustHaveAllOf(t *testing.T, old names) {
 func (s oldShop) answers(plaitctl string) names {
 	t, n, found := s.t, s.east, names{}
 	t.Helper()
-	for _, command := range []string{"status", "nodes", "pods", "flows", "doctor", "trace shop/web " + s.db.Addresses[0].String()} {
+	trace := "trace shop/web " + s.db.Addresses[0].String()
+	for _, command := range []string{"status", "nodes", "pods", "flows", "doctor", trace} {
 		found.addKeys(t, "plaitctl "+command, n.Run("KUBECONFIG=/dev/null %s %s -o json", plaitctl, command))
 	}
 	connection, err := json.Marshal(api.Connection{Protocol: "tcp", Source: s.web.Addresses[0], Destination: to(s.db, 0)})

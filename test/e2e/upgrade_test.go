@@ -90,7 +90,8 @@ func openOldShop(t *testing.T, r release) oldShop {
 	lab.Must(t, s.slow.Add())
 	s.service = s.API.Expose("db", "Cluster", s.west, s.db.Addresses)
 	s.StartProxies("--proxy-mode=nftables")
-	s.API.Policy("shop/db", `{podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
+	s.API.Policy("shop/db", `{podSelector: {matchLabels: {app: db}},
+  ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
 	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
   egress: [{to: [{podSelector: {matchLabels: {app: db}}}, {ipBlock: {cidr: 198.51.100.0/24}}]}]}`)
 	s.expectPolicies()
@@ -101,7 +102,8 @@ func (s oldShop) expectPolicies() {
 	s.t.Helper()
 	expect(s.t, "the policies are in force",
 		allowed(s.web.Host, to(s.db, 0)), allowed(s.web.Host, to(s.db, 1)), allowed(s.web.Host, s.service.ClusterIPs[0]),
-		allowed(s.web.Host, lab.Echo(s.Underlay.Addresses[0])), denied(s.web.Host, lab.Echo(lab.Router)), denied(s.probe.Host, to(s.db, 0)))
+		allowed(s.web.Host, lab.Echo(s.Underlay.Addresses[0])),
+		denied(s.web.Host, lab.Echo(lab.Router)), denied(s.probe.Host, to(s.db, 0)))
 }
 
 // underTraffic runs change while allowed traffic must lose nothing, and denied traffic must never pass.
@@ -175,7 +177,8 @@ func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 			if diff := cmp.Diff(before, stored(t, s.east)); diff != "" {
 				t.Errorf("the pods and leases differ:\n%s", diff)
 			}
-			if log := s.east.Agent.Log(); status.Counters.Repairs > 0 || strings.Contains(log, "Lost") || strings.Contains(log, "Damaged") {
+			log := s.east.Agent.Log()
+			if status.Counters.Repairs > 0 || strings.Contains(log, "Lost") || strings.Contains(log, "Damaged") {
 				t.Errorf("the agent took something for damage:\n%s", log)
 			}
 		}

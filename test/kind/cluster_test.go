@@ -26,7 +26,8 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T) *cluster {
-	c := &cluster{t: t, name: fmt.Sprint("plait-test-", os.Getpid()), env: append(os.Environ(), "KUBECONFIG="+filepath.Join(t.TempDir(), "kubeconfig"))}
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	c := &cluster{t: t, name: fmt.Sprint("plait-test-", os.Getpid()), env: append(os.Environ(), "KUBECONFIG="+kubeconfig)}
 	c.nodes = []string{c.name + "-control-plane", c.name + "-worker", c.name + "-worker2"}
 	patch, err := os.ReadFile(cmp.Or(os.Getenv("KIND_PATCH"), os.DevNull))
 	lab.Must(t, err)
@@ -106,14 +107,17 @@ func (c *cluster) configure(settings string) {
 	if _, err := os.Stat("/sys/module/openvswitch"); err != nil {
 		settings += "\nuserspaceUplink: true\n"
 	}
-	c.feed(settings, "kubectl -n kube-system create configmap plait --from-file settings.yaml=/dev/stdin --dry-run=client -o yaml | kubectl replace -f -")
-	c.run("kubectl -n kube-system annotate pods -l app.kubernetes.io/component=agent --overwrite touched=%d", time.Now().UnixNano())
+	c.feed(settings, `kubectl -n kube-system create configmap plait --from-file settings.yaml=/dev/stdin \
+		--dry-run=client -o yaml | kubectl replace -f -`)
+	now := time.Now().UnixNano()
+	c.run("kubectl -n kube-system annotate pods -l app.kubernetes.io/component=agent --overwrite touched=%d", now)
 }
 
 // annotated waits until all Nodes have an annotation of Plait's.
 func (c *cluster) annotated(key, value string) {
 	c.t.Helper()
-	c.wait(strings.Repeat(value+";", len(c.nodes)), `kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.annotations.plait-net\.github\.io/%s};{end}'`, key)
+	const list = `kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.annotations.plait-net\.github\.io/%s};{end}'`
+	c.wait(strings.Repeat(value+";", len(c.nodes)), list, key)
 }
 
 // pod starts a web server that answers with its name, and returns its address.

@@ -65,7 +65,8 @@ func (s *story) install() {
 	}
 	s.rollout()
 	for _, node := range s.nodes {
-		s.run("kubectl wait node/%s --for condition=Ready --timeout 2m; kubectl wait node/%[1]s --for condition=NetworkUnavailable=False", node)
+		s.run("kubectl wait node/%s --for condition=Ready --timeout 2m", node)
+		s.run("kubectl wait node/%s --for condition=NetworkUnavailable=False", node)
 	}
 }
 
@@ -74,7 +75,8 @@ func (s *story) podToPod() {
 	s.web, s.db = s.pod("web", s.nodes[1]), s.pod("db", s.nodes[2])
 	s.fetch("web", s.db+":8080", "db")
 	s.fetch("db", s.web+":8080", "web")
-	s.t.Log(s.run(`docker exec %s sh -c 'for p in plaitd ovs-vswitchd ovsdb-server; do ps -C $p -o comm=,rss=,time=,etime=; done'`, s.nodes[1]))
+	const usage = "for p in plaitd ovs-vswitchd ovsdb-server; do ps -C $p -o comm=,rss=,time=,etime=; done"
+	s.t.Log(s.run("docker exec %s sh -c '%s'", s.nodes[1], usage))
 }
 
 func (s *story) serviceAndHostPort() {
@@ -102,14 +104,18 @@ func (s *story) workstation() {
 	s.wait(s.nodes[1]+" is ready", "kubectl plait status --node %s", s.nodes[1])
 	s.wait("pod default/db", "kubectl plait flows --pod db")
 	s.wait("delivered to default/db on "+s.nodes[2]+", and the reply comes back", "kubectl plait trace web db --port 8080")
-	s.wait("Service default/db can reach 1 of the 1", "kubectl plait trace web $(kubectl get service db -o jsonpath={.spec.clusterIP})")
-	s.wait(s.nodes[1]+"/agent.log", "kubectl plait bundle %s/b.tgz; tar tf %[1]s/b.tgz; ! tar xOf %[1]s/b.tgz | grep -e 'PRIVATE KEY' -e eyJhbGci", dir)
+	s.wait("Service default/db can reach 1 of the 1",
+		"kubectl plait trace web $(kubectl get service db -o jsonpath={.spec.clusterIP})")
+	s.wait(s.nodes[1]+"/agent.log",
+		"kubectl plait bundle %s/b.tgz; tar tf %[1]s/b.tgz; ! tar xOf %[1]s/b.tgz | grep -e 'PRIVATE KEY' -e eyJhbGci", dir)
 
 	// Tunnel packets from one worker to the other go astray. Dropped, they would fail the sender's whole batch.
 	far := s.run("kubectl get pod db -o jsonpath={.status.hostIP}")
-	s.run(`docker exec %s nft 'table netdev cut { chain c { type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 udp dport set 9; }; }'`, s.nodes[1], far)
+	const cut = "type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 udp dport set 9;"
+	s.run("docker exec %s nft 'table netdev cut { chain c { "+cut+" }; }'", s.nodes[1], far)
 	report := s.run("! kubectl plait doctor")
-	lab.Must(s.t, lab.Holds(report, "Pairs of nodes that fail", s.nodes[1]+" > "+s.nodes[2], "works, but the tunnel does not", "on 3 nodes: 2."))
+	pair := s.nodes[1] + " > " + s.nodes[2]
+	lab.Must(s.t, lab.Holds(report, "Pairs of nodes that fail", pair, "works, but the tunnel does not", "on 3 nodes: 2."))
 	s.run("docker exec %s nft delete table netdev cut", s.nodes[1])
 }
 
@@ -130,15 +136,18 @@ spec:
 
 // on returns the pod of a component on a node.
 func (s *story) on(node, component string) string {
-	return s.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=%s --field-selector spec.nodeName=%s -o name", component, node)
+	return s.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=%s --field-selector spec.nodeName=%s -o name",
+		component, node)
 }
 
 func (s *story) admission() {
 	own := s.nodes[1]
-	token := s.run("kubectl -n kube-system create token plait --bound-object-kind Pod --bound-object-name %s", strings.TrimPrefix(s.on(own, "agent"), "pod/"))
+	pod := strings.TrimPrefix(s.on(own, "agent"), "pod/")
+	token := s.run("kubectl -n kube-system create token plait --bound-object-kind Pod --bound-object-name %s", pod)
 	server := s.run("kubectl config view -o jsonpath={.clusters[0].cluster.server}")
 	patch := func(node, body string) string {
-		return s.run(`curl -sSk --noproxy '*' -X PATCH -H 'Authorization: Bearer %s' -H 'Content-Type: application/strategic-merge-patch+json' \
+		return s.run(`curl -sSk --noproxy '*' -X PATCH -H 'Authorization: Bearer %s' \
+			-H 'Content-Type: application/strategic-merge-patch+json' \
 			-d '%s' '%s/api/v1/nodes/%s/status?dryRun=All'`, token, body, server, node)
 	}
 	const ours = `{"metadata":{"annotations":{"plait-net.github.io/mtu":"1"}}}`
@@ -156,7 +165,8 @@ func (s *story) admission() {
 }
 
 func (s *story) flows() string {
-	return s.run("kubectl -n kube-system exec %s -- ovs-ofctl -O OpenFlow13 --no-stats dump-flows plait0", s.on(s.nodes[1], "ovs"))
+	pod := s.on(s.nodes[1], "ovs")
+	return s.run("kubectl -n kube-system exec %s -- ovs-ofctl -O OpenFlow13 --no-stats dump-flows plait0", pod)
 }
 
 // buildNext makes an image whose agent has its Route table at another number.
@@ -249,7 +259,8 @@ func (s *story) switchToGRE() {
 	s.wait(`"vxlan" to "gre"`, "kubectl get events --field-selector reason=SettingsPending")
 	s.run("kubectl -n kube-system delete pods -l app.kubernetes.io/component=agent")
 	s.annotated("tunnel", "gre:0")
-	lab.Must(s.t, lab.Holds(s.run("kubectl -n kube-system exec %s -- ovs-vsctl get interface plait-tunnel type", s.on(s.nodes[1], "ovs")), "gre"))
+	tunnel := s.run("kubectl -n kube-system exec %s -- ovs-vsctl get interface plait-tunnel type", s.on(s.nodes[1], "ovs"))
+	lab.Must(s.t, lab.Holds(tunnel, "gre"))
 	s.fetch("web", s.db+":8080", "db")
 }
 
@@ -259,7 +270,8 @@ func (s *story) uninstall() {
 	s.run("kubectl delete -f deploy/plait.yaml --cascade=foreground")
 	s.annotated("tunnel", "")
 	for _, node := range s.nodes {
-		left := s.run(`docker exec %s sh -c 'ip -br link; ip route; nft list tables; find /etc /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait ! -type d' |
+		left := s.run(`docker exec %s sh -c 'ip -br link; ip route; nft list tables
+			find /etc /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait ! -type d' |
 			grep -e plait -e ovs- | grep -v -e kubernetes/ || true`, node)
 		if left != "" {
 			s.t.Errorf("%s still has:\n%s", node, left)

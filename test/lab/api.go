@@ -51,7 +51,8 @@ func startAPI(l *Lab) *API {
 		heartbeat = 500
 	}
 	l.Underlay.Start("etcd", "--data-dir", filepath.Join(a.dir, "etcd"), "--logger=zap", "--log-level=warn",
-		fmt.Sprint("--heartbeat-interval=", heartbeat), fmt.Sprint("--election-timeout=", 5*heartbeat), "--listen-peer-urls=http://127.0.0.1:2380",
+		fmt.Sprint("--heartbeat-interval=", heartbeat), fmt.Sprint("--election-timeout=", 5*heartbeat),
+		"--listen-peer-urls=http://127.0.0.1:2380",
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
 	Eventually(l.t, "etcd listens", func() error { return l.Underlay.Handshake(etcdAddress) })
 
@@ -112,7 +113,8 @@ func (a *API) Start(flags ...string) {
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address=" + Router.String(), "--cert-dir=" + a.dir,
 		"--tls-cert-file=" + filepath.Join(a.dir, "server.crt"), "--tls-private-key-file=" + key,
 		"--token-auth-file=" + filepath.Join(a.dir, "tokens.csv"), "--authorization-mode=AlwaysAllow", "--anonymous-auth=false",
-		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key, "--service-account-issuer=https://kubernetes.default.svc",
+		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
+		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112", "--disable-admission-plugins=ServiceAccount",
 		"--enable-priority-and-fairness=false", "--allow-privileged",
 	}, flags...)...)
@@ -148,7 +150,8 @@ func (a *API) Get(path string, result any) {
 // Create adds an object, given as YAML, to a collection.
 func (a *API) Create(path, format string, args ...any) {
 	a.lab.t.Helper()
-	Must(a.lab.t, a.Try(a.Client.Post().AbsPath(path).SetHeader("Content-Type", "application/yaml").Body(fmt.Appendf(nil, format, args...)), nil))
+	body := fmt.Appendf(nil, format, args...)
+	Must(a.lab.t, a.Try(a.Client.Post().AbsPath(path).SetHeader("Content-Type", "application/yaml").Body(body), nil))
 }
 
 // Patch applies a JSON merge patch.

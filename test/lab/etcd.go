@@ -30,7 +30,8 @@ func (a *API) StorePods(first, end int, pod func(int) *corev1.Pod) {
 		var puts []map[string]map[string][]byte
 		for i := first; i < min(first+perTransaction, end); i++ {
 			o := pod(i)
-			puts = append(puts, map[string]map[string][]byte{"requestPut": {"key": []byte("/registry/pods/" + o.Namespace + "/" + o.Name), "value": protobuf("Pod", o)}})
+			key := "/registry/pods/" + o.Namespace + "/" + o.Name
+			puts = append(puts, map[string]map[string][]byte{"requestPut": {"key": []byte(key), "value": protobuf("Pod", o)}})
 		}
 		body, _ := json.Marshal(map[string][]map[string]map[string][]byte{"success": puts})
 		reply, err := client.Post("http://etcd/v3/kv/txn", "application/json", bytes.NewReader(body))

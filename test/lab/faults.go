@@ -21,11 +21,13 @@ func Faults(pod *Pod) []Fault {
 	link := pod.Link()
 	faults := []Fault{
 		{"all flows deleted", ofctl + "del-flows plait0", "flows back into an empty switch", false},
-		{"a peer's flows deleted", ofctl + "del-flows plait0 cookie=0x7003000000000000/0xffff000000000000", "put back cookie=0x7003", false},
+		{"a peer's flows deleted", ofctl + "del-flows plait0 cookie=0x7003000000000000/0xffff000000000000",
+			"put back cookie=0x7003", false},
 		{"a flow changed", ofctl + "mod-flows plait0 table=50,actions=drop", "table=50", false},
 		{"a flow added", ofctl + "add-flow plait0 priority=999,actions=normal", "removed cookie=0x0", false},
 		{"the tunnel port deleted", "ovs-vsctl del-port plait-tunnel", "added port plait-tunnel", false},
-		{"the tunnel's options changed", "ovs-vsctl set interface plait-tunnel options:key=7", "set options of port plait-tunnel", false},
+		{"the tunnel's options changed", "ovs-vsctl set interface plait-tunnel options:key=7",
+			"set options of port plait-tunnel", false},
 		{"a pod's port deleted", "ovs-vsctl del-port " + link, "added port " + link, false},
 		{"the gateway port deleted", "ovs-vsctl del-port plait-tun0", "added port plait-tun0", false},
 		{"the fail mode changed", "ovs-vsctl set-fail-mode plait0 standalone", "set fail_mode", false},
@@ -36,7 +38,8 @@ func Faults(pod *Pod) []Fault {
 		// OVS may be first to put the MAC back, but the change has cost the link its neighbours.
 		{"the gateway's MAC changed", "ip link set plait-tun0 address 02:00:00:00:00:99", "pinned neighbour", false},
 		{"the routes flushed", "ip route flush dev plait-tun0", "added the route", false},
-		{"a route replaced", "ip route replace $(ip route show proto 112 | cut -d' ' -f1 | tail -1) via 192.0.2.1", "added the route", false},
+		{"a route replaced", "ip route replace $(ip route show proto 112 | cut -d' ' -f1 | tail -1) via 192.0.2.1",
+			"added the route", false},
 		{"the IPv6 next hop deleted", "ip neighbour del fe80::1:1 dev plait-tun0", "pinned neighbour", false},
 		{"a pod's link set down", "ip link set " + link + " down", "link state of pod", false},
 		{"a pod's MTU changed", "ip link set " + link + " mtu 1300", "MTU of pod", false},
@@ -58,7 +61,8 @@ func Faults(pod *Pod) []Fault {
 var (
 	// portNumbers are OVS's to choose. Classify's flows tie them to pods, and pings show that the rest agree.
 	portNumbers = regexp.MustCompile(`set_field:0x[0-9a-f]+->reg2`)
-	linkDetails = regexp.MustCompile(`(?m)^\d+: (plait[^:@]+)\S* <[^>]*?(,UP)?(,LOWER_UP)?> (mtu \d+).*?(link/ether 0e\S+|alias .*)?( brd \S+)?$`)
+	linkDetails = regexp.MustCompile(`(?m)^\d+: (plait[^:@]+)\S* <[^>]*?(,UP)?(,LOWER_UP)?> (mtu \d+).*?` +
+		`(link/ether 0e\S+|alias .*)?( brd \S+)?$`)
 )
 
 // State returns all that Plait keeps on the node as sorted lines, leaving out what
@@ -66,7 +70,8 @@ var (
 func (n *Node) State() ([]string, error) {
 	text, err := n.Try("sh", "-ec", `
 		ovs-ofctl -O OpenFlow13 --names --no-stats dump-flows plait0
-		ovs-vsctl --timeout=5 get bridge plait0 fail_mode datapath_type external_ids -- get interface plait-tunnel type options -- list-ports plait0
+		ovs-vsctl --timeout=5 get bridge plait0 fail_mode datapath_type external_ids \
+			-- get interface plait-tunnel type options -- list-ports plait0
 		ip -o link | grep -E '^[0-9]+: plait(-tun0|[0-9a-f]{10})'
 		ip -o address show dev plait-tun0 scope global | cut -d' ' -f2-
 		ip route show dev plait-tun0; ip -6 route show dev plait-tun0 proto 112

@@ -58,7 +58,9 @@ func (g *Gate) join(client, server net.Conn) {
 		_ = server.Close()
 		g.conns = append(g.conns, client)
 		go func() {
-			_ = throttled.ServeTLS(&oneConn{client}, filepath.Join(g.api.dir, "server.crt"), filepath.Join(g.api.dir, "server.key"))
+			certificate := filepath.Join(g.api.dir, "server.crt")
+			key := filepath.Join(g.api.dir, "server.key")
+			_ = throttled.ServeTLS(&oneConn{client}, certificate, key)
 		}()
 		return
 	}

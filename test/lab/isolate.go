@@ -76,7 +76,8 @@ func outside(build Build) (int, error) {
 	defer os.RemoveAll(work)
 	cache, _ := os.UserCacheDir()
 	path := os.Getenv("PATH") + ":/usr/sbin:/sbin:" + filepath.Join(cache, "plait", "bin")
-	err = errors.Join(os.Setenv("PATH", path), os.Setenv("XDG_CACHE_HOME", cache), os.Setenv(envWork, work), os.Mkdir(filepath.Join(work, "tmp"), 0o755))
+	err = errors.Join(os.Setenv("PATH", path), os.Setenv("XDG_CACHE_HOME", cache), os.Setenv(envWork, work),
+		os.Mkdir(filepath.Join(work, "tmp"), 0o755))
 	if err == nil {
 		err = selectOVS(cache)
 	}
@@ -125,7 +126,8 @@ func isolate() (int, error) {
 	}
 	cmd := exec.Command(self, os.Args[1:]...)
 	cmd.Env = append(os.Environ(), envInside+"=1")
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID, Pdeathsig: unix.SIGKILL}
+	const namespaces = unix.CLONE_NEWNET | unix.CLONE_NEWNS | unix.CLONE_NEWPID
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: namespaces, Pdeathsig: unix.SIGKILL}
 	status, err := wait(cmd)
 	if err != nil {
 		err = fmt.Errorf("make the lab's namespaces (in a container, that needs --privileged): %w", err)

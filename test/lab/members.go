@@ -18,9 +18,13 @@ import (
 // Object returns the member as a Node of about 8 kB, like one with 50 images.
 func (m Member) Object() *corev1.Node {
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-		Name:        m.Name,
-		Labels:      map[string]string{"kubernetes.io/hostname": m.Name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"},
-		Annotations: map[string]string{"node.alpha.kubernetes.io/ttl": "0", "volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+		Name: m.Name,
+		Labels: map[string]string{
+			"kubernetes.io/hostname": m.Name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
+		},
+		Annotations: map[string]string{
+			"node.alpha.kubernetes.io/ttl": "0", "volumes.kubernetes.io/controller-managed-attach-detach": "true",
+		},
 	}}
 	for _, subnet := range m.Subnets {
 		node.Spec.PodCIDRs = append(node.Spec.PodCIDRs, subnet.String())
@@ -28,9 +32,12 @@ func (m Member) Object() *corev1.Node {
 	}
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: m.Name}}
 	if m.Address.IsValid() {
-		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: m.Address.String()})
+		internal := corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: m.Address.String()}
+		node.Status.Addresses = append(node.Status.Addresses, internal)
 	}
-	node.Status.Capacity = corev1.ResourceList{"cpu": resource.MustParse("16"), "memory": resource.MustParse("64Gi"), "pods": resource.MustParse("110")}
+	node.Status.Capacity = corev1.ResourceList{
+		"cpu": resource.MustParse("16"), "memory": resource.MustParse("64Gi"), "pods": resource.MustParse("110"),
+	}
 	for _, kind := range []corev1.NodeConditionType{corev1.NodeMemoryPressure, corev1.NodeDiskPressure, corev1.NodePIDPressure} {
 		node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{
 			Type: kind, Status: corev1.ConditionFalse, Reason: "KubeletHasNo" + string(kind), LastHeartbeatTime: metav1.Now(),
@@ -39,7 +46,8 @@ func (m Member) Object() *corev1.Node {
 	for i := range 50 {
 		image := fmt.Sprintf("registry.example/team/image-%02d", i)
 		node.Status.Images = append(node.Status.Images, corev1.ContainerImage{
-			Names: []string{image + "@sha256:" + strings.Repeat(fmt.Sprintf("%02x", i), 32), image + ":v1.2.3"}, SizeBytes: 100 << 20,
+			Names:     []string{image + "@sha256:" + strings.Repeat(fmt.Sprintf("%02x", i), 32), image + ":v1.2.3"},
+			SizeBytes: 100 << 20,
 		})
 	}
 	return node
@@ -81,7 +89,8 @@ func (a *API) Heartbeat(members ...Member) {
 	requests.SetLimit(16)
 	for _, m := range members {
 		requests.Go(func() error {
-			patch := fmt.Appendf(nil, `{"status":{"conditions":[{"type":"Ready","status":"True","message":"alive at %d"}]}}`, time.Now().UnixNano())
+			const alive = `{"status":{"conditions":[{"type":"Ready","status":"True","message":"alive at %d"}]}}`
+			patch := fmt.Appendf(nil, alive, time.Now().UnixNano())
 			return a.Try(a.Client.Patch(types.StrategicMergePatchType).AbsPath("/api/v1/nodes", m.Name, "status").
 				SetHeader("Accept", runtime.ContentTypeProtobuf).Body(patch), nil)
 		})

@@ -158,7 +158,9 @@ func (h *Host) WriteFile(path, text string) {
 }
 
 func replaceFile(path, text string) error {
-	return errors.Join(os.MkdirAll(path[:strings.LastIndex(path, "/")], 0o755), os.WriteFile(path+".new", []byte(text), 0o644), os.Rename(path+".new", path))
+	dir := path[:strings.LastIndex(path, "/")]
+	draft := path + ".new"
+	return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(draft, []byte(text), 0o644), os.Rename(draft, path))
 }
 
 // finishChecksums turns off the offloads that the userspace datapath cannot handle.

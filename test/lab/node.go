@@ -62,7 +62,10 @@ func (l *Lab) AddBareNode(name string) *Node {
 	if l.API != nil {
 		n.Kubeconfig = l.API.Kubeconfig
 	}
-	n.Addresses = []netip.Addr{netip.MustParseAddr(fmt.Sprintf("192.0.2.%d", 10+i)), netip.MustParseAddr(fmt.Sprintf("2001:db8::%d", 10+i))}
+	n.Addresses = []netip.Addr{
+		netip.MustParseAddr(fmt.Sprintf("192.0.2.%d", 10+i)),
+		netip.MustParseAddr(fmt.Sprintf("2001:db8::%d", 10+i)),
+	}
 	n.Member = Member{Name: name, Address: n.Addresses[0]}
 	if l.IPv6Underlay {
 		n.Member.Address = n.Addresses[1]
@@ -84,7 +87,8 @@ func (n *Node) mount() error {
 	if err := os.MkdirAll(n.Outside("/run/openvswitch"), 0o755); err != nil {
 		return err
 	}
-	if err := errors.Join(unix.Mount(n.Outside("/run"), "/run", "", unix.MS_BIND, ""), unix.Mount("sysfs", "/sys", "sysfs", 0, "")); err != nil {
+	runErr := unix.Mount(n.Outside("/run"), "/run", "", unix.MS_BIND, "")
+	if err := errors.Join(runErr, unix.Mount("sysfs", "/sys", "sysfs", 0, "")); err != nil {
 		return fmt.Errorf("mount /run and /sys: %w", err)
 	}
 	for _, dir := range []string{"/etc", "/opt", "/var/lib"} {
@@ -98,7 +102,8 @@ func (n *Node) mount() error {
 		}
 	}
 	// These go from the overlays alone, so that the machine's own networks do not show.
-	return errors.Join(os.RemoveAll("/etc/cni"), os.RemoveAll("/opt/cni"), os.RemoveAll("/var/lib/cni"), os.RemoveAll("/var/lib/plait"))
+	return errors.Join(os.RemoveAll("/etc/cni"), os.RemoveAll("/opt/cni"),
+		os.RemoveAll("/var/lib/cni"), os.RemoveAll("/var/lib/plait"))
 }
 
 // Plug adds a link to the underlay's bridge.
@@ -216,7 +221,8 @@ func (n *Node) WaitLog(parts ...string) {
 func (l *Lab) Via() string {
 	script := "#!/bin/sh\nnode=$1; shift 2\ncase $node in\n"
 	for _, n := range l.Nodes {
-		script += fmt.Sprintf("%s) exec nsenter --net=%s --mount=/proc/1/fd/%d %s \"$@\";;\n", n.Name, n.Path(), n.mnt.Fd(), Program("plaitctl"))
+		script += fmt.Sprintf("%s) exec nsenter --net=%s --mount=/proc/1/fd/%d %s \"$@\";;\n",
+			n.Name, n.Path(), n.mnt.Fd(), Program("plaitctl"))
 	}
 	path := filepath.Join(l.dir, "via")
 	// Written by another process, since a child that ours forks meanwhile would keep the file busy.
@@ -227,7 +233,8 @@ func (l *Lab) Via() string {
 
 // Plaitctl runs the CLI, which sees no kubeconfig unless given one, and returns all that it prints and its exit status.
 func (h *Host) Plaitctl(args ...string) (string, int) {
-	out, _ := h.Try("sh", append([]string{"-c", `KUBECONFIG=/dev/null "$0" "$@" 2>&1; printf %3d $?`, Program("plaitctl")}, args...)...)
+	const script = `KUBECONFIG=/dev/null "$0" "$@" 2>&1; printf %3d $?`
+	out, _ := h.Try("sh", append([]string{"-c", script, Program("plaitctl")}, args...)...)
 	status, err := strconv.Atoi(strings.TrimSpace(out[max(0, len(out)-3):]))
 	Must(h.t, err)
 	return out[:len(out)-3], status

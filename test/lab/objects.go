@@ -15,7 +15,8 @@ import (
 // Apply makes an object in a collection, or replaces the fields that an earlier Apply has set.
 func (a *API) Apply(collection, name, apiVersion, kind, fields string) error {
 	body := fmt.Appendf(nil, "{apiVersion: %s, kind: %s, %s}", apiVersion, kind, fields)
-	return a.Try(a.Client.Patch(types.ApplyPatchType).AbsPath(collection, name).Param("fieldManager", "lab").Param("force", "true").Body(body), nil)
+	request := a.Client.Patch(types.ApplyPatchType).AbsPath(collection, name)
+	return a.Try(request.Param("fieldManager", "lab").Param("force", "true").Body(body), nil)
 }
 
 func jsonText[T any](value T) string {
@@ -26,7 +27,8 @@ func jsonText[T any](value T) string {
 // Namespace makes a namespace, or sets its labels.
 func (a *API) Namespace(name string, labels map[string]string) {
 	a.lab.t.Helper()
-	Must(a.lab.t, a.Apply("/api/v1/namespaces", name, "v1", "Namespace", "metadata: "+jsonText(metav1.ObjectMeta{Name: name, Labels: labels})))
+	metadata := jsonText(metav1.ObjectMeta{Name: name, Labels: labels})
+	Must(a.lab.t, a.Apply("/api/v1/namespaces", name, "v1", "Namespace", "metadata: "+metadata))
 }
 
 // Policy makes or replaces the NetworkPolicy namespace/name. Its spec is YAML in braces, and "" deletes it.
@@ -54,8 +56,9 @@ func PodPath(full string) string {
 // PodObject makes the Pod namespace/name on a node, or sets its labels.
 func (a *API) PodObject(full, node string, labels map[string]string, ports ...corev1.ContainerPort) error {
 	namespace, name, _ := strings.Cut(full, "/")
-	return a.Apply("/api/v1/namespaces/"+namespace+"/pods", name, "v1", "Pod", fmt.Sprintf("metadata: %s, spec: {nodeName: %s, containers: [{name: main, image: none, ports: %s}]}",
-		jsonText(metav1.ObjectMeta{Name: name, Labels: labels}), node, jsonText(append([]corev1.ContainerPort{}, ports...))))
+	fields := fmt.Sprintf("metadata: %s, spec: {nodeName: %s, containers: [{name: main, image: none, ports: %s}]}",
+		jsonText(metav1.ObjectMeta{Name: name, Labels: labels}), node, jsonText(append([]corev1.ContainerPort{}, ports...)))
+	return a.Apply("/api/v1/namespaces/"+namespace+"/pods", name, "v1", "Pod", fields)
 }
 
 // PodStatus reports a Pod's addresses, as a kubelet does.
@@ -64,7 +67,8 @@ func (a *API) PodStatus(full string, addrs ...netip.Addr) error {
 	for _, addr := range addrs {
 		status.PodIPs = append(status.PodIPs, corev1.PodIP{IP: addr.String()})
 	}
-	return a.Try(a.Client.Patch(types.MergePatchType).AbsPath(PodPath(full), "status").Body([]byte(`{"status":`+jsonText(status)+"}")), nil)
+	patch := []byte(`{"status":` + jsonText(status) + "}")
+	return a.Try(a.Client.Patch(types.MergePatchType).AbsPath(PodPath(full), "status").Body(patch), nil)
 }
 
 // Schedule starts the pod namespace/name on the node as Kubernetes would: the object, then ADD, then the status.

@@ -33,8 +33,8 @@ func selectOVS(cache string) error {
 		return err
 	}
 	if !strings.HasPrefix(version, series+".") {
-		return fmt.Errorf(`%s is %s, but ovs-vswitchd is %s ("test/tools.sh debian13" provides %s; any other must be the machine's own)`,
-			envOVS, series, version, imageOVS)
+		const advice = `"test/tools.sh debian13" provides ` + imageOVS + "; any other must be the machine's own"
+		return fmt.Errorf("%s is %s, but ovs-vswitchd is %s (%s)", envOVS, series, version, advice)
 	}
 	return nil
 }

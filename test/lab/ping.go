@@ -40,7 +40,9 @@ func (h *Host) pinger(to netip.Addr) (*pinger, error) {
 			return err
 		}
 		failure := raw.Control(func(fd uintptr) {
-			err = errors.Join(unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_DO), unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20))
+			err = errors.Join(
+				unix.SetsockoptInt(int(fd), level, option, unix.IP_PMTUDISC_DO),
+				unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 16<<20))
 		})
 		return errors.Join(failure, err)
 	})

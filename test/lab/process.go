@@ -39,7 +39,8 @@ func (h *Host) Start(program string, args ...string) *Process {
 	}()
 	h.t.Cleanup(func() {
 		p.Stop(syscall.SIGKILL)
-		if s := p.cmd.ProcessState.Sys().(syscall.WaitStatus); s.Signaled() && s.Signal() != syscall.SIGKILL && s.Signal() != syscall.SIGTERM {
+		s := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+		if s.Signaled() && s.Signal() != syscall.SIGKILL && s.Signal() != syscall.SIGTERM {
 			h.t.Errorf("%s on %s crashed: %s", program, h.Name, p.cmd.ProcessState)
 		}
 		text := p.Log()
@@ -51,7 +52,8 @@ func (h *Host) Start(program string, args ...string) *Process {
 			if strings.Contains(p.cmd.String(), "plaitd") {
 				shown = 30
 			}
-			h.t.Logf("the log of %s on %s ends:\n%s", filepath.Base(program), h.Name, strings.Join(lines[max(0, len(lines)-shown):], ""))
+			tail := strings.Join(lines[max(0, len(lines)-shown):], "")
+			h.t.Logf("the log of %s on %s ends:\n%s", filepath.Base(program), h.Name, tail)
 		}
 		_ = os.Remove(p.log)
 	})

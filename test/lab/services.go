@@ -43,8 +43,10 @@ spec:
   externalTrafficPolicy: %s
   ipFamilyPolicy: %s
   ipFamilies: [%s]
-  ports: [{name: tcp, port: 53, nodePort: %d}, {name: udp, port: 53, nodePort: %[5]d, protocol: UDP}, {name: closed, port: %d, nodePort: %d, protocol: UDP}]`,
-		name, policy, []string{"SingleStack", "RequireDualStack"}[len(backend)-1], strings.Join(families, ","), s.NodePort, ClosedPort, s.NodePort+1000)
+  ports: [{name: tcp, port: 53, nodePort: %d}, {name: udp, port: 53, nodePort: %[5]d, protocol: UDP},
+    {name: closed, port: %d, nodePort: %d, protocol: UDP}]`,
+		name, policy, []string{"SingleStack", "RequireDualStack"}[len(backend)-1], strings.Join(families, ","),
+		s.NodePort, ClosedPort, s.NodePort+1000)
 	var made corev1.Service
 	a.Get("/api/v1/namespaces/default/services/"+name, &made)
 	for i, ip := range made.Spec.ClusterIPs {
@@ -70,7 +72,8 @@ func (l *Lab) StartProxies(flags ...string) (stop func()) {
 		proxies = append(proxies, n.Start("kube-proxy", append([]string{
 			"--kubeconfig", l.API.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0", "-v=2",
 			// These keep it off settings that belong to the whole machine.
-			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0", "--oom-score-adj=0",
+			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
+			"--oom-score-adj=0",
 		}, flags...)...))
 	}
 	for i, n := range l.Nodes {

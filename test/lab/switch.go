@@ -55,7 +55,8 @@ func (n *Node) Vsctl(format string, args ...any) string {
 // Ofctl runs an ovs-ofctl command on Plait's bridge.
 func (n *Node) Ofctl(command string, args ...string) string {
 	n.t.Helper()
-	out, err := n.Try("ovs-ofctl", slices.Concat([]string{"-O", "OpenFlow13"}, strings.Fields(command), []string{api.Bridge}, args)...)
+	words := slices.Concat([]string{"-O", "OpenFlow13"}, strings.Fields(command), []string{api.Bridge}, args)
+	out, err := n.Try("ovs-ofctl", words...)
 	Must(n.t, err)
 	return out
 }
@@ -64,10 +65,12 @@ func (n *Node) Ofctl(command string, args ...string) string {
 func (n *Node) Bridge(link string) string {
 	n.t.Helper()
 	name := "br-" + link
-	n.Vsctl("add-br %[1]s -- set bridge %[1]s datapath_type=netdev other_config:hwaddr=02:00:00:00:%02x:%02x -- add-port %[1]s %[4]s",
-		name, n.index, link[len(link)-1], link)
+	mac := fmt.Sprintf("02:00:00:00:%02x:%02x", n.index, link[len(link)-1])
+	n.Vsctl("add-br %[1]s -- set bridge %[1]s datapath_type=netdev other_config:hwaddr=%s -- add-port %[1]s %[3]s",
+		name, mac, link)
 	// The kernel hears the link too, and would answer everything twice.
-	_, err := n.Feed(fmt.Sprintf(`table netdev lab { chain %[1]s { type filter hook ingress device "%[1]s" priority 0; policy drop; }; }`, link), "nft", "-f", "-")
+	const deafen = `table netdev lab { chain %[1]s { type filter hook ingress device "%[1]s" priority 0; policy drop; }; }`
+	_, err := n.Feed(fmt.Sprintf(deafen, link), "nft", "-f", "-")
 	Must(n.t, err)
 	return name
 }

@@ -153,7 +153,8 @@ func Exchange(conn net.Conn, size int) (Answer, error) {
 	}
 	server, client, _ := strings.Cut(strings.TrimSpace(line), " ")
 	from, err := netip.ParseAddrPort(client)
-	return Answer{server, from.Addr().Unmap()}, errors.Join(err, Expect(string(back) == sent, "the echo differs from what was sent"))
+	damage := Expect(string(back) == sent, "the echo differs from what was sent")
+	return Answer{server, from.Addr().Unmap()}, errors.Join(err, damage)
 }
 
 // Call waits until an echo service answers over both TCP and UDP, which must agree.

@@ -61,7 +61,8 @@ func startControlPlane(t *testing.T) *controlPlane {
 		"--service-account-key-file="+c.file("sa.pub"), "--service-account-signing-key-file="+c.file("sa.key"),
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/12")
 	c.wait("kubectl get --raw /readyz")
-	c.run("kubectl create clusterrolebinding kubelet-api --clusterrole system:kubelet-api-admin --user kube-apiserver-kubelet-client")
+	c.run("kubectl create clusterrolebinding kubelet-api --clusterrole system:kubelet-api-admin " +
+		"--user kube-apiserver-kubelet-client")
 
 	common := []string{"--kubeconfig=" + c.file("admin.conf"), "--leader-elect=false", "--secure-port=0"}
 	c.host.Start("kube-scheduler", common...)
@@ -75,7 +76,8 @@ func startControlPlane(t *testing.T) *controlPlane {
 func (c *controlPlane) file(name string) string { return filepath.Join(c.dir, name) }
 
 func (c *controlPlane) kubeconfig(user, group string) string {
-	return c.run(fmt.Sprintf("kubeadm kubeconfig user --config %s --client-name %s --org %s", c.file("kubeadm.yaml"), user, group))
+	config := c.file("kubeadm.yaml")
+	return c.run(fmt.Sprintf("kubeadm kubeconfig user --config %s --client-name %s --org %s", config, user, group))
 }
 
 // apply creates or changes the objects of a manifest.

@@ -216,7 +216,8 @@ func (s *story) uninstall() {
 	}
 	for _, g := range s.guests() {
 		left := g.run(`{ ip -br link; ip route; ip -6 route; ip rule; nft list ruleset 2>&1
-			find /etc /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait ! -type d; } | grep -e plait -e ovs- -e _sys_ || true`)
+			find /etc /opt/cni /var/lib/cni/networks /var/lib/plait /run/plait ! -type d; } |
+			grep -e plait -e ovs- -e _sys_ || true`)
 		if left != "" {
 			s.t.Errorf("%s still has:\n%s", g.name, left)
 		}
