@@ -1,0 +1,75 @@
+package e2e
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/plait-net/plait/test/lab"
+)
+
+// fillConntrack sends datagrams to so many of a node's loopback addresses. Each leaves an entry in its conntrack table.
+func fillConntrack(t *testing.T, n *lab.Node, entries int) {
+	t.Helper()
+	var socket *net.UDPConn
+	lab.Must(t, n.Do(func() (err error) {
+		socket, err = net.ListenUDP("udp4", nil)
+		return err
+	}))
+	defer socket.Close()
+	port := socket.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	addr := netip.MustParseAddr("127.0.0.1")
+	for range entries {
+		_, err := socket.WriteToUDPAddrPort(nil, netip.AddrPortFrom(addr, port))
+		lab.Must(t, err)
+		addr = addr.Next()
+	}
+}
+
+// peakHeap returns the most memory that the agent's heap has had, in MiB.
+func peakHeap(t *testing.T, n *lab.Node) float64 {
+	t.Helper()
+	text := regexp.MustCompile(`(?m)^go_memstats_heap_sys_bytes (\S+)`).FindStringSubmatch(metrics(n))[1]
+	bytes, err := strconv.ParseFloat(text, 64)
+	lab.Must(t, err)
+	return bytes / (1 << 20)
+}
+
+func TestDelNeedsNoMemoryForOtherConnections(t *testing.T) {
+	const (
+		entries    = 150_000
+		allowedMiB = 16 // a copy of the table takes over twice as much
+	)
+	limit, _ := os.ReadFile("/proc/sys/net/netfilter/nf_conntrack_max")
+	if room, err := strconv.Atoi(strings.TrimSpace(string(limit))); err == nil && room <= entries {
+		t.Skipf("the kernel tracks only %d connections", room)
+	}
+	l, east := single(t, lab.Spec{})
+	web := east.Pod("web")
+	east.Run("echo 600 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout")
+	fillConntrack(t, east, entries)
+	web.MustReach(l.Underlay.Addresses[0])
+
+	before := peakHeap(t, east)
+	lab.Must(t, web.Del())
+	// The lease goes after the connections.
+	lab.Eventually(t, "the address is free", func() error { return lab.Expect(len(east.Leases()) == 0, "it is leased") })
+	growth := peakHeap(t, east) - before
+	t.Logf("the heap grew by %.0f MiB", growth)
+	if growth > allowedMiB {
+		t.Errorf("that is more than %d MiB", allowedMiB)
+	}
+
+	table := east.Run("conntrack -L 2>/dev/null")
+	if strings.Contains(table, fmt.Sprintf("=%s ", web.Addresses[0])) {
+		t.Error("the pod's connections are still there")
+	}
+	if left := strings.Count(table, "[UNREPLIED]"); left < entries {
+		t.Errorf("only %d of the %d other connections are left", left, entries)
+	}
+}
