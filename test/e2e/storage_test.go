@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,6 +13,27 @@ import (
 
 	"github.com/plait-net/plait/test/lab"
 )
+
+// makeReadOnly mounts a node's folder read-only. Unmounting the folder undoes that.
+func makeReadOnly(n *lab.Node, dir string) {
+	n.Run("mkdir -p %s; mount --bind %[1]s %[1]s; mount -o remount,bind,ro %[1]s", dir)
+}
+
+func TestReadOnlyCNIFolderIsNamedInTheLog(t *testing.T) {
+	for _, dir := range []string{filepath.Dir(lab.ConfFile), lab.BinDir} {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			t.Parallel()
+			l := lab.New(t, lab.Spec{})
+			east := l.AddNode("east")
+			l.Register(east.Member)
+			makeReadOnly(east, dir)
+			east.StartAgent()
+			east.WaitLog(dir + ": read-only file system")
+			east.Run("umount %s", dir)
+			east.WaitReady()
+		})
+	}
+}
 
 // fillConntrack sends datagrams to so many of a node's loopback addresses. Each leaves an entry in its conntrack table.
 func fillConntrack(t *testing.T, n *lab.Node, entries int) {

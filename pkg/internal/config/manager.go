@@ -11,7 +11,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/google/renameio/v2"
+	"github.com/plait-net/plait/pkg/internal/host/atomicfile"
 )
 
 // State is the settings in force, and what stands between them and the file.
@@ -201,7 +201,7 @@ func (m *Manager) Save() error {
 		return err
 	}
 	if err = os.MkdirAll(m.flags.StateDir, 0o700); err == nil {
-		err = renameio.WriteFile(m.flags.SavedFile(), data, 0o600, renameio.WithTempDir(m.flags.StateDir))
+		err = atomicfile.Write(m.flags.SavedFile(), data, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("save the settings: %w", err)

@@ -172,7 +172,7 @@ func MissingDropIns(root string) map[string]string {
 		if absent[daemon.name] || !daemon.hasFolder(root) {
 			continue
 		}
-		if !holds(filepath.Join(root, daemon.dropIn), strings.NewReader(daemon.content), dropInMode) {
+		if !fileMatches(filepath.Join(root, daemon.dropIn), strings.NewReader(daemon.content), dropInMode) {
 			missing[daemon.name] = "/" + daemon.dropIn
 		}
 	}

@@ -17,9 +17,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/host/atomicfile"
 )
 
 // FullError says that a subnet has no free address.
@@ -200,7 +199,7 @@ func (s *Store) write(holder api.Attachment, addrs []netip.Addr) error {
 	err := os.MkdirAll(s.dir, 0o755)
 	for _, addr := range addrs {
 		if err == nil {
-			err = renameio.WriteFile(s.Path(addr), []byte(holder.ContainerID+"\r\n"+holder.IfName), 0o600, renameio.WithTempDir(s.dir))
+			err = atomicfile.Write(s.Path(addr), []byte(holder.ContainerID+"\r\n"+holder.IfName), 0o600)
 		}
 	}
 	if err == nil {
