@@ -11,10 +11,13 @@ import (
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
+// fileLimits has room for 50,000 nodes with two subnets each.
+var fileLimits = yamlfile.Limits{Size: yamlfile.MaxSize, Values: 500_000}
+
 // ParseFile reads a nodes file, which must list the node named self. Nodes
 // that come earlier in it count as older.
 func ParseFile(data []byte, self string) ([]Node, error) {
-	root, err := yamlfile.Parse(data)
+	root, err := yamlfile.Parse(data, fileLimits)
 	if err != nil {
 		return nil, err
 	}

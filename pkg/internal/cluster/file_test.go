@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -46,4 +47,27 @@ func FuzzParseFile(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestFileOf50000DualStackNodesIsAccepted(t *testing.T) {
+	const count = 50_000
+	entries := make([]string, count)
+	for i := range entries {
+		entries[i] = fmt.Sprintf(`{"name": "node-%d", "address": "2001:db8::%[1]x", "subnets": ["10.%d.%d.0/24", "fd00:%[1]x::/64"]}`,
+			i, i/256, i%256)
+	}
+	nodes, err := ParseFile([]byte("["+strings.Join(entries, ",\n")+"]"), "node-0")
+	if err != nil || len(nodes) != count {
+		t.Errorf("it gives %d nodes: %v", len(nodes), err)
+	}
+}
+
+func TestFileWithTooManyValuesIsRefusedUnparsed(t *testing.T) {
+	for _, item := range []string{"a,", "- a\n", "-\r", "-\u2028", "? a\n", "a: b\n", "[", "{", "#\n\n"} {
+		// The parser would stop at the first character, with another error.
+		text := "@" + strings.Repeat(item, 1_000_000)
+		if _, err := ParseFile([]byte(text), "east"); err == nil || !strings.Contains(err.Error(), "too many values") {
+			t.Errorf("a million times %q gives %v", item, err)
+		}
+	}
 }

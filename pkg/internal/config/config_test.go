@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -146,4 +147,40 @@ func FuzzSettingsFile(f *testing.F) {
 			t.Fatalf("%+v reads back as %+v", settings, again)
 		}
 	})
+}
+
+// allocatedMiB returns how much memory f allocates in all, which is at least its peak.
+func allocatedMiB(f func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return (after.TotalAlloc - before.TotalAlloc) >> 20
+}
+
+func TestHugeFileIsRefusedBeforeItTakesMemory(t *testing.T) {
+	longText := strings.Repeat("::/0 ", 10_000)
+	for want, text := range map[string]string{
+		"larger than the limit of 1 MiB": "x: [" + strings.Repeat("a,", 2_000_000) + "]",
+		"too many values":                "x: [" + strings.Repeat("a,", 500_000) + "]",
+		"aliases expand":                 "masqueradeExempt: [&a '" + longText + "'" + strings.Repeat(", *a", 100) + "]",
+	} {
+		data := []byte(text)
+		var err error
+		allocated := allocatedMiB(func() { _, err = parseFile(data) })
+		if err == nil || !strings.Contains(err.Error(), want) || allocated > 8 {
+			t.Errorf("%.30q takes %d MiB and gives %.200v, where it should be refused with %q", text, allocated, err, want)
+		}
+	}
+}
+
+func TestFileWithAProfileForEachOf5000NodesIsAccepted(t *testing.T) {
+	var text strings.Builder
+	text.WriteString("profiles:\n- &first {name: first, nodeSelector: {a: b}, mtu: 1400, masquerade: false}\n")
+	for i := range 5000 {
+		fmt.Fprintf(&text, "- <<: *first\n  name: node-%d # a comment\n  nodeSelector: {kubernetes.io/hostname: node-%[1]d}\n", i)
+	}
+	if _, err := parseFile([]byte(text.String())); err != nil {
+		t.Error(err)
+	}
 }

@@ -8,6 +8,9 @@ import (
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
+// fileLimits has the size of the largest ConfigMap, and room for a profile for each of 5,000 nodes.
+var fileLimits = yamlfile.Limits{Size: 1 << 20, Values: 100_000}
+
 // file is a settings file.
 type file struct {
 	settings layer
@@ -53,7 +56,7 @@ func optionFor(key string) (option, bool) {
 }
 
 func parseFile(data []byte) (file, error) {
-	root, err := yamlfile.Parse(data)
+	root, err := yamlfile.Parse(data, fileLimits)
 	if err != nil {
 		return file{}, err
 	}

@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -14,7 +15,6 @@ import (
 )
 
 const (
-	maxSize = 16 << 20
 	// quiet is how long a file must rest before it is read: one that is being
 	// rewritten in place may be valid YAML when only half of it is there.
 	quiet = 100 * time.Millisecond
@@ -22,7 +22,7 @@ const (
 	poll = 2 * time.Second
 )
 
-// Read returns the content of a regular file of at most 16 MiB.
+// Read returns the content of a regular file of at most MaxSize bytes.
 func Read(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -31,20 +31,27 @@ func Read(path string) ([]byte, error) {
 	if !info.Mode().IsRegular() {
 		return nil, errors.New("it is not a regular file")
 	}
-	tooLarge := fmt.Errorf("it is larger than the limit of %d MiB", maxSize>>20)
-	if info.Size() > maxSize {
-		return nil, tooLarge
+	if info.Size() > MaxSize {
+		return nil, tooLarge(MaxSize)
 	}
-	f, err := os.Open(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
-	if len(data) > maxSize {
-		return nil, tooLarge
+	defer file.Close()
+
+	// The buffer has room for the whole file, unless that has grown meanwhile.
+	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	_, err = content.ReadFrom(io.LimitReader(file, MaxSize+1))
+	if content.Len() > MaxSize {
+		return nil, tooLarge(MaxSize)
 	}
-	return data, err
+	return content.Bytes(), err
+}
+
+// fingerprint identifies a result of Read, without keeping the content.
+func fingerprint(data []byte, err error) string {
+	return fmt.Sprintf("%x %v", sha256.Sum256(data), err)
 }
 
 // Follow passes what Read returns to changed: at once, and then each time it
@@ -60,7 +67,7 @@ func Follow(ctx context.Context, path string, changed func([]byte, error)) {
 			events, lost = watcher.Events, watcher.Errors
 		}
 	}
-	var last [sha256.Size]byte
+	var last string
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
@@ -77,7 +84,7 @@ func Follow(ctx context.Context, path string, changed func([]byte, error)) {
 			}
 		case <-timer.C:
 			data, err := Read(path)
-			if sum := sha256.Sum256(fmt.Append(data[:len(data):len(data)], err)); sum != last {
+			if sum := fingerprint(data, err); sum != last {
 				last = sum
 				changed(data, err)
 			}

@@ -18,9 +18,6 @@ import (
 	"github.com/plait-net/plait/pkg/internal/nearest"
 )
 
-// maxAliased is how many values aliases may add to a document.
-const maxAliased = 1 << 20
-
 // Value is a scalar, list or mapping of a document. The zero Value is absent.
 type Value struct {
 	node *yaml.Node
@@ -54,7 +51,10 @@ func fromJSON(data []byte) []byte {
 }
 
 // Parse reads one document. That of an empty file is absent.
-func Parse(data []byte) (Value, error) {
+func Parse(data []byte, limits Limits) (Value, error) {
+	if err := limits.checkText(data); err != nil {
+		return Value{}, err
+	}
 	if data = bytes.TrimPrefix(data, []byte("\ufeff")); json.Valid(data) {
 		data = fromJSON(data)
 	}
@@ -67,8 +67,8 @@ func Parse(data []byte) (Value, error) {
 		} else if err != nil {
 			return Value{}, explain(err, data)
 		}
-		if budget := maxAliased; !expands(&document, false, 0, &budget) {
-			return Value{}, fmt.Errorf("its aliases expand to more than %d values", maxAliased)
+		if err := limits.checkAliases(&document); err != nil {
+			return Value{}, err
 		}
 		switch value := resolve(document.Content[0]); {
 		case value.Absent():
@@ -100,19 +100,6 @@ func explain(err error, data []byte) error {
 	return errors.New(text)
 }
 
-// expands reports whether the values behind n's aliases fit into the budget.
-func expands(n *yaml.Node, aliased bool, depth int, budget *int) bool {
-	const maxDepth = 1000 // an alias may contain itself
-	if aliased {
-		if *budget -= 1 + len(n.Value)/64; *budget < 0 || depth > maxDepth {
-			return false
-		}
-	}
-	if n.Alias != nil {
-		return expands(n.Alias, true, depth+1, budget)
-	}
-	return !slices.ContainsFunc(n.Content, func(child *yaml.Node) bool { return !expands(child, aliased, depth+1, budget) })
-}
 
 func resolve(n *yaml.Node) Value {
 	if n.Alias != nil {
