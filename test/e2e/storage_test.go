@@ -9,8 +9,10 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -33,6 +35,27 @@ func TestReadOnlyCNIFolderIsNamedInTheLog(t *testing.T) {
 			east.WaitReady()
 		})
 	}
+}
+
+func TestAgentStartsWithAReadOnlyLeaseFolderAndSparesRunningPods(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	running := east.Pod("running")
+	unleased := east.Pod("unleased")
+	gone := east.Pod("gone")
+	east.Agent.Stop(syscall.SIGKILL)
+	// The next agent will want to write one lease, and to remove another.
+	east.Run("rm %s/%s", lab.LeaseDir, unleased.Addresses[0])
+	gone.Vanish()
+	makeReadOnly(east, lab.LeaseDir)
+
+	east.StartAgent()
+	east.WaitStatus("knows the pods", func(s api.Status) error { return lab.Expect(s.Pods == 2, "it has %d", s.Pods) })
+	running.MustReach(unleased.Addresses...)
+	mustFail(t, east.Sandbox("refused").Add(), lab.LeaseDir, "read-only file system")
+
+	east.Run("umount %s", lab.LeaseDir)
+	east.WaitReady()
+	east.Pod("web").MustReach(running.Addresses...)
 }
 
 // fillConntrack sends datagrams to so many of a node's loopback addresses. Each leaves an entry in its conntrack table.

@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host/atomicfile"
@@ -33,6 +34,8 @@ func (e FullError) Error() string {
 // Store is a directory of leases. It expects to be the only writer.
 type Store struct {
 	dir string
+	// writeFailed is true from a failed write until CheckStorage finds that the disk works.
+	writeFailed atomic.Bool
 
 	mu sync.Mutex
 	// leases has the zero holder for a damaged file.
@@ -42,6 +45,11 @@ type Store struct {
 	// freed has the latest addresses released, oldest first.
 	freed []netip.Addr
 }
+
+const (
+	dirMode  = 0o755
+	fileMode = 0o600
+)
 
 // resting is how many released addresses are passed over while others are free.
 const resting = 64
@@ -102,7 +110,7 @@ func (s *Store) Save(holder api.Attachment, addrs []netip.Addr) error {
 		return err
 	}
 	for i, addr := range addrs {
-		_ = os.WriteFile(s.cursor(i), []byte(addr.String()), 0o600) // only a hint
+		_ = os.WriteFile(s.cursor(i), []byte(addr.String()), fileMode) // only a hint
 	}
 	return nil
 }
@@ -196,16 +204,17 @@ func (s *Store) Claim(holder api.Attachment, addrs []netip.Addr) (written bool, 
 }
 
 func (s *Store) write(holder api.Attachment, addrs []netip.Addr) error {
-	err := os.MkdirAll(s.dir, 0o755)
+	err := os.MkdirAll(s.dir, dirMode)
 	for _, addr := range addrs {
 		if err == nil {
-			err = atomicfile.Write(s.Path(addr), []byte(holder.ContainerID+"\r\n"+holder.IfName), 0o600)
+			err = atomicfile.Write(s.Path(addr), []byte(holder.ContainerID+"\r\n"+holder.IfName), fileMode)
 		}
 	}
 	if err == nil {
 		err = syncDir(s.dir)
 	}
 	if err != nil {
+		s.writeFailed.Store(true)
 		return fmt.Errorf("write the lease for %v in %s: %w", addrs, s.dir, err)
 	}
 	return nil
@@ -226,7 +235,7 @@ func Remove(dir string) error {
 		return err
 	}
 	err = s.Release(slices.Collect(maps.Keys(s.leases))...)
-	for _, path := range []string{s.cursor(0), s.cursor(1), dir} {
+	for _, path := range []string{s.cursor(0), s.cursor(1), filepath.Join(dir, probeName), dir} {
 		_ = os.Remove(path)
 	}
 	return err

@@ -117,6 +117,10 @@ func (r *Registry) Get(link string) (Pod, bool) {
 // Free returns how many more pods the subnets can hold.
 func (r *Registry) Free(subnets []netip.Prefix) int { return r.store.Free(subnets) }
 
+// CheckStorage returns an error, with the folder and the cause, if no lease can be written.
+// It is cheap, and writes nothing unless a lease has failed.
+func (r *Registry) CheckStorage() error { return r.store.CheckStorage() }
+
 // lock waits until no other call works on a link.
 func (r *Registry) lock(link string) (unlock func()) {
 	for {
