@@ -55,8 +55,10 @@ func TestNoAddressIsLeasedTwiceAndNoneIsLost(t *testing.T) {
 			if errors.As(err, new(FullError)) && len(held) == 5 {
 				continue
 			}
-			if err != nil || slices.Contains(slices.Concat(held...), addrs[0]) || addrs[0].As4()[3] < 18 || addrs[0].As4()[3] > 22 {
-				t.Fatalf("with %v held, the lease is %v, %v", held, addrs, err)
+			must(t, err)
+			lastByte := addrs[0].As4()[3]
+			if slices.Contains(slices.Concat(held...), addrs[0]) || lastByte < 18 || lastByte > 22 {
+				t.Fatalf("with %v held, the lease is %v", held, addrs)
 			}
 			held = append(held, addrs)
 		}
