@@ -18,11 +18,11 @@ func formatBandwidth(b api.Bandwidth) string {
 	return fmt.Sprintf("%d,%d", b.IngressKbps, b.EgressKbps)
 }
 
-// parseBandwidth reads what formatBandwidth wrote. Other text is no limit, which leaves the pod its network.
+// parseBandwidth reads what formatBandwidth wrote. Any other text means no limit, so damage does not cost the pod its network.
 func parseBandwidth(text string) api.Bandwidth {
-	first, second, _ := strings.Cut(text, ",")
-	ingress, ingressErr := strconv.ParseUint(first, 10, 32)
-	egress, egressErr := strconv.ParseUint(second, 10, 32)
+	ingressText, egressText, _ := strings.Cut(text, ",")
+	ingress, ingressErr := strconv.ParseUint(ingressText, 10, 32)
+	egress, egressErr := strconv.ParseUint(egressText, 10, 32)
 	if ingressErr != nil || egressErr != nil {
 		return api.Bandwidth{}
 	}
@@ -30,7 +30,7 @@ func parseBandwidth(text string) api.Bandwidth {
 }
 
 // adoptShapedBandwidth takes over the limits that the stock bandwidth plugin gave a pod,
-// as far as its qdiscs still exist. They stay, since that plugin's CHECK wants them.
+// as far as its qdiscs still exist. The qdiscs stay, since that plugin's CHECK fails without them.
 func (p *Pod) adoptShapedBandwidth(link netlink.Link) error {
 	if p.Bandwidth != (api.Bandwidth{}) {
 		return nil
@@ -44,24 +44,24 @@ func (p *Pod) adoptShapedBandwidth(link netlink.Link) error {
 	if err := adopted.checkAlias(); err != nil {
 		return err
 	}
-	adopted.shaped = limits != (api.Bandwidth{})
+	adopted.limitsInQdiscs = limits != (api.Bandwidth{})
 	*p = adopted
 	return nil
 }
 
-// recordUnshaped moves a pod's adopted limits into its alias once its qdiscs no longer show them,
+// recordAdoptedBandwidth moves a pod's adopted limits into its alias once its qdiscs no longer show them,
 // as after a restart of OVS. Doing that at the upgrade could cost other pods packets: when a link
 // changes, the userspace datapath reads its routes anew, and may drop tunnel packets meanwhile.
-func (r *Registry) recordUnshaped(pod Pod, link netlink.Link) error {
-	if !pod.shaped {
+func (r *Registry) recordAdoptedBandwidth(pod Pod, link netlink.Link) error {
+	if !pod.limitsInQdiscs {
 		return nil
 	}
 	limits, err := pod.shapedBandwidth(link)
 	if err != nil || limits == pod.Bandwidth {
 		return err
 	}
-	pod.shaped = false
-	if _, err := pod.mend(pod.aliasFaults(link)); err != nil {
+	pod.limitsInQdiscs = false
+	if _, err := pod.repair(pod.aliasFaults(link)); err != nil {
 		return err
 	}
 	r.put(pod)
@@ -74,11 +74,11 @@ func (p Pod) shapedBandwidth(link netlink.Link) (api.Bandwidth, error) {
 	if err != nil {
 		return api.Bandwidth{}, err
 	}
-	var egress uint64
 	device, err := ifb.Find(p.holder.ContainerID)
-	if device != nil {
-		egress, err = shapedRate(device)
+	if device == nil {
+		return api.NewBandwidth(ingress, 0), err
 	}
+	egress, err := shapedRate(device)
 	return api.NewBandwidth(ingress, egress), err
 }
 

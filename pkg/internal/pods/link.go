@@ -4,17 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
+// dumpRetries is how often a dump is repeated. It is cut short when a link changes under it.
+const dumpRetries = 50
+
+// listLinks returns the host's end of each pod's veth, by name.
 func listLinks() (map[string]netlink.Link, error) {
-	const attempts = 50 // a dump is cut short when a link changes under it
 	all, err := netlink.LinkList()
-	for i := 0; i < attempts && errors.Is(err, netlink.ErrDumpInterrupted); i++ {
+	for range dumpRetries {
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
 		all, err = netlink.LinkList()
 	}
 	if err != nil {
@@ -22,8 +27,9 @@ func listLinks() (map[string]netlink.Link, error) {
 	}
 	links := map[string]netlink.Link{}
 	for _, link := range all {
-		if IsLink(link.Attrs().Name) && link.Type() == "veth" {
-			links[link.Attrs().Name] = link
+		name := link.Attrs().Name
+		if IsLink(name) && link.Type() == "veth" {
+			links[name] = link
 		}
 	}
 	return links, nil
@@ -36,14 +42,18 @@ func Links() ([]string, error) {
 }
 
 // FromLinks returns the pods that links describe, for a reader that is not the agent.
-func FromLinks() (pods []Pod, err error) {
+func FromLinks() ([]Pod, error) {
 	links, err := listLinks()
+	if err != nil {
+		return nil, err
+	}
+	var pods []Pod
 	for name, link := range links {
 		if pod, ok := FromAlias(name, link.Attrs().Alias); ok {
 			pods = append(pods, pod)
 		}
 	}
-	return pods, err
+	return pods, nil
 }
 
 func findLink(name string) (netlink.Link, error) {
@@ -67,47 +77,4 @@ func DeleteLink(name string) error {
 		return fmt.Errorf("delete link %s: %w", name, err)
 	}
 	return nil
-}
-
-// fault is a way in which a link differs from what its pod needs.
-type fault struct {
-	what string
-	mend func() error
-}
-
-func (p Pod) faults(link netlink.Link) []fault {
-	return append(p.settingFaults(link), p.aliasFaults(link)...)
-}
-
-func (p Pod) aliasFaults(link netlink.Link) []fault {
-	if link.Attrs().Alias == p.alias() {
-		return nil
-	}
-	return []fault{{"link alias", func() error { return netlink.LinkSetAlias(link, p.alias()) }}}
-}
-
-func (p Pod) settingFaults(link netlink.Link) (faults []fault) {
-	attrs := link.Attrs()
-	if attrs.MTU != p.MTU {
-		faults = append(faults, fault{"MTU", func() error { return netlink.LinkSetMTU(link, p.MTU) }})
-	}
-	// The host hears every port of a userspace bridge, and must not answer.
-	if attrs.RawFlags&unix.IFF_NOARP == 0 {
-		faults = append(faults, fault{"ARP setting", func() error { return netlink.LinkSetARPOff(link) }})
-	}
-	if attrs.Flags&net.FlagUp == 0 {
-		faults = append(faults, fault{"link state", func() error { return netlink.LinkSetUp(link) }})
-	}
-	return faults
-}
-
-// mend names the faults that it has mended.
-func (p Pod) mend(faults []fault) (mended []string, err error) {
-	for _, f := range faults {
-		if err := f.mend(); err != nil {
-			return mended, fmt.Errorf("set the %s of link %s: %w", f.what, p.Link, err)
-		}
-		mended = append(mended, f.what)
-	}
-	return mended, nil
 }

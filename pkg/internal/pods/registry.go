@@ -1,10 +1,8 @@
 package pods
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -29,81 +27,25 @@ type Registry struct {
 	changed func()
 	forget  func(context.Context, []netip.Addr) error
 
-	// reclaiming admits one Reclaim at a time.
-	reclaiming sync.Mutex
+	// reclaimMu lets only one Reclaim run at a time.
+	reclaimMu sync.Mutex
 
-	mu   sync.Mutex
+	mu sync.Mutex
+	// pods is by the link's name.
 	pods map[string]Pod
-	// busy has the links that a call is adding or removing, and closes when it is done.
+	// busy has a channel for each link that a call is working on. It is closed when the call is done.
 	busy map[string]chan struct{}
-	// leaked has the leases of pods that are gone.
-	leaked []netip.Addr
-}
-
-// Open finds the pods that exist, and returns what it had to mend. The registry
-// calls changed, which must not block, when its pods differ, and forget to drop
-// the connections of addresses before it frees them.
-func Open(dir string, changed func(), forget func(context.Context, []netip.Addr) error) (_ *Registry, notes []string, err error) {
-	store, err := ipam.Open(dir)
-	if err != nil {
-		return nil, nil, err
-	}
-	links, err := listLinks()
-	if err != nil {
-		return nil, nil, err
-	}
-	r := &Registry{store: store, changed: changed, forget: forget, pods: map[string]Pod{}, busy: map[string]chan struct{}{}}
-	leases := store.Leases()
-	leased, holders := map[string][]netip.Addr{}, map[string]api.Attachment{}
-	for _, addr := range slices.SortedFunc(maps.Keys(leases), netip.Addr.Compare) {
-		link := linkOf(leases[addr])
-		leased[link], holders[link] = append(leased[link], addr), leases[addr]
-	}
-	used := map[netip.Addr]bool{}
-	isUsed := func(addr netip.Addr) bool { return used[addr] }
-	// A link's alias is written after its lease and outlives no reboot, so it is
-	// believed first. A link without one gets the addresses that its leases name.
-	for _, byAlias := range []bool{true, false} {
-		for _, name := range slices.Sorted(maps.Keys(links)) {
-			attrs := links[name].Attrs()
-			pod, described := FromAlias(name, attrs.Alias)
-			if !described {
-				pod = Pod{Link: name, Addresses: leased[name], MTU: attrs.MTU}
-			}
-			if described != byAlias || !onePerFamily(pod.Addresses) || slices.ContainsFunc(pod.Addresses, isUsed) {
-				continue
-			}
-			pod.Index, pod.holder = attrs.Index, cmp.Or(holders[name], pod.holder)
-			if err := pod.adoptShapedBandwidth(links[name]); err != nil {
-				notes = append(notes, fmt.Sprintf("the bandwidth limits of pod %s may not hold: %v", pod, err))
-			}
-			r.pods[name] = pod
-			for _, addr := range pod.Addresses {
-				used[addr] = true
-			}
-			if written, err := store.Claim(pod.holder, pod.Addresses); err != nil {
-				notes = append(notes, fmt.Sprintf("the lease of pod %s is damaged or missing, and the pod keeps its address, but: %v", pod, err))
-			} else if written {
-				notes = append(notes, fmt.Sprintf("lease file %s was damaged or missing, and is restored from the link of pod %s", store.Path(pod.Addresses[0]), pod))
-			}
-		}
-	}
-	for addr, holder := range leases {
-		if used[addr] {
-			continue
-		}
-		if r.leaked = append(r.leaked, addr); holder == (api.Attachment{}) {
-			notes = append(notes, fmt.Sprintf("lease file %s is damaged; no pod has that address, so it will be freed", store.Path(addr)))
-		}
-	}
-	return r, notes, nil
+	// orphaned has the addresses that are still leased to pods that are gone.
+	orphaned []netip.Addr
 }
 
 // List returns the pods, by address.
 func (r *Registry) List() []Pod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.SortedFunc(maps.Values(r.pods), func(a, b Pod) int { return a.Addresses[0].Compare(b.Addresses[0]) })
+	return slices.SortedFunc(maps.Values(r.pods), func(a, b Pod) int {
+		return a.Addresses[0].Compare(b.Addresses[0])
+	})
 }
 
 // Get returns the pod with the given link.
@@ -121,79 +63,114 @@ func (r *Registry) Free(subnets []netip.Prefix) int { return r.store.Free(subnet
 // It is cheap, and writes nothing unless a lease has failed.
 func (r *Registry) CheckStorage() error { return r.store.CheckStorage() }
 
-// lock waits until no other call works on a link.
-func (r *Registry) lock(link string) (unlock func()) {
-	for {
-		unlock, done := r.tryLock(link)
-		if unlock != nil {
-			return unlock
-		}
-		<-done
-	}
-}
-
-func (r *Registry) tryLock(link string) (unlock func(), done <-chan struct{}) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if done := r.busy[link]; done != nil {
-		return nil, done
-	}
-	r.busy[link] = make(chan struct{})
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		close(r.busy[link])
-		delete(r.busy, link)
-	}, nil
-}
-
 // Add leases addresses to the attachment's link, unless it has some.
+// If a subnet is full, it frees the addresses of pods that are gone, and tries again.
 func (r *Registry) Add(ctx context.Context, request api.AddRequest, subnets []netip.Prefix, mtu int) (Pod, error) {
 	pod, err := r.add(request, subnets, mtu)
-	if errors.As(err, new(ipam.FullError)) {
-		if _, failure := r.Reclaim(ctx); failure == nil {
-			return r.add(request, subnets, mtu)
-		}
+	if !errors.As(err, new(ipam.FullError)) {
+		return pod, err
 	}
-	return pod, err
+	if _, reclaimErr := r.Reclaim(ctx); reclaimErr != nil {
+		return pod, err
+	}
+	return r.add(request, subnets, mtu)
 }
 
 func (r *Registry) add(request api.AddRequest, subnets []netip.Prefix, mtu int) (Pod, error) {
 	name := request.Link()
-	defer r.lock(name)()
+	unlock := r.lock(name)
+	defer unlock()
 	link, err := findLink(name)
 	if err != nil {
 		return Pod{}, err
 	}
-	pod, known := r.Get(name)
-	if !known {
-		pod = Pod{Link: name, holder: request.Attachment}
-		if pod.Addresses, err = r.store.Reserve(pod.holder, subnets); err != nil {
+
+	pod, exists := r.Get(name)
+	isNew := !exists
+	if isNew {
+		addrs, err := r.store.Reserve(request.Attachment, subnets)
+		if err != nil {
 			return Pod{}, err
 		}
+		pod = Pod{Link: name, Addresses: addrs, holder: request.Attachment}
 	}
-	pod.Index, pod.MTU, pod.Name, pod.UID = link.Attrs().Index, mtu, podname.Of(request.Namespace, request.Name), request.UID
+	pod.Index = link.Attrs().Index
+	pod.MTU = mtu
+	pod.Name = podname.Of(request.Namespace, request.Name)
+	pod.UID = request.UID
 	pod.Bandwidth = request.Bandwidth
-	pod.shaped = false
-	err = pod.checkAlias()
-	if err == nil {
-		_, err = pod.mend(pod.settingFaults(link))
-	}
-	// The switch adds the port while the disk takes the lease. The alias comes last, since it vouches for that.
-	if err == nil {
-		r.put(pod)
-		if !known {
-			err = r.store.Save(pod.holder, pod.Addresses)
-		}
-	}
-	if err == nil {
-		_, err = pod.mend(pod.aliasFaults(link))
-	}
-	if err != nil && !known {
+	pod.limitsInQdiscs = false
+
+	err = r.install(pod, link, isNew)
+	if err != nil && isNew {
 		r.drop(name)
-		err = errors.Join(err, r.store.Release(pod.Addresses...))
+		releaseErr := r.store.Release(pod.Addresses...)
+		return pod, errors.Join(err, releaseErr)
 	}
 	return pod, err
+}
+
+// install configures a pod's link, lists the pod, and stores it.
+func (r *Registry) install(pod Pod, link netlink.Link, isNew bool) error {
+	if err := pod.checkAlias(); err != nil {
+		return err
+	}
+	if _, err := pod.repair(pod.settingFaults(link)); err != nil {
+		return err
+	}
+	// The pod is listed before it is saved, so that the switch adds the port while the disk takes the lease.
+	r.put(pod)
+	if isNew {
+		if err := r.store.Save(pod.holder, pod.Addresses); err != nil {
+			return err
+		}
+	}
+	// The alias comes last, since a link that has one is taken to have a lease.
+	_, err := pod.repair(pod.aliasFaults(link))
+	return err
+}
+
+// Remove takes a pod off the list, calls waitDetached to wait until the switch has
+// let go of it, and deletes its link. Its addresses are left for Reclaim.
+func (r *Registry) Remove(link string, waitDetached func()) error {
+	unlock := r.lock(link)
+	defer unlock()
+	pod, existed := r.drop(link)
+	if !existed {
+		return DeleteLink(link)
+	}
+	waitDetached()
+	if err := DeleteLink(link); err != nil {
+		r.put(pod) // it can still send, so it keeps its addresses
+		return err
+	}
+	r.markOrphaned(pod.Addresses...)
+	return r.deleteShaper(pod)
+}
+
+// Reclaim frees the addresses of pods that are gone, and returns them.
+func (r *Registry) Reclaim(ctx context.Context) ([]netip.Addr, error) {
+	r.reclaimMu.Lock()
+	defer r.reclaimMu.Unlock()
+	addrs := r.takeOrphaned()
+	if len(addrs) == 0 {
+		return nil, nil
+	}
+	if err := r.forget(ctx, addrs); err != nil {
+		r.markOrphaned(addrs...)
+		return nil, err
+	}
+	var freed []netip.Addr
+	var errs []error
+	for _, addr := range addrs {
+		if err := r.store.Release(addr); err != nil {
+			r.markOrphaned(addr)
+			errs = append(errs, err)
+			continue
+		}
+		freed = append(freed, addr)
+	}
+	return freed, errors.Join(errs...)
 }
 
 func (r *Registry) put(pod Pod) {
@@ -203,127 +180,58 @@ func (r *Registry) put(pod Pod) {
 	r.changed()
 }
 
-// Remove takes a pod off the list, calls detached to wait until the switch has
-// let go of it, and deletes its link. Its addresses are left for Reclaim.
-func (r *Registry) Remove(link string, detached func()) error {
-	defer r.lock(link)()
-	pod, known := r.drop(link)
-	if known {
-		detached()
-	}
-	if err := DeleteLink(link); err != nil {
-		if known { // it can still send, so it keeps its addresses
-			r.put(pod)
-		}
-		return err
-	}
-	if !known {
-		return nil
-	}
-	r.leak(pod.Addresses)
-	return r.deleteShaper(pod)
-}
-
+// drop takes a pod off the list, and returns it if it was there.
 func (r *Registry) drop(link string) (Pod, bool) {
 	r.mu.Lock()
-	pod, known := r.pods[link]
+	pod, existed := r.pods[link]
 	delete(r.pods, link)
 	r.mu.Unlock()
-	if known {
+	if existed {
 		r.changed()
 	}
-	return pod, known
+	return pod, existed
 }
 
-func (r *Registry) leak(addrs []netip.Addr) {
+// markOrphaned leaves addresses for Reclaim.
+func (r *Registry) markOrphaned(addrs ...netip.Addr) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.leaked = append(r.leaked, addrs...)
+	r.orphaned = append(r.orphaned, addrs...)
 }
 
-// Reclaim frees the addresses of pods that are gone, and returns them.
-func (r *Registry) Reclaim(ctx context.Context) ([]netip.Addr, error) {
-	r.reclaiming.Lock()
-	defer r.reclaiming.Unlock()
+func (r *Registry) takeOrphaned() []netip.Addr {
 	r.mu.Lock()
-	addrs := r.leaked
-	r.leaked = nil
-	r.mu.Unlock()
-	if len(addrs) == 0 {
-		return nil, nil
-	}
-	if err := r.forget(ctx, addrs); err != nil {
-		r.leak(addrs)
-		return nil, err
-	}
-	var failures error
-	freed := slices.DeleteFunc(addrs, func(addr netip.Addr) bool {
-		err := r.store.Release(addr)
-		if err != nil {
-			r.leak([]netip.Addr{addr})
-			failures = errors.Join(failures, err)
-		}
-		return err != nil
-	})
-	return freed, failures
+	defer r.mu.Unlock()
+	addrs := r.orphaned
+	r.orphaned = nil
+	return addrs
 }
 
-// Sweep drops the pods whose link is gone, and returns them.
-func (r *Registry) Sweep() (gone []Pod, err error) {
-	err = r.each(func(pod Pod, link netlink.Link) error {
-		if link != nil {
-			return nil
+// lock waits until no other call works on a link.
+func (r *Registry) lock(link string) (unlock func()) {
+	for {
+		otherDone, locked := r.tryLock(link)
+		if locked {
+			return func() { r.unlock(link) }
 		}
-		r.drop(pod.Link)
-		r.leak(pod.Addresses)
-		gone = append(gone, pod)
-		return r.deleteShaper(pod)
-	})
-	return gone, err
+		<-otherDone
+	}
 }
 
-// Repair puts back what was changed about the pods' links and lease files, and describes it.
-func (r *Registry) Repair() (changes []string, err error) {
-	err = r.each(func(pod Pod, link netlink.Link) error {
-		if link == nil {
-			return nil
-		}
-		mended, err := pod.mend(pod.faults(link))
-		if err != nil {
-			return err
-		}
-		written, err := r.store.Claim(pod.holder, pod.Addresses)
-		if written && err == nil {
-			mended = append(mended, "lease file")
-		}
-		for _, what := range mended {
-			changes = append(changes, fmt.Sprintf("restored the %s of pod %s", what, pod))
-		}
-		return errors.Join(err, r.recordUnshaped(pod, link))
-	})
-	return changes, err
+// tryLock marks a link as busy. If it is busy already, it returns a channel that is closed when that ends.
+func (r *Registry) tryLock(link string) (otherDone <-chan struct{}, locked bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if done, isBusy := r.busy[link]; isBusy {
+		return done, false
+	}
+	r.busy[link] = make(chan struct{})
+	return nil, true
 }
 
-// each visits every pod with its link or nil. It waits for one that is busy: no later event would bring it back.
-func (r *Registry) each(visit func(Pod, netlink.Link) error) error {
-	pods := r.List()
-	links, err := listLinks()
-	if err != nil {
-		return err
-	}
-	for _, listed := range pods {
-		unlock := r.lock(listed.Link)
-		if pod, ok := r.Get(listed.Link); ok {
-			link, failure := links[pod.Link], error(nil)
-			if link == nil || len(pod.faults(link)) > 0 { // the list may be out of date
-				link, failure = findLink(pod.Link)
-			}
-			if failure == nil || errors.Is(failure, ErrNoLink) {
-				failure = visit(pod, link)
-			}
-			err = errors.Join(err, failure)
-		}
-		unlock()
-	}
-	return err
+func (r *Registry) unlock(link string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	close(r.busy[link])
+	delete(r.busy, link)
 }
