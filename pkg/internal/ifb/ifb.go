@@ -14,7 +14,11 @@ import (
 
 // Name returns the name that the plugin gives a container's device on Plait's network.
 func Name(containerID string) string {
-	const network, prefix, hashBytes = "plait", "bwp", 6
+	const (
+		network   = "plait"
+		prefix    = "bwp"
+		hashBytes = 6
+	)
 	sum := sha512.Sum512([]byte(network + containerID))
 	return prefix + hex.EncodeToString(sum[:hashBytes])
 }

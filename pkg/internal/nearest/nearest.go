@@ -10,30 +10,43 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// longest bounds the work on a name that is no typing mistake anyway.
-const longest = 320
+// maxLength bounds the work on a name that is too long to be a typing mistake.
+const maxLength = 320
+
+type candidate struct {
+	name     string
+	distance int
+}
+
+func byDistance(a, b candidate) int {
+	return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(a.name, b.name))
+}
 
 // Names returns up to n of the known names, quoted and closest first.
 func Names(name string, known []string, n int) string {
-	type candidate struct {
-		name     string
-		distance int
+	if len(name) > maxLength {
+		name = name[:maxLength]
 	}
-	name = strings.ToLower(name[:min(len(name), longest)])
-	candidates := make([]candidate, 0, len(known))
-	for _, k := range known {
-		distance := levenshtein.ComputeDistance(name, strings.ToLower(k))
-		if strings.HasPrefix(k, name+".") || strings.HasPrefix(name, k+".") {
-			distance = 0 // a host name, with and without its domain
-		}
-		candidates = append(candidates, candidate{k, distance})
+	name = strings.ToLower(name)
+
+	candidates := make([]candidate, len(known))
+	for i, knownName := range known {
+		candidates[i] = candidate{name: knownName, distance: distance(name, knownName)}
 	}
-	slices.SortFunc(candidates, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(a.distance, b.distance), cmp.Compare(a.name, b.name))
-	})
+	slices.SortFunc(candidates, byDistance)
+	closest := candidates[:min(n, len(candidates))]
+
 	var quoted []string
-	for _, c := range candidates[:min(n, len(candidates))] {
+	for _, c := range closest {
 		quoted = append(quoted, strconv.Quote(c.name))
 	}
 	return strings.Join(quoted, ", ")
+}
+
+// distance counts the edits between two names. A host name with and without its domain counts as the same.
+func distance(typed, known string) int {
+	if strings.HasPrefix(known, typed+".") || strings.HasPrefix(typed, known+".") {
+		return 0
+	}
+	return levenshtein.ComputeDistance(typed, strings.ToLower(known))
 }

@@ -6,16 +6,23 @@ import (
 	"fmt"
 )
 
+const (
+	// maxLength leaves room in a link's alias for the pod's MTU and addresses.
+	maxLength = 170
+	// hashBytes is how much of a hash stands for the rest of a longer name.
+	hashBytes = 8
+)
+
 // Of returns namespace/name, ending in a hash if it is too long for a link's alias.
 func Of(namespace, name string) string {
-	const longest = 170
-	full := namespace + "/" + name
-	switch {
-	case name == "":
+	if name == "" {
 		return ""
-	case len(full) <= longest:
+	}
+	full := namespace + "/" + name
+	if len(full) <= maxLength {
 		return full
 	}
 	sum := sha256.Sum256([]byte(full))
-	return fmt.Sprintf("%s~%x", full[:longest-17], sum[:8])
+	suffix := fmt.Sprintf("~%x", sum[:hashBytes])
+	return full[:maxLength-len(suffix)] + suffix
 }

@@ -33,14 +33,17 @@ type reply struct {
 
 // Run runs one command, such as "ofproto/trace", and returns its output.
 func (c Control) Run(ctx context.Context, command string, args ...string) (string, error) {
-	output, err := c.run(ctx, request{Method: command, Params: append([]string{}, args...)})
+	if args == nil {
+		args = []string{} // JSON-RPC needs an array, and nil is encoded as null
+	}
+	output, err := c.run(ctx, request{Method: command, Params: args})
 	if err != nil {
 		return "", fmt.Errorf("ovs-vswitchd command %s: %w", command, err)
 	}
 	return output, nil
 }
 
-func (c Control) run(ctx context.Context, question request) (string, error) {
+func (c Control) run(ctx context.Context, req request) (string, error) {
 	conn, err := c.dial(ctx)
 	if err != nil {
 		return "", err
@@ -49,11 +52,7 @@ func (c Control) run(ctx context.Context, question request) (string, error) {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer stop()
 
-	var answer reply
-	err = json.NewEncoder(conn).Encode(question)
-	if err == nil {
-		err = json.NewDecoder(conn).Decode(&answer)
-	}
+	answer, err := exchange(conn, req)
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return "", fmt.Errorf("no answer: %w", ctx.Err())
@@ -65,14 +64,25 @@ func (c Control) run(ctx context.Context, question request) (string, error) {
 	return answer.Result, nil
 }
 
+func exchange(conn net.Conn, req request) (reply, error) {
+	if err := json.NewEncoder(conn).Encode(req); err != nil {
+		return reply{}, err
+	}
+	var answer reply
+	err := json.NewDecoder(conn).Decode(&answer)
+	return answer, err
+}
+
 // dial uses the process id only as part of the socket's name, since it means nothing in another container.
 func (c Control) dial(ctx context.Context) (net.Conn, error) {
-	pid, err := os.ReadFile(filepath.Join(c.RunDir, "ovs-vswitchd.pid"))
+	pidFile, err := os.ReadFile(filepath.Join(c.RunDir, "ovs-vswitchd.pid"))
 	if err != nil {
 		return nil, fmt.Errorf("it is not running, or runs without --pidfile: %w", err)
 	}
-	socket := filepath.Join(c.RunDir, "ovs-vswitchd."+strings.TrimSpace(string(pid))+".ctl")
-	return new(net.Dialer).DialContext(ctx, "unix", socket)
+	pid := strings.TrimSpace(string(pidFile))
+	socket := filepath.Join(c.RunDir, "ovs-vswitchd."+pid+".ctl")
+	var dialer net.Dialer
+	return dialer.DialContext(ctx, "unix", socket)
 }
 
 // Version asks for the version. It returns the unknown version if it cannot read the answer.
