@@ -15,11 +15,13 @@ import (
 )
 
 const (
-	// quiet is how long a file must rest before it is read: one that is being
+	// debounce is how long a file must stay unchanged before it is read: one that is being
 	// rewritten in place may be valid YAML when only half of it is there.
-	quiet = 100 * time.Millisecond
-	// poll catches what no event announces, such as a change behind a symbolic link.
-	poll = 2 * time.Second
+	debounce = 100 * time.Millisecond
+	// pollInterval catches what no event announces, such as a change behind a symbolic link.
+	pollInterval = 2 * time.Second
+	// configMapLink is the symbolic link that the kubelet replaces to update a mounted ConfigMap.
+	configMapLink = "..data"
 )
 
 // Read returns the content of a regular file of at most MaxSize bytes.
@@ -57,38 +59,52 @@ func fingerprint(data []byte, err error) string {
 // Follow passes what Read returns to changed: at once, and then each time it
 // differs, until ctx ends.
 func Follow(ctx context.Context, path string, changed func([]byte, error)) {
+	// Without a watch these stay nil, and polling still works.
 	var events <-chan fsnotify.Event
-	var lost <-chan error
+	var watchErrors <-chan error
 	// The directory is watched because editors and ConfigMaps replace the file.
-	// Without a watch, polling still works.
-	if watcher, err := fsnotify.NewWatcher(); err == nil {
+	if watcher, err := watchDir(filepath.Dir(path)); err == nil {
 		defer watcher.Close()
-		if watcher.Add(filepath.Dir(path)) == nil {
-			events, lost = watcher.Events, watcher.Errors
-		}
+		events = watcher.Events
+		watchErrors = watcher.Errors
 	}
+
 	var last string
-	timer := time.NewTimer(0)
-	defer timer.Stop()
+	nextRead := time.NewTimer(0)
+	defer nextRead.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case err := <-lost:
+		case err := <-watchErrors:
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				timer.Reset(quiet)
+				nextRead.Reset(debounce)
 			}
 		case event := <-events:
-			if name := filepath.Base(event.Name); name == filepath.Base(path) || name == "..data" {
-				timer.Reset(quiet)
+			name := filepath.Base(event.Name)
+			if name == filepath.Base(path) || name == configMapLink {
+				nextRead.Reset(debounce)
 			}
-		case <-timer.C:
+		case <-nextRead.C:
 			data, err := Read(path)
-			if sum := fingerprint(data, err); sum != last {
-				last = sum
+			current := fingerprint(data, err)
+			if current != last {
+				last = current
 				changed(data, err)
 			}
-			timer.Reset(poll)
+			nextRead.Reset(pollInterval)
 		}
 	}
+}
+
+func watchDir(dir string) (*fsnotify.Watcher, error) {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return nil, err
+	}
+	if err := watcher.Add(dir); err != nil {
+		_ = watcher.Close()
+		return nil, err
+	}
+	return watcher, nil
 }

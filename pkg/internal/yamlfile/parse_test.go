@@ -11,7 +11,12 @@ var testLimits = Limits{Size: MaxSize, Values: MaxSize}
 
 // The seeds are what JSON allows and YAML does not.
 func FuzzJSONReadsAsJSONDoes(f *testing.F) {
-	for _, seed := range []string{"[\t\"a\",\r\n\t\"\"]", `["\/", "\\/", "\"\\"]`, `["\ud83d\ude00", "\ud83d", "\u0000"]`, "[\"\u009b\x7f\u0085 \u2028\ufffe\"]"} {
+	for _, seed := range []string{
+		"[\t\"a\",\r\n\t\"\"]",
+		`["\/", "\\/", "\"\\"]`,
+		`["\ud83d\ude00", "\ud83d", "\u0000"]`,
+		"[\"\u009b\x7f\u0085 \u2028\ufffe\"]",
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
