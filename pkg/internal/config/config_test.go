@@ -60,7 +60,8 @@ func TestFlagsOverrideProfilesWhichOverrideTheFile(t *testing.T) {
 			"1280 false error [edge slow-edge]": {"site": "edge", "link": "slow"},
 		} {
 			m.SetLabels(labels)
-			if s := m.State(true); fmt.Sprint(s.MTU, s.Masquerade, s.LogLevel, s.Profiles) != want || len(s.MasqueradeExempt) != 1 {
+			s := m.State(true)
+			if fmt.Sprint(s.MTU, s.Masquerade, s.LogLevel, s.Profiles) != want || len(s.MasqueradeExempt) != 1 {
 				t.Errorf("the labels %v give %+v in place of %s", labels, s, want)
 			}
 		}
@@ -90,7 +91,9 @@ func TestBadFileIsRefusedWithItsLineAndTheLastGoodOneStays(t *testing.T) {
 		"profiles: &a [*a]": "aliases expand",
 		bomb:                "aliases expand",
 	} {
-		if _, s := start(t, flags, true, text); s.Refused == nil || !strings.Contains(s.Refused.Error(), want) || !s.Usable || s.Hash() != good.Hash() {
+		_, s := start(t, flags, true, text)
+		refused := s.Refused != nil && strings.Contains(s.Refused.Error(), want)
+		if !refused || !s.Usable || s.Hash() != good.Hash() {
 			t.Errorf("%.60q gives %+v, where it should be refused with %q", text, s, want)
 		}
 	}
@@ -103,7 +106,9 @@ func TestChangeThatCouldSplitTheClusterWaitsForARestartAndUnderPodsForConfirmati
 	flags := parseFlags(t)
 	expect := func(when string, s State, tunnel Tunnel, pending string) {
 		t.Helper()
-		if s.Tunnel != tunnel || !strings.HasSuffix(strings.Join(s.Pending, ""), pending) || (pending == "") != (len(s.Pending) == 0) {
+		text := strings.Join(s.Pending, "")
+		rightPending := strings.HasSuffix(text, pending) && (pending == "") == (text == "")
+		if s.Tunnel != tunnel || !rightPending {
 			t.Errorf("%s, the tunnel is %s and %q is pending", when, s.Tunnel, s.Pending)
 		}
 	}
@@ -134,7 +139,8 @@ func TestSavedSettingsOfVersionOneOpen(t *testing.T) {
 
 func FuzzSettingsFile(f *testing.F) {
 	f.Add([]byte(example))
-	f.Add([]byte(`{"tunnel": "gre", "confirm": ["clusterCIDR=10.0.0.0/8"], "profiles": [&p {name: a, nodeSelector: {a: b}}, {<<: *p, name: b}]}`))
+	f.Add([]byte(`{"tunnel": "gre", "confirm": ["clusterCIDR=10.0.0.0/8"], ` +
+		`"profiles": [&p {name: a, nodeSelector: {a: b}}, {<<: *p, name: b}]}`))
 	flags := parseFlags(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		parsed, err := flags.parse(data)
@@ -143,7 +149,8 @@ func FuzzSettingsFile(f *testing.F) {
 		}
 		settings, _ := flags.resolve(parsed, nil)
 		var again Settings
-		if layer(settings.Values()).applyTo(&again); again.Hash() != settings.Hash() {
+		layer(settings.Values()).applyTo(&again)
+		if again.Hash() != settings.Hash() {
 			t.Fatalf("%+v reads back as %+v", settings, again)
 		}
 	})

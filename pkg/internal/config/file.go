@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
@@ -26,33 +25,33 @@ type profile struct {
 	settings layer
 }
 
-func (f file) matching(labels map[string]string) (matching []profile) {
-	for _, p := range f.profiles {
-		matches := true
-		for key, want := range p.labels {
-			have, ok := labels[key]
-			matches = matches && ok && have == want
+func (p profile) matches(nodeLabels map[string]string) bool {
+	for key, want := range p.labels {
+		have, ok := nodeLabels[key]
+		if !ok || have != want {
+			return false
 		}
-		if matches {
+	}
+	return true
+}
+
+// matchingProfiles returns the profiles that apply to a node, in the file's order.
+func (f file) matchingProfiles(nodeLabels map[string]string) []profile {
+	var matching []profile
+	for _, p := range f.profiles {
+		if p.matches(nodeLabels) {
 			matching = append(matching, p)
 		}
 	}
 	return matching
 }
 
-func keys(more ...string) []string {
+// withOptionKeys returns the given keys, followed by those of all options.
+func withOptionKeys(keys ...string) []string {
 	for _, o := range options {
-		more = append(more, o.key)
+		keys = append(keys, o.key)
 	}
-	return more
-}
-
-func optionFor(key string) (option, bool) {
-	i := slices.IndexFunc(options, func(o option) bool { return o.key == key })
-	if i < 0 {
-		return option{}, false
-	}
-	return options[i], true
+	return keys
 }
 
 func parseFile(data []byte) (file, error) {
@@ -60,7 +59,7 @@ func parseFile(data []byte) (file, error) {
 	if err != nil {
 		return file{}, err
 	}
-	fields, err := root.Fields("the file", keys("profiles", "confirm")...)
+	fields, err := root.Fields("the file", withOptionKeys("profiles", "confirm")...)
 	if err != nil {
 		return file{}, err
 	}
@@ -72,7 +71,7 @@ func parseFile(data []byte) (file, error) {
 		case "confirm":
 			f.confirmed, err = parseConfirmed(field.Value)
 		default:
-			err = f.settings.parse(field)
+			err = f.settings.addField(field)
 		}
 		if err != nil {
 			return file{}, err
@@ -81,50 +80,61 @@ func parseFile(data []byte) (file, error) {
 	return f, nil
 }
 
-func (l layer) parse(field yamlfile.Field) error {
+// addField checks a setting of the file, and adds it to the layer.
+func (l layer) addField(field yamlfile.Field) error {
 	if field.Absent() {
 		return nil
 	}
-	o, _ := optionFor(field.Key)
-	v := o.value(new(Settings))
-	text, err := field.Text(field.Key)
-	if v.kind == kindList {
-		var texts []string
-		texts, err = field.Texts(field.Key)
-		text = strings.Join(texts, ",")
-	}
+	o := optionFor(field.Key)
+	text, err := fieldText(field, o)
 	if err != nil {
 		return err
 	}
-	if err := v.set(text); err != nil {
+	if err := o.check(text); err != nil {
 		return field.Errorf("%s cannot be %.80q: %w", field.Key, text, err)
 	}
 	l[field.Key] = text
 	return nil
 }
 
+// fieldText returns a setting of the file as its flag would take it.
+func fieldText(field yamlfile.Field, o option) (string, error) {
+	if o.kind() != kindList {
+		return field.Text(field.Key)
+	}
+	items, err := field.Texts(field.Key)
+	return strings.Join(items, ","), err
+}
+
+// parseConfirmed returns "key=value" entries, with each value spelled as Settings.Values spells it.
 func parseConfirmed(v yamlfile.Value) ([]string, error) {
 	entries, err := v.Texts("confirm")
-	for i, entry := range entries {
-		key, text, ok := strings.Cut(entry, "=")
-		o, _ := optionFor(key)
-		if !ok || !o.splits {
-			return nil, v.Errorf("confirm takes entries such as tunnel=gre, for settings that can split the cluster; %.80q is not one", entry)
+	if err != nil {
+		return nil, err
+	}
+	var confirmed []string
+	for _, entry := range entries {
+		key, text, hasValue := strings.Cut(entry, "=")
+		o := optionFor(key)
+		if !hasValue || !o.disruptive {
+			return nil, v.Errorf(
+				"confirm takes entries such as tunnel=gre, for settings that can split the cluster; %.80q is not one", entry)
 		}
 		value := o.value(new(Settings))
 		if err := value.set(text); err != nil {
 			return nil, v.Errorf("confirm cannot hold %.80q: %w", entry, err)
 		}
-		entries[i] = key + "=" + value.String()
+		confirmed = append(confirmed, key+"="+value.get())
 	}
-	return entries, err
+	return confirmed, nil
 }
 
-func parseProfiles(v yamlfile.Value) (profiles []profile, err error) {
+func parseProfiles(v yamlfile.Value) ([]profile, error) {
 	items, err := v.List("profiles")
 	if err != nil {
 		return nil, err
 	}
+	var profiles []profile
 	seen := map[string]bool{}
 	for _, item := range items {
 		p, err := parseProfile(item)
@@ -138,30 +148,31 @@ func parseProfiles(v yamlfile.Value) (profiles []profile, err error) {
 		case len(p.labels) == 0:
 			return nil, item.Errorf("profile %.80q needs a nodeSelector with at least one label", p.name)
 		}
-		profiles, seen[p.name] = append(profiles, p), true
+		seen[p.name] = true
+		profiles = append(profiles, p)
 	}
 	return profiles, nil
 }
 
 func parseProfile(item yamlfile.Value) (profile, error) {
-	p := profile{settings: layer{}}
-	fields, err := item.Fields("a profile", keys("name", "nodeSelector")...)
+	fields, err := item.Fields("a profile", withOptionKeys("name", "nodeSelector")...)
 	if err != nil {
-		return p, err
+		return profile{}, err
 	}
+	p := profile{settings: layer{}}
 	for _, field := range fields {
-		switch o, _ := optionFor(field.Key); {
+		switch {
 		case field.Key == "name":
 			p.name, err = field.Text("name")
 		case field.Key == "nodeSelector":
 			p.labels, err = parseLabels(field.Value)
-		case o.clusterWide:
+		case optionFor(field.Key).clusterWide:
 			err = field.Errorf("%s must be the same on all nodes, so a profile cannot set it", field.Key)
 		default:
-			err = p.settings.parse(field)
+			err = p.settings.addField(field)
 		}
 		if err != nil {
-			return p, err
+			return profile{}, err
 		}
 	}
 	return p, nil
@@ -169,11 +180,16 @@ func parseProfile(item yamlfile.Value) (profile, error) {
 
 func parseLabels(v yamlfile.Value) (map[string]string, error) {
 	fields, err := v.Fields("nodeSelector")
+	if err != nil {
+		return nil, err
+	}
 	labels := map[string]string{}
 	for _, field := range fields {
-		if labels[field.Key], err = field.Text(fmt.Sprintf("label %.80q", field.Key)); err != nil {
-			break
+		text, err := field.Text(fmt.Sprintf("label %.80q", field.Key))
+		if err != nil {
+			return nil, err
 		}
+		labels[field.Key] = text
 	}
-	return labels, err
+	return labels, nil
 }

@@ -11,8 +11,12 @@ import (
 
 // Paths are the places on the node that Plait uses.
 type Paths struct {
-	OVSRunDir, RunDir, StateDir  string
-	CNIConf, CNIBinDir, LeaseDir string
+	OVSRunDir string
+	RunDir    string
+	StateDir  string
+	CNIConf   string
+	CNIBinDir string
+	LeaseDir  string
 	// HostRoot is where the host's /etc, /run/dbus and /proc/sys/net are found.
 	HostRoot string
 }
@@ -20,40 +24,58 @@ type Paths struct {
 // Flags is the agent's command line.
 type Flags struct {
 	Paths
-	NodeName, Kubeconfig, APIServer string
-	NodesFile, ConfigFile           string
-	HealthAddress                   string
+	NodeName      string
+	Kubeconfig    string
+	APIServer     string
+	NodesFile     string
+	ConfigFile    string
+	HealthAddress string
 	// StockPlugins is a directory of CNI plugins to install where the node lacks them.
 	StockPlugins string
 
+	// settings has the options that the command line gives.
 	settings layer
 }
 
 // RegisterShared adds the flags that uninstalling needs as well.
 func (f *Flags) RegisterShared(set *pflag.FlagSet) {
-	set.StringVar(&f.NodeName, "node-name", "", "`name` of this node (default $NODE_NAME, or else the host name)")
-	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "kubeconfig `file` (default the pod's service account, or else $KUBECONFIG)")
-	set.StringVar(&f.APIServer, "api-server", "", "`URL` of the API server, in place of the usual one")
-	set.StringVar(&f.HealthAddress, "health-address", "127.0.0.1:9795", "`host:port` for /healthz, /readyz and /metrics; empty for none")
-	set.StringVar(&f.OVSRunDir, "ovs-run-dir", "/run/openvswitch", "`directory` of Open vSwitch's sockets")
-	set.StringVar(&f.RunDir, "run-dir", "/run/plait", "`directory` for the agent's socket and lock")
-	set.StringVar(&f.StateDir, "state-dir", "/var/lib/plait", "`directory` for the last good settings")
-	set.StringVar(&f.CNIConf, "cni-conf", "/etc/cni/net.d/10-plait.conflist", "CNI configuration `file` to write")
-	set.StringVar(&f.CNIBinDir, "cni-bin-dir", "/opt/cni/bin", "`directory` of the CNI plugins")
-	set.StringVar(&f.LeaseDir, "lease-dir", "/var/lib/cni/networks/plait", "`directory` for address leases")
-	set.StringVar(&f.HostRoot, "host-root", "/", "`directory` under which the host's /etc, /run/dbus and /proc/sys/net are mounted")
+	set.StringVar(&f.NodeName, "node-name", "",
+		"`name` of this node (default $NODE_NAME, or else the host name)")
+	set.StringVar(&f.Kubeconfig, "kubeconfig", "",
+		"kubeconfig `file` (default the pod's service account, or else $KUBECONFIG)")
+	set.StringVar(&f.APIServer, "api-server", "",
+		"`URL` of the API server, in place of the usual one")
+	set.StringVar(&f.HealthAddress, "health-address", "127.0.0.1:9795",
+		"`host:port` for /healthz, /readyz and /metrics; empty for none")
+	set.StringVar(&f.OVSRunDir, "ovs-run-dir", "/run/openvswitch",
+		"`directory` of Open vSwitch's sockets")
+	set.StringVar(&f.RunDir, "run-dir", "/run/plait",
+		"`directory` for the agent's socket and lock")
+	set.StringVar(&f.StateDir, "state-dir", "/var/lib/plait",
+		"`directory` for the last good settings")
+	set.StringVar(&f.CNIConf, "cni-conf", "/etc/cni/net.d/10-plait.conflist",
+		"CNI configuration `file` to write")
+	set.StringVar(&f.CNIBinDir, "cni-bin-dir", "/opt/cni/bin",
+		"`directory` of the CNI plugins")
+	set.StringVar(&f.LeaseDir, "lease-dir", "/var/lib/cni/networks/plait",
+		"`directory` for address leases")
+	set.StringVar(&f.HostRoot, "host-root", "/",
+		"`directory` under which the host's /etc, /run/dbus and /proc/sys/net are mounted")
 }
 
 // Register adds the other flags.
 func (f *Flags) Register(set *pflag.FlagSet) {
-	set.StringVar(&f.NodesFile, "nodes-file", "", "YAML `file` that lists the nodes, in place of Kubernetes")
-	set.StringVar(&f.ConfigFile, "config", "", "settings `file`, followed as it changes; flags override it")
-	set.StringVar(&f.StockPlugins, "stock-plugins", "", "`directory` of CNI plugins to install where the node lacks them")
+	set.StringVar(&f.NodesFile, "nodes-file", "",
+		"YAML `file` that lists the nodes, in place of Kubernetes")
+	set.StringVar(&f.ConfigFile, "config", "",
+		"settings `file`, followed as it changes; flags override it")
+	set.StringVar(&f.StockPlugins, "stock-plugins", "",
+		"`directory` of CNI plugins to install where the node lacks them")
 	f.settings = layer{}
 	for _, o := range options {
-		given := flagValue{o, f.settings}
-		if flag := set.VarPF(given, o.flag, "", o.usage); given.Type() == kindBool {
-			flag.NoOptDefVal = "true"
+		flag := set.VarPF(flagValue{option: o, given: f.settings}, o.flag, "", o.usage)
+		if o.kind() == kindBool {
+			flag.NoOptDefVal = "true" // so that the flag works without a value
 		}
 	}
 }
@@ -70,7 +92,8 @@ func (f *Flags) Complete() error {
 		}
 		f.NodeName = strings.ToLower(name)
 	}
-	if f.NodesFile != "" && (f.Kubeconfig != "" || f.APIServer != "") {
+	namesKubernetes := f.Kubeconfig != "" || f.APIServer != ""
+	if f.NodesFile != "" && namesKubernetes {
 		return errors.New("--nodes-file takes the place of Kubernetes, so it cannot go with --kubeconfig or --api-server")
 	}
 	_, err := f.resolve(file{}, nil)
@@ -81,7 +104,7 @@ func (f *Flags) Complete() error {
 func (f *Flags) resolve(from file, labels map[string]string) (Settings, error) {
 	s := defaults()
 	from.settings.applyTo(&s)
-	for _, p := range from.matching(labels) {
+	for _, p := range from.matchingProfiles(labels) {
 		p.settings.applyTo(&s)
 	}
 	f.settings.applyTo(&s)
@@ -91,24 +114,43 @@ func (f *Flags) resolve(from file, labels map[string]string) (Settings, error) {
 	return s, s.check()
 }
 
-// flagValue records an option that the command line gives.
+// parse refuses a file that is wrong for any group of nodes, so that all agents agree on it.
+func (f *Flags) parse(data []byte) (file, error) {
+	parsed, err := parseFile(data)
+	if err != nil {
+		return file{}, err
+	}
+	if _, err := f.resolve(parsed, nil); err != nil {
+		return file{}, err
+	}
+	for _, p := range parsed.profiles {
+		withOneProfile := file{settings: parsed.settings, profiles: []profile{p}}
+		if _, err := f.resolve(withOneProfile, p.labels); err != nil {
+			return file{}, fmt.Errorf("profile %.80q: %w", p.name, err)
+		}
+	}
+	return parsed, nil
+}
+
+// flagValue is the pflag.Value of an option. It records the option in a layer, if the command line gives it.
 type flagValue struct {
 	option option
 	given  layer
 }
 
-func (v flagValue) Type() string { return v.option.value(new(Settings)).kind }
+func (v flagValue) Type() string { return v.option.kind() }
 
 func (v flagValue) String() string {
 	s := defaults()
 	v.given.applyTo(&s)
-	return v.option.value(&s).String()
+	return v.option.value(&s).get()
 }
 
 func (v flagValue) Set(text string) error {
-	if earlier, ok := v.given[v.option.key]; ok && v.Type() == kindList {
+	earlier, repeated := v.given[v.option.key]
+	if repeated && v.option.kind() == kindList {
 		text = earlier + "," + text
 	}
 	v.given[v.option.key] = text
-	return v.option.value(new(Settings)).set(text)
+	return v.option.check(text)
 }

@@ -24,7 +24,7 @@ const (
 	Geneve Tunnel = "geneve"
 )
 
-// PolicyMode is what becomes of NetworkPolicies.
+// PolicyMode says how NetworkPolicies are applied.
 type PolicyMode string
 
 // The modes.
@@ -41,11 +41,13 @@ const AutoDatapath ovs.Datapath = "auto"
 type Settings struct {
 	Tunnel Tunnel
 	// TunnelPort is 0 for the tunnel's usual port.
-	TunnelPort             int
-	ClusterCIDRs           []netip.Prefix
-	WidestIPv4, WidestIPv6 int
-	Datapath               ovs.Datapath
-	UserspaceUplink        bool
+	TunnelPort   int
+	ClusterCIDRs []netip.Prefix
+	// WidestIPv4 and WidestIPv6 are the shortest prefix lengths that a node's subnet may have.
+	WidestIPv4      int
+	WidestIPv6      int
+	Datapath        ovs.Datapath
+	UserspaceUplink bool
 	// Underlay is an interface name or a CIDR, or "" for the node's address.
 	Underlay string
 	// MTU is the pods', or 0 to derive it from the underlay.
@@ -59,10 +61,21 @@ type Settings struct {
 
 func defaults() Settings {
 	return Settings{
-		Tunnel: VXLAN, WidestIPv4: 16, WidestIPv6: 48, Datapath: AutoDatapath,
-		Masquerade: true, MasqueradeRandomPorts: true, NetworkPolicy: PolicyEnforce,
+		Tunnel:                VXLAN,
+		WidestIPv4:            16,
+		WidestIPv6:            48,
+		Datapath:              AutoDatapath,
+		Masquerade:            true,
+		MasqueradeRandomPorts: true,
+		NetworkPolicy:         PolicyEnforce,
 	}
 }
+
+// The UDP ports that IANA has assigned.
+const (
+	vxlanPort  = 4789
+	genevePort = 6081
+)
 
 // Port returns the tunnel's UDP port, or 0 for GRE.
 func (s Settings) Port() int {
@@ -72,104 +85,62 @@ func (s Settings) Port() int {
 	case s.TunnelPort != 0:
 		return s.TunnelPort
 	case s.Tunnel == Geneve:
-		return 6081
+		return genevePort
 	}
-	return 4789
+	return vxlanPort
 }
+
+// The sizes of headers, in bytes.
+const (
+	ethernetHeader = 14
+	ipv4Header     = 20
+	ipv6Header     = 40
+	udpHeader      = 8
+	// tunnelHeader is that of VXLAN, of Geneve without options, and of GRE with a key.
+	tunnelHeader = 8
+)
 
 // Overhead returns how many bytes the tunnel adds to a packet that it sends from addr.
 func (s Settings) Overhead(addr netip.Addr) int {
-	const ethernet, udpAndHeader, greWithKey = 14, 16, 8
-	overhead := ethernet + udpAndHeader
-	if s.Tunnel == GRE {
-		overhead = ethernet + greWithKey
+	overhead := tunnelHeader + ethernetHeader
+	if s.Tunnel != GRE {
+		overhead += udpHeader
 	}
 	if addr.Is4() {
-		return overhead + 20
+		return overhead + ipv4Header
 	}
-	return overhead + 40
+	return overhead + ipv6Header
 }
 
 // Values returns the text of each setting, by its key in the file.
 func (s Settings) Values() map[string]string {
 	values := map[string]string{}
 	for _, o := range options {
-		values[o.key] = o.value(&s).String()
+		values[o.key] = o.value(&s).get()
 	}
 	return values
 }
 
-// Hash tells different settings apart.
+// Hash returns a short text that differs between different settings.
 func (s Settings) Hash() string {
+	const hashBytes = 6
 	sum := sha256.Sum256(fmt.Append(nil, s.Values()))
-	return fmt.Sprintf("%x", sum[:6])
+	return fmt.Sprintf("%x", sum[:hashBytes])
 }
 
 // MinIPv6MTU is the smallest MTU that can carry IPv6.
 const MinIPv6MTU = 1280
 
+// check refuses settings that contradict each other.
 func (s Settings) check() error {
+	hasIPv6 := slices.ContainsFunc(s.ClusterCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() })
 	switch {
 	case s.Tunnel == GRE && s.TunnelPort != 0:
 		return errors.New("tunnelPort is set, but GRE has no port")
 	case s.UserspaceUplink && s.Datapath == ovs.Kernel:
 		return errors.New("userspaceUplink needs the netdev datapath, but datapath is system")
-	case s.MTU != 0 && s.MTU < MinIPv6MTU && slices.ContainsFunc(s.ClusterCIDRs, func(p netip.Prefix) bool { return p.Addr().Is6() }):
+	case hasIPv6 && s.MTU != 0 && s.MTU < MinIPv6MTU:
 		return fmt.Errorf("mtu is %d, but IPv6 needs at least %d", s.MTU, MinIPv6MTU)
 	}
 	return nil
-}
-
-// option describes one of the Settings.
-type option struct {
-	key, flag string
-	// clusterWide settings must be the same on all nodes, so no profile may hold them.
-	clusterWide bool
-	// splits is true if a change cuts the node off from its peers or its pods.
-	splits bool
-	value  func(*Settings) value
-	usage  string
-}
-
-var options = []option{
-	{"tunnel", "tunnel", true, true, func(s *Settings) value { return oneOf(&s.Tunnel, VXLAN, GRE, Geneve) },
-		"encapsulation: `vxlan|gre|geneve`"},
-	{"tunnelPort", "tunnel-port", true, true, func(s *Settings) value { return number(&s.TunnelPort, 1, 65535, true) },
-		"UDP `port` of the tunnel; 0 means 4789 for VXLAN and 6081 for Geneve"},
-	{"clusterCIDR", "cluster-cidr", true, true, func(s *Settings) value { return prefixes(&s.ClusterCIDRs) },
-		"`CIDRs` that must hold every node's subnets, separated by commas"},
-	{"widestSubnetIPv4", "widest-subnet-ipv4", true, true, func(s *Settings) value { return number(&s.WidestIPv4, 1, 30, false) },
-		"shortest prefix `length` that a node's IPv4 subnet may have"},
-	{"widestSubnetIPv6", "widest-subnet-ipv6", true, true, func(s *Settings) value { return number(&s.WidestIPv6, 1, 126, false) },
-		"shortest prefix `length` that a node's IPv6 subnet may have"},
-	{"underlay", "underlay", false, true, func(s *Settings) value { return underlay(&s.Underlay) },
-		"`interface or CIDR` that picks the tunnel's address, in place of the Node's"},
-	{"datapath", "datapath", false, true, func(s *Settings) value { return oneOf(&s.Datapath, AutoDatapath, ovs.Kernel, ovs.Userspace) },
-		"OVS datapath: `auto|system|netdev`"},
-	{"userspaceUplink", "userspace-uplink", false, true, func(s *Settings) value { return boolean(&s.UserspaceUplink) },
-		"put the node's uplink on a userspace bridge, for kernels without the openvswitch module"},
-	{"mtu", "mtu", false, false, func(s *Settings) value { return number(&s.MTU, 576, 65000, true) },
-		"MTU of pods in `bytes`; 0 derives it from the underlay"},
-	{"masquerade", "masquerade", false, false, func(s *Settings) value { return boolean(&s.Masquerade) },
-		"give traffic that leaves the cluster the node's address"},
-	{"masqueradeExempt", "masquerade-exempt", false, false, func(s *Settings) value { return prefixes(&s.MasqueradeExempt) },
-		"`CIDRs` that pods reach under their own address, separated by commas"},
-	{"masqueradeRandomPorts", "masquerade-random-ports", false, false,
-		func(s *Settings) value { return boolean(&s.MasqueradeRandomPorts) },
-		"give each masqueraded connection a random port; false keeps one port for each socket, as UDP hole punching needs"},
-	{"networkPolicy", "network-policy", false, false, func(s *Settings) value { return oneOf(&s.NetworkPolicy, PolicyEnforce, PolicyAudit, PolicyOff) },
-		"what becomes of NetworkPolicies: `enforce|audit|off`; audit only counts"},
-	{"logLevel", "log-level", false, false, func(s *Settings) value { return level(&s.LogLevel) },
-		"least `level` that is logged: debug, info, warn or error"},
-}
-
-// layer holds the checked text of some options, by key.
-type layer map[string]string
-
-func (l layer) applyTo(s *Settings) {
-	for _, o := range options {
-		if text, ok := l[o.key]; ok {
-			_ = o.value(s).set(text)
-		}
-	}
 }
