@@ -3,13 +3,16 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/plait-net/plait/pkg/internal/nearest"
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
+
+// maxNameLength is the longest name that Kubernetes allows a Node.
+const maxNameLength = 253
 
 // fileLimits has room for 50,000 nodes with two subnets each.
 var fileLimits = yamlfile.Limits{Size: yamlfile.MaxSize, Values: 500_000}
@@ -28,7 +31,8 @@ func ParseFile(data []byte, self string) ([]Node, error) {
 	if len(items) == 0 {
 		return nil, errors.New("it lists no nodes")
 	}
-	nodes, names, seen := make([]Node, len(items)), make([]string, len(items)), map[string]bool{}
+	nodes := make([]Node, len(items))
+	seen := map[string]bool{}
 	for i, item := range items {
 		n, err := parseNode(item)
 		if err != nil {
@@ -37,37 +41,40 @@ func ParseFile(data []byte, self string) ([]Node, error) {
 		if seen[n.Name] {
 			return nil, item.Errorf("node %q is listed twice", n.Name)
 		}
+		seen[n.Name] = true
 		n.Created = int64(i)
-		nodes[i], names[i], seen[n.Name] = n, n.Name, true
+		nodes[i] = n
 	}
 	if !seen[self] {
-		return nil, fmt.Errorf("no node is named %q; the closest names are %s", self, nearest.Names(self, names, 3))
+		return nil, unknownNodeError(self, maps.Keys(seen))
 	}
 	return nodes, nil
 }
 
-func parseNode(item yamlfile.Value) (n Node, err error) {
+func parseNode(item yamlfile.Value) (Node, error) {
 	fields, err := item.Fields("a node", "name", "address", "subnets")
 	if err != nil {
-		return n, err
+		return Node{}, err
 	}
-	for _, f := range fields {
-		switch f.Key {
+	var n Node
+	for _, field := range fields {
+		switch field.Key {
 		case "name":
-			n.Name, err = f.Text("name")
+			n.Name, err = field.Text("name")
 		case "address":
-			if n.Underlay, err = parseAddress(f.Value); n.Underlay.IsValid() {
-				n.Addresses = []netip.Addr{n.Underlay}
-			}
+			n.Underlay, err = parseAddress(field.Value)
 		case "subnets":
-			n.Subnets, err = parseSubnets(f.Value)
+			n.Subnets, err = parseSubnets(field.Value)
 		}
 		if err != nil {
-			return n, err
+			return Node{}, err
 		}
 	}
-	if n.Name == "" || len(n.Name) > 253 {
-		return n, item.Errorf("a node needs a name of 1 to 253 characters")
+	if n.Name == "" || len(n.Name) > maxNameLength {
+		return Node{}, item.Errorf("a node needs a name of 1 to %d characters", maxNameLength)
+	}
+	if n.Underlay.IsValid() {
+		n.Addresses = []netip.Addr{n.Underlay}
 	}
 	return n, nil
 }
@@ -84,11 +91,13 @@ func parseAddress(v yamlfile.Value) (netip.Addr, error) {
 	return addr.Unmap(), nil
 }
 
-func parseSubnets(v yamlfile.Value) (subnets []netip.Prefix, err error) {
+// parseSubnets returns the subnets with IPv4 first.
+func parseSubnets(v yamlfile.Value) ([]netip.Prefix, error) {
 	texts, err := v.Texts("subnets")
 	if err != nil {
 		return nil, err
 	}
+	var subnets []netip.Prefix
 	for _, text := range texts {
 		subnet, err := netip.ParsePrefix(strings.TrimSpace(text))
 		if err != nil {

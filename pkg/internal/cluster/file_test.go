@@ -17,7 +17,10 @@ const nodesFile = `# two hosts
 `
 
 func TestNodesFileReadsTheSameInEachSpelling(t *testing.T) {
-	want := []Node{node("east", 0, "192.0.2.11", "10.244.1.0/24", "fd00:1::/64"), node("west", 1, "2001:db8::12", "10.244.2.0/24")}
+	want := []Node{
+		node("east", 0, "192.0.2.11", "10.244.1.0/24", "fd00:1::/64"),
+		node("west", 1, "2001:db8::12", "10.244.2.0/24"),
+	}
 	for _, text := range []string{
 		nodesFile, "\ufeff" + nodesFile, strings.ReplaceAll(nodesFile, "\n", "\r\n"), "---\n" + nodesFile + "---\n",
 		"\t[\n\t{\"name\":\"east\",\"address\":\"192.0.2.11\",\"subnets\":[\"10.244.1.0\\/24\",\"fd00:1::/64\"]},\n" +
@@ -53,8 +56,8 @@ func TestFileOf50000DualStackNodesIsAccepted(t *testing.T) {
 	const count = 50_000
 	entries := make([]string, count)
 	for i := range entries {
-		entries[i] = fmt.Sprintf(`{"name": "node-%d", "address": "2001:db8::%[1]x", "subnets": ["10.%d.%d.0/24", "fd00:%[1]x::/64"]}`,
-			i, i/256, i%256)
+		const format = `{"name": "node-%d", "address": "2001:db8::%[1]x", "subnets": ["10.%d.%d.0/24", "fd00:%[1]x::/64"]}`
+		entries[i] = fmt.Sprintf(format, i, i/256, i%256)
 	}
 	nodes, err := ParseFile([]byte("["+strings.Join(entries, ",\n")+"]"), "node-0")
 	if err != nil || len(nodes) != count {

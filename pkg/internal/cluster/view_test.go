@@ -31,7 +31,9 @@ func (routes table) apply(t *testing.T, v *View) Update {
 		if _, has := routes[r.Subnet]; has == r.Via.IsValid() {
 			t.Fatalf("%v does not fit the routes %v", r, routes)
 		}
-		if routes[r.Subnet] = r.Via; !r.Via.IsValid() {
+		if r.Via.IsValid() {
+			routes[r.Subnet] = r.Via
+		} else {
 			delete(routes, r.Subnet)
 		}
 	}
@@ -53,7 +55,10 @@ func TestViewDependsOnTheNodesAloneAndNotOnTheirHistory(t *testing.T) {
 					continue
 				}
 				address := fmt.Sprintf("10.%d.%d.1", random.IntN(8), random.IntN(room))
-				subnets := []string{fmt.Sprintf("10.0.%d.0/%d", random.IntN(room)&^1, 23+random.IntN(2)), fmt.Sprintf("fd00:%x::/64", random.IntN(room))}
+				subnets := []string{
+					fmt.Sprintf("10.0.%d.0/%d", random.IntN(room)&^1, 23+random.IntN(2)),
+					fmt.Sprintf("fd00:%x::/64", random.IntN(room)),
+				}
 				live[name] = node(name, random.Int64N(3), address, subnets[:random.IntN(3)]...)
 				aged.Put(live[name])
 			}
@@ -76,7 +81,11 @@ func TestViewDependsOnTheNodesAloneAndNotOnTheirHistory(t *testing.T) {
 
 func TestOlderNodeKeepsASubnetAndTiesGoByName(t *testing.T) {
 	v, routes := NewView("self", func() {}), table{}
-	v.Replace([]Node{node("a", 2, "192.0.2.1", "10.1.0.0/24"), node("c", 1, "192.0.2.3", "10.1.0.0/24"), node("b", 1, "192.0.2.2", "10.1.0.0/24")})
+	v.Replace([]Node{
+		node("a", 2, "192.0.2.1", "10.1.0.0/24"),
+		node("c", 1, "192.0.2.3", "10.1.0.0/24"),
+		node("b", 1, "192.0.2.2", "10.1.0.0/24"),
+	})
 	for _, winner := range []struct{ name, address string }{{"b", "192.0.2.2"}, {"c", "192.0.2.3"}, {"a", "192.0.2.1"}} {
 		routes.apply(t, v)
 		if via := routes[netip.MustParsePrefix("10.1.0.0/24")]; via.String() != winner.address {
