@@ -14,57 +14,80 @@ import (
 )
 
 // bypassTable holds a copy of the routes to pods, on a host whose policy rules would otherwise
-// send the host's own packets past the main table, as "from NODE_ADDRESS lookup 101" does. A rule of
-// Plait's has it looked up ahead of those. It holds nothing else, so all other traffic goes on as before.
+// send the host's own packets past the main table, as "from NODE_ADDRESS lookup 101" does. Plait adds
+// a rule for this table ahead of such rules. The table holds nothing else, so other traffic is routed as before.
 const bypassTable = 28780
 
 // keepBypass keeps that table and its rule in each family that needs them, and in no other.
-func keepBypass(t *routeTable, subnets, taken []netip.Prefix, out *keep.Outcome) error {
+// The table leaves out the prefixes that foreign routes have taken.
+func keepBypass(table *routeTable, subnets, taken []netip.Prefix, out *keep.Outcome) error {
 	var families []policyRules
-	var routed netipx.IPSetBuilder
-	for _, own := range t.Own {
-		rules, err := readRules(t.handle, family(own.Addr()))
+	var needed []netip.Prefix
+	for _, own := range table.Own {
+		rules, err := readRules(table.handle, family(own.Addr()))
 		if err != nil {
 			return err
 		}
 		families = append(families, rules)
-		for _, subnet := range subnets {
-			if rules.diverts && family(subnet.Addr()) == rules.family {
-				routed.AddPrefix(subnet)
-			}
+		if rules.diverts {
+			needed = append(needed, inFamily(subnets, rules.family)...)
 		}
 	}
-	for _, prefix := range taken {
-		routed.RemovePrefix(prefix)
-	}
-	set, err := routed.IPSet()
+	routes, err := subtract(needed, taken)
 	if err != nil {
 		return err
 	}
-	if err := t.sync(set.Prefixes(), out); err != nil {
+	if err := table.sync(routes, out); err != nil {
 		return err
 	}
 	for _, rules := range families {
-		if err := rules.sync(t.handle, out); err != nil {
+		if err := rules.sync(table.handle, out); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func inFamily(prefixes []netip.Prefix, wanted int) []netip.Prefix {
+	var matching []netip.Prefix
+	for _, prefix := range prefixes {
+		if family(prefix.Addr()) == wanted {
+			matching = append(matching, prefix)
+		}
+	}
+	return matching
+}
+
+// subtract returns the fewest prefixes that cover the addresses of from, except for those of removed.
+func subtract(from, removed []netip.Prefix) ([]netip.Prefix, error) {
+	var builder netipx.IPSetBuilder
+	for _, prefix := range from {
+		builder.AddPrefix(prefix)
+	}
+	for _, prefix := range removed {
+		builder.RemovePrefix(prefix)
+	}
+	set, err := builder.IPSet()
+	if err != nil {
+		return nil, err
+	}
+	return set.Prefixes(), nil
+}
+
 // policyRules is what matters about the policy rules of one family.
 type policyRules struct {
 	family int
-	// diverts is true if a rule may send the host's packets to another table. first is the priority of the first that does.
+	// diverts is true if a rule may send the host's packets to another table than the main one.
 	diverts bool
-	first   int
+	// divertPriority is the priority of the first rule that does.
+	divertPriority int
 	// ours has the priorities of Plait's rules.
 	ours []int
 }
 
 func readRules(handle *netlink.Handle, family int) (policyRules, error) {
 	found := policyRules{family: family}
-	rules, err := whole(func() ([]netlink.Rule, error) { return handle.RuleList(family) })
+	rules, err := retryDump(func() ([]netlink.Rule, error) { return handle.RuleList(family) })
 	if errors.Is(err, unix.EAFNOSUPPORT) || errors.Is(err, unix.EOPNOTSUPP) {
 		return found, nil // a kernel without policy routing
 	}
@@ -73,18 +96,24 @@ func readRules(handle *netlink.Handle, family int) (policyRules, error) {
 	}
 	// Only the rules between the local table's and the main one's count. Ahead of the local table,
 	// Plait's rule would send the gateway's own address into the switch.
-	pastLocal, pastMain := false, false
+	pastLocal := false
+	pastMain := false
 	for _, rule := range rules {
 		switch {
 		case rule.Table == bypassTable:
-			found.ours = append(found.ours, max(rule.Priority, 0))
+			priority := max(rule.Priority, 0) // the library gives -1 for a rule without one
+			found.ours = append(found.ours, priority)
 		case rule.Table == unix.RT_TABLE_LOCAL:
 			pastLocal = true
 		case rule.Table == unix.RT_TABLE_MAIN:
-			pastMain = pastMain || takesAllPackets(rule)
-		case pastLocal && !pastMain && !found.diverts && takesHostPackets(rule):
-			found.diverts = true
-			found.first = rule.Priority
+			if takesAllPackets(rule) {
+				pastMain = true
+			}
+		case pastLocal && !pastMain:
+			if !found.diverts && takesHostPackets(rule) {
+				found.diverts = true
+				found.divertPriority = rule.Priority
+			}
 		}
 	}
 	return found, nil
@@ -93,18 +122,25 @@ func readRules(handle *netlink.Handle, family int) (policyRules, error) {
 // takesHostPackets reports whether a rule looks up a table for the host's packets, wherever they go.
 // A rule for a destination, a mark or a link was written with those in mind, and is left to decide.
 func takesHostPackets(rule netlink.Rule) bool {
+	if rule.Table == unix.RT_TABLE_UNSPEC {
+		return false
+	}
+	forDestination := rule.Dst != nil
 	forMark := rule.Mark != 0 && !rule.Invert
-	forLink := rule.OifName != "" || rule.IifName != "" && rule.IifName != "lo"
-	return rule.Table != unix.RT_TABLE_UNSPEC && rule.Dst == nil && !forMark && !forLink
+	forInLink := rule.IifName != "" && rule.IifName != "lo" // "lo" stands for the host's own packets
+	forOutLink := rule.OifName != ""
+	return !forDestination && !forMark && !forInLink && !forOutLink
 }
 
 func takesAllPackets(rule netlink.Rule) bool {
-	return takesHostPackets(rule) && rule.Src == nil && rule.Mark == 0 && rule.IifName == "" && rule.SuppressPrefixlen < 0
+	hasSelector := rule.Src != nil || rule.Mark != 0 || rule.IifName != ""
+	suppressesRoutes := rule.SuppressPrefixlen >= 0
+	return takesHostPackets(rule) && !hasSelector && !suppressesRoutes
 }
 
 // sync puts Plait's rule right ahead of the first that diverts, and then removes it from any other place.
 func (r policyRules) sync(handle *netlink.Handle, out *keep.Outcome) error {
-	priority := max(r.first-1, 0)
+	priority := max(r.divertPriority-1, 0)
 	if r.diverts && !slices.Contains(r.ours, priority) {
 		if err := handle.RuleAdd(bypassRule(r.family, priority)); err != nil {
 			return fmt.Errorf("add the policy rule for table %d: %w", bypassTable, err)
@@ -132,16 +168,18 @@ func bypassRule(family, priority int) *netlink.Rule {
 }
 
 // RemovePolicyRules deletes Plait's policy rules. Its routes go with the gateway.
-func RemovePolicyRules() (failures error) {
+func RemovePolicyRules() error {
 	handle, err := netlink.NewHandle(unix.NETLINK_ROUTE)
 	if err != nil {
 		return err
 	}
 	defer handle.Close()
+	var errs []error
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
-		rules, err := readRules(handle, family)
-		rules.diverts = false
-		failures = errors.Join(failures, err, rules.sync(handle, new(keep.Outcome)))
+		rules, readErr := readRules(handle, family)
+		rules.diverts = false // so that sync keeps no rule
+		syncErr := rules.sync(handle, new(keep.Outcome))
+		errs = append(errs, readErr, syncErr)
 	}
-	return failures
+	return errors.Join(errs...)
 }

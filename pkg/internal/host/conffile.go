@@ -16,18 +16,18 @@ import (
 const (
 	// confMode is the loosest mode that the conflist may have.
 	confMode fs.FileMode = 0o600
-	// writerTime is how long a conflist that cannot be parsed must stay the same before
+	// writeGracePeriod is how long a conflist that cannot be parsed must stay the same before
 	// it counts as damaged. Until then another installer may be writing it in place.
-	writerTime = 2 * time.Second
+	writeGracePeriod = 2 * time.Second
 )
 
 var errConfChanged = errors.New("another program has just changed it")
 
 // confFile keeps the conflist, which the installers of service meshes edit too.
 type confFile struct {
-	// last is the file as it was when it was last whole, or nil. It has the
-	// others' entries for when the file is lost.
-	last     object
+	// lastGood is the file as it was when it could last be parsed, or nil.
+	// If the file is lost, other programs' entries are restored from it.
+	lastGood object
 	lastMode fs.FileMode
 
 	// broken is the text that could not be parsed, first seen at brokenSince.
@@ -44,8 +44,9 @@ func (c *confFile) keep(path string, own ownEntries, out *keep.Outcome) error {
 	}
 	mode := c.modeFor(path)
 	have, parseErr := parseObject(text)
-	if parseErr != nil && !missing && c.mayBeHalfWritten(text) {
-		if c.last == nil {
+	unparsable := parseErr != nil && !missing
+	if unparsable && c.mayBeHalfWritten(text) {
+		if c.lastGood == nil {
 			return fmt.Errorf("%w the CNI configuration: another program may be writing %s", keep.ErrPending, path)
 		}
 		return nil
@@ -54,19 +55,19 @@ func (c *confFile) keep(path string, own ownEntries, out *keep.Outcome) error {
 
 	base := have
 	if parseErr != nil {
-		base = c.last
+		base = c.lastGood
 	}
 	want := own.mergeInto(base)
-	c.last = want
+	c.lastGood = want
 	c.lastMode = mode
 	if reflect.DeepEqual(have, want) {
-		tighten(path, mode, out)
+		tightenMode(path, mode, out)
 		return nil
 	}
 
 	err = writeConf(path, text, want, mode)
 	if errors.Is(err, errConfChanged) {
-		return nil // the next look starts from that program's text
+		return nil // the next call starts from that program's text
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
@@ -81,37 +82,42 @@ func (c *confFile) modeFor(path string) fs.FileMode {
 	switch {
 	case err == nil:
 		return info.Mode() & confMode
-	case c.last != nil:
+	case c.lastGood != nil:
 		return c.lastMode
 	}
 	return confMode
 }
 
+// mayBeHalfWritten reports whether a text that cannot be parsed is younger than writeGracePeriod.
 func (c *confFile) mayBeHalfWritten(text []byte) bool {
 	if c.brokenSince.IsZero() || !bytes.Equal(text, c.broken) {
 		c.broken = text
 		c.brokenSince = time.Now()
 	}
-	return time.Since(c.brokenSince) < writerTime
+	return time.Since(c.brokenSince) < writeGracePeriod
 }
 
-// tighten sets the mode in place, which wakes no installer that watches the file.
-func tighten(path string, mode fs.FileMode, out *keep.Outcome) {
+// tightenMode sets the mode in place, which wakes no installer that watches the file.
+func tightenMode(path string, mode fs.FileMode, out *keep.Outcome) {
 	info, err := os.Stat(path)
-	if err != nil || info.Mode().Perm()&^confMode == 0 {
+	if err != nil {
+		return
+	}
+	excessPermissions := info.Mode().Perm() &^ confMode
+	if excessPermissions == 0 {
 		return
 	}
 	if err := os.Chmod(path, mode); err != nil {
 		out.Warn("%s is open to other users: %v", path, err)
 		return
 	}
-	// Installers save the file with a mode of their own as a matter of routine.
+	// Other installers routinely save the file with a mode of their own, so this alone is not reported as a repair.
 	out.Expected = len(out.Changes) == 0
 	out.Changed("set the mode of %s to %o", path, mode)
 }
 
-// writeConf replaces the file, unless it no longer holds the text that was read from it.
-func writeConf(path string, read []byte, conflist object, mode fs.FileMode) error {
+// writeConf replaces the file, unless it no longer holds the original text that was read from it.
+func writeConf(path string, original []byte, conflist object, mode fs.FileMode) error {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetIndent("", "  ")
@@ -119,11 +125,12 @@ func writeConf(path string, read []byte, conflist object, mode fs.FileMode) erro
 	if err := encoder.Encode(conflist); err != nil {
 		return err
 	}
-	return replaceFile(path, bytes.NewReader(text.Bytes()), mode, func() error {
-		now, _ := os.ReadFile(path)
-		if !bytes.Equal(now, read) {
+	checkUnchanged := func() error {
+		current, _ := os.ReadFile(path)
+		if !bytes.Equal(current, original) {
 			return errConfChanged
 		}
 		return nil
-	})
+	}
+	return replaceFile(path, bytes.NewReader(text.Bytes()), mode, checkUnchanged)
 }

@@ -62,19 +62,30 @@ func typeOf(entry any) string {
 	return name
 }
 
-// mergeInto returns a conflist with Plait's entries as they should be, and all
-// else as it is. Plait's plugin comes first, since it makes the interface that the others work on.
+// mergeInto returns a conflist with Plait's entries as they should be, and all else as it is.
 func (own ownEntries) mergeInto(conflist object) object {
-	have, _ := conflist["plugins"].([]any)
+	plugins, _ := conflist["plugins"].([]any)
+	merged := object{}
+	maps.Copy(merged, conflist)
+	merged["cniVersion"] = cniVersion
+	merged["name"] = networkName
+	merged["plugins"] = own.mergePlugins(plugins)
+	return merged
+}
+
+// mergePlugins puts Plait's plugin first, since it makes the interface that the others work on.
+// portmap keeps its place in the list, or else comes second.
+func (own ownEntries) mergePlugins(have []any) []any {
 	plugins := []any{own.plaitEntry()}
 	needsPortmap := own.portmap
 	for _, entry := range have {
-		switch name := typeOf(entry); {
+		name := typeOf(entry)
+		switch {
 		case name == portmapName && needsPortmap:
 			plugins = append(plugins, portmapEntry())
 			needsPortmap = false
-		case name == portmapName, name == PluginName, reflect.DeepEqual(entry, retiredBandwidthEntry):
-			// It is ours, and is in the list already or not wanted.
+		case isOwnEntry(entry):
+			// It is in the list already, or not wanted.
 		case name == "":
 			// No runtime would load the file with it.
 		default:
@@ -84,11 +95,11 @@ func (own ownEntries) mergeInto(conflist object) object {
 	if needsPortmap {
 		plugins = slices.Insert(plugins, 1, any(portmapEntry()))
 	}
+	return plugins
+}
 
-	merged := object{}
-	maps.Copy(merged, conflist)
-	merged["cniVersion"] = cniVersion
-	merged["name"] = networkName
-	merged["plugins"] = plugins
-	return merged
+// isOwnEntry reports whether an entry is one that this or an earlier release writes.
+func isOwnEntry(entry any) bool {
+	name := typeOf(entry)
+	return name == PluginName || name == portmapName || reflect.DeepEqual(entry, retiredBandwidthEntry)
 }

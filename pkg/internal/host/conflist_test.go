@@ -77,7 +77,7 @@ func TestConflistIsLeftAloneWhileSomeoneWritesIt(t *testing.T) {
 			if pending := errors.Is(err, keep.ErrPending); pending != (length < len(whole)) || len(out.Changes) > 0 {
 				t.Fatalf("after %d bytes: %v, %q", length, err, out.Changes)
 			}
-			time.Sleep(writerTime / 2)
+			time.Sleep(writeGracePeriod / 2)
 		}
 
 		// A writer that died leaves the file broken.
@@ -86,7 +86,7 @@ func TestConflistIsLeftAloneWhileSomeoneWritesIt(t *testing.T) {
 			if err := file.keep(path, withPortmap, &out); err != nil {
 				t.Fatal(err)
 			}
-			time.Sleep(writerTime)
+			time.Sleep(writeGracePeriod)
 		}
 		if now := readObject(path); !reflect.DeepEqual(now, mustParse(t, whole)) {
 			t.Errorf("the file came back as %v", now)

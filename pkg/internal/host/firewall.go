@@ -2,10 +2,7 @@ package host
 
 import (
 	"errors"
-	"fmt"
-	"net/netip"
 
-	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/nft"
 )
@@ -15,8 +12,8 @@ const tableName = "plait"
 // Firewall keeps Plait's nftables table. It is not safe for concurrent use.
 type Firewall struct {
 	*nft.Keeper
-	// leaking is true while connections may exist that began without the table.
-	leaking bool
+	// hasUntranslated is true while connections may exist that began without the table.
+	hasUntranslated bool
 }
 
 // NewFirewall returns a firewall that calls changed, which must not block, when another program has touched its table.
@@ -31,14 +28,16 @@ func (f *Firewall) Keep(want Rules, out *keep.Outcome) error {
 		return err
 	}
 	reportTable(tableName, result, out)
-	f.leaking = f.leaking || result == nft.Restored
-	if !f.leaking {
+	if result == nft.Restored {
+		f.hasUntranslated = true
+	}
+	if !f.hasUntranslated {
 		return nil
 	}
 	if err := forgetUntranslated(want); err != nil {
 		return err
 	}
-	f.leaking = false
+	f.hasUntranslated = false
 	return nil
 }
 
@@ -52,16 +51,24 @@ func reportTable(name string, result nft.Result, out *keep.Outcome) {
 
 // RemoveFirewall deletes Plait's tables, and its rules in iptables.
 func RemoveFirewall() error {
+	tablesErr := removeTables()
+	forwardingErr := removeForwarding()
+	return errors.Join(tablesErr, forwardingErr)
+}
+
+func removeTables() error {
 	conn, err := nft.Dial()
 	if err != nil {
-		return errors.Join(err, removeForwarding())
+		return err
 	}
 	defer conn.Close()
+	var errs []error
 	for _, name := range []string{tableName, policyTable} {
-		_, failure := conn.Keeper(name, func() {}).Remove()
-		err = errors.Join(err, failure)
+		keeper := conn.Keeper(name, func() {})
+		_, err := keeper.Remove()
+		errs = append(errs, err)
 	}
-	return errors.Join(err, removeForwarding())
+	return errors.Join(errs...)
 }
 
 // HasRules returns an error unless Plait's table is there, with rules in each chain.
@@ -82,39 +89,4 @@ func DescribeTables() (string, error) {
 	main, mainErr := nft.Summary(tableName)
 	policy, policyErr := nft.Summary(policyTable)
 	return main + policy, errors.Join(mainErr, policyErr)
-}
-
-const firewalldTable = "firewalld"
-
-// FirewalldAdvice says what to allow if firewalld runs and has not been told of the subnet's pods.
-// An accept in another table cannot override its drops.
-func FirewalldAdvice(subnet netip.Prefix, port int) []string {
-	if !nft.Exists(firewalldTable) || nft.Mentions(firewalldTable, podOf(subnet)) {
-		return nil
-	}
-	tunnel := fmt.Sprintf("--add-port=%d/udp", port)
-	if port == 0 {
-		tunnel = "--add-protocol=gre"
-	}
-	return []string{fmt.Sprintf("firewalld is running and may drop pod traffic; allow it with: "+
-		"firewall-cmd --permanent --zone=trusted --add-interface=%s && firewall-cmd --permanent %s && firewall-cmd --reload",
-		api.Gateway, tunnel)}
-}
-
-// DroppingChains returns the forward chains of other nftables tables that would drop what the subnet's pods send.
-// It leaves out those of iptables and firewalld, which have checks of their own.
-func DroppingChains(subnet netip.Prefix) (native []nft.ForwardChain, err error) {
-	chains, err := nft.DroppingChains(podOf(subnet))
-	for _, chain := range chains {
-		ofIptables := chain.Family != "inet" && chain.Table == "filter" && chain.Name == "FORWARD"
-		if !ofIptables && chain.Table != firewalldTable {
-			native = append(native, chain)
-		}
-	}
-	return native, err
-}
-
-// podOf describes the first pod of a subnet.
-func podOf(subnet netip.Prefix) nft.Sender {
-	return nft.Sender{Link: api.Gateway, Address: subnet.Addr().Next().Next()}
 }

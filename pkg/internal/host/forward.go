@@ -17,8 +17,23 @@ import (
 	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
-// accepts are the rules that let pod traffic through iptables' FORWARD chain.
-var accepts = [][]string{
+const (
+	filterTable  = "filter"
+	forwardChain = "FORWARD"
+	// lockWaitSeconds is how long iptables waits for another program's lock.
+	lockWaitSeconds = 5
+)
+
+// iptablesRule is a rule's arguments, without its table and chain.
+type iptablesRule []string
+
+func (r iptablesRule) String() string { return strings.Join(r, " ") }
+
+// listed returns the rule as "iptables -S" prints it.
+func (r iptablesRule) listed() string { return "-A FORWARD " + r.String() }
+
+// acceptRules let pod traffic through iptables' FORWARD chain.
+var acceptRules = []iptablesRule{
 	{"-i", api.Gateway, "-m", "comment", "--comment", "plait", "-j", "ACCEPT"},
 	{"-o", api.Gateway, "-m", "comment", "--comment", "plait", "-j", "ACCEPT"},
 }
@@ -27,118 +42,171 @@ var accepts = [][]string{
 type backend struct {
 	program string
 	ipv6    bool
-	// names lists the tables of the legacy one, which a mere look would otherwise create.
-	names string
+	// legacyTablesFile lists the tables of a legacy backend. It is "" for an nftables one.
+	legacyTablesFile string
 }
 
 var backends = []backend{
-	{"iptables-nft", false, ""}, {"iptables-legacy", false, "/proc/self/net/ip_tables_names"},
-	{"ip6tables-nft", true, ""}, {"ip6tables-legacy", true, "/proc/self/net/ip6_tables_names"},
+	{program: "iptables-nft"},
+	{program: "iptables-legacy", legacyTablesFile: "/proc/self/net/ip_tables_names"},
+	{program: "ip6tables-nft", ipv6: true},
+	{program: "ip6tables-legacy", ipv6: true, legacyTablesFile: "/proc/self/net/ip6_tables_names"},
 }
 
-// open returns nil for a backend that is not in use.
+func (b backend) isLegacy() bool { return b.legacyTablesFile != "" }
+
+// inUse does not run the program, since merely listing a legacy table would create it.
+func (b backend) inUse() bool {
+	if b.isLegacy() {
+		tables, _ := os.ReadFile(b.legacyTablesFile)
+		if !slices.Contains(strings.Fields(string(tables)), filterTable) {
+			return false
+		}
+	}
+	_, err := exec.LookPath(b.program)
+	return !errors.Is(err, exec.ErrNotFound)
+}
+
+// handlesAny reports whether any of the subnets is of the backend's family.
+func (b backend) handlesAny(subnets []netip.Prefix) bool {
+	return slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool {
+		return subnet.Addr().Is6() == b.ipv6
+	})
+}
+
 func (b backend) open() (*iptables.IPTables, error) {
-	if names, _ := os.ReadFile(b.names); b.names != "" && !slices.Contains(strings.Fields(string(names)), "filter") {
-		return nil, nil
-	}
-	if _, err := exec.LookPath(b.program); errors.Is(err, exec.ErrNotFound) {
-		return nil, nil
-	}
-	const lockWait = 5 // seconds
-	return iptables.New(iptables.Path(b.program), iptables.Timeout(lockWait))
+	return iptables.New(iptables.Path(b.program), iptables.Timeout(lockWaitSeconds))
 }
 
 // Forwarding gets pod traffic past an iptables FORWARD chain that drops by
 // default, as Docker's does. It is not safe for concurrent use.
 type Forwarding struct {
-	// generation is that of the nftables ruleset when it was last found right.
+	// generation and subnets are those of the last Keep that succeeded.
 	generation uint32
 	subnets    []netip.Prefix
 }
 
-// Keep adds accepts for the gateway where they are needed, after everyone else's rules.
+// Keep adds accept rules for the gateway where they are needed, after everyone else's rules.
 func (f *Forwarding) Keep(_ context.Context, subnets []netip.Prefix, out *keep.Outcome) error {
 	generation := nft.Generation()
-	unchanged := generation != 0 && generation == f.generation && slices.Equal(subnets, f.subnets)
+	sameRuleset := generation != 0 && generation == f.generation
+	unchanged := sameRuleset && slices.Equal(subnets, f.subnets)
 	for _, b := range backends {
-		if unchanged && b.names == "" || !slices.ContainsFunc(subnets, func(p netip.Prefix) bool { return p.Addr().Is6() == b.ipv6 }) {
+		// The generation says nothing about the legacy backends.
+		if unchanged && !b.isLegacy() {
 			continue
 		}
-		if err := b.keep(out); err != nil {
+		if !b.handlesAny(subnets) || !b.inUse() {
+			continue
+		}
+		if err := b.addAccepts(out); err != nil {
 			return fmt.Errorf("let pod traffic through the FORWARD chain of %s: %w", b.program, err)
 		}
 	}
-	f.generation, f.subnets = generation, subnets
+	f.generation = generation
+	f.subnets = subnets
 	return nil
 }
 
-func (b backend) keep(out *keep.Outcome) error {
+func (b backend) addAccepts(out *keep.Outcome) error {
 	ipt, err := b.open()
-	if ipt == nil {
+	if err != nil {
 		return err
 	}
 	missing, position, err := missingAccepts(ipt)
+	if err != nil {
+		return err
+	}
 	for _, rule := range missing {
-		if err := ipt.Insert("filter", "FORWARD", position, rule...); err != nil {
+		if err := ipt.Insert(filterTable, forwardChain, position, rule...); err != nil {
 			return err
 		}
-		out.Changed("added %q to the FORWARD chain of %s", strings.Join(rule, " "), b.program)
+		out.Changed("added %q to the FORWARD chain of %s", rule, b.program)
 	}
-	return err
+	return nil
 }
 
-// missingAccepts returns the accepts that the chain lacks and needs, and where they belong.
-func missingAccepts(ipt *iptables.IPTables) (missing [][]string, position int, err error) {
-	// The policy comes first, so a rule's index is its number.
-	rules, err := ipt.List("filter", "FORWARD")
+// missingAccepts returns the accept rules that the chain lacks and needs, and where they belong.
+func missingAccepts(ipt *iptables.IPTables) (missing []iptablesRule, position int, err error) {
+	listing, err := ipt.List(filterTable, forwardChain)
 	if err != nil {
 		return nil, 0, err
 	}
-	position = slices.IndexFunc(rules, func(rule string) bool {
-		return rule == "-A FORWARD -j DROP" || strings.HasPrefix(rule, "-A FORWARD -j REJECT")
-	})
-	if position < 0 {
-		if position = len(rules); !slices.Contains(rules, "-P FORWARD DROP") {
-			return nil, 0, nil
-		}
+	position, drops := findFinalDrop(listing)
+	if !drops {
+		return nil, 0, nil
 	}
-	for _, rule := range accepts {
-		if !slices.Contains(rules[:position], "-A FORWARD "+strings.Join(rule, " ")) {
+	for _, rule := range acceptRules {
+		if !slices.Contains(listing[:position], rule.listed()) {
 			missing = append(missing, rule)
 		}
 	}
 	return missing, position, nil
 }
 
-func removeForwarding() (failures error) {
-	for _, b := range backends {
-		ipt, err := b.open()
-		var rules []string
-		if ipt != nil {
-			rules, err = ipt.List("filter", "FORWARD")
-		}
-		for _, listed := range rules {
-			for _, rule := range accepts {
-				if listed == "-A FORWARD "+strings.Join(rule, " ") {
-					err = errors.Join(err, ipt.Delete("filter", "FORWARD", rule...))
-				}
-			}
-		}
-		if err != nil {
-			failures = errors.Join(failures, fmt.Errorf("%s: %w", b.program, err))
+// findFinalDrop returns the number of the first rule that drops or rejects every packet. If the
+// chain's policy does that, the number is the one after the last rule.
+func findFinalDrop(listing []string) (position int, drops bool) {
+	// The listing begins with the policy, so a rule's index is its number.
+	for i, line := range listing {
+		if line == "-A FORWARD -j DROP" || strings.HasPrefix(line, "-A FORWARD -j REJECT") {
+			return i, true
 		}
 	}
-	return failures
+	return len(listing), slices.Contains(listing, "-P FORWARD DROP")
+}
+
+func removeForwarding() error {
+	var errs []error
+	for _, b := range backends {
+		if !b.inUse() {
+			continue
+		}
+		if err := b.removeAccepts(); err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", b.program, err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// removeAccepts deletes every copy of the accept rules.
+func (b backend) removeAccepts() error {
+	ipt, err := b.open()
+	if err != nil {
+		return err
+	}
+	listing, err := ipt.List(filterTable, forwardChain)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	for _, line := range listing {
+		for _, rule := range acceptRules {
+			if line == rule.listed() {
+				errs = append(errs, ipt.Delete(filterTable, forwardChain, rule...))
+			}
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // BlockedForwarding names the iptables backends whose FORWARD chain drops pod traffic.
-func BlockedForwarding(ipv6 bool) (programs []string) {
+func BlockedForwarding(ipv6 bool) []string {
+	var programs []string
 	for _, b := range backends {
-		if ipt, _ := b.open(); ipt != nil && b.ipv6 == ipv6 {
-			if missing, _, _ := missingAccepts(ipt); len(missing) > 0 {
-				programs = append(programs, b.program)
-			}
+		if b.ipv6 == ipv6 && b.inUse() && b.blocksPods() {
+			programs = append(programs, b.program)
 		}
 	}
 	return programs
+}
+
+// blocksPods is false if the chain cannot be read.
+func (b backend) blocksPods() bool {
+	ipt, err := b.open()
+	if err != nil {
+		return false
+	}
+	missing, _, _ := missingAccepts(ipt)
+	return len(missing) > 0
 }

@@ -5,17 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"net"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
-	"go4.org/netipx"
-	"golang.org/x/sys/unix"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
@@ -41,130 +33,92 @@ func KeepGateway(_ context.Context, want Gateway, out *keep.Outcome) error {
 	if err := want.keepSysctls(out); err != nil {
 		return err
 	}
-	mac, attrs := flows.GatewayMAC(), link.Attrs()
-	if !bytes.Equal(attrs.HardwareAddr, mac[:]) {
-		err = errors.Join(err, netlink.LinkSetHardwareAddr(link, mac[:]))
-		out.Changed("set the MAC of %s", api.Gateway)
-	}
-	if attrs.Flags&net.FlagUp == 0 {
-		err = errors.Join(err, netlink.LinkSetUp(link))
-		out.Changed("set %s up", api.Gateway)
-	}
-	if tunnel, missing := netlink.LinkByName(want.TunnelDevice); want.TunnelDevice != "" && missing == nil && tunnel.Attrs().Flags&net.FlagUp == 0 {
-		err = errors.Join(err, netlink.LinkSetUp(tunnel))
-		out.Changed("set %s up", want.TunnelDevice)
-	}
-	if err == nil {
-		var addresses []netip.Prefix
-		for _, subnet := range want.Subnets {
-			addresses = append(addresses, netip.PrefixFrom(flows.Gateway(subnet), subnet.Bits()))
-		}
-		err = keepAddresses(link, addresses, out)
-	}
-	if err == nil {
-		err = want.keepNeighbour(link, out)
-	}
-	if err != nil {
+	if err := want.configure(link, out); err != nil {
 		return fmt.Errorf("configure link %s: %w", api.Gateway, err)
 	}
 	return nil
 }
 
-// keepAddresses adds no route: the node's own subnet goes through the next hop like any other.
-func keepAddresses(link netlink.Link, want []netip.Prefix, out *keep.Outcome) error {
-	have, err := whole(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
-	if err != nil {
+func (g Gateway) configure(link netlink.Link, out *keep.Outcome) error {
+	macErr := keepGatewayMAC(link, out)
+	upErr := keepUp(link, out)
+	tunnelErr := g.keepTunnelUp(out)
+	if err := errors.Join(macErr, upErr, tunnelErr); err != nil {
 		return err
 	}
-	missing, name := slices.Clone(want), link.Attrs().Name
-	for _, a := range have {
-		prefix, _ := netipx.FromStdIPNet(a.IPNet)
-		if i := slices.Index(missing, prefix); i >= 0 {
-			missing = slices.Delete(missing, i, i+1)
-		} else if !prefix.Addr().Is6() || !prefix.Addr().IsLinkLocalUnicast() {
-			if err := netlink.AddrDel(link, &a); err != nil && !errors.Is(err, unix.EADDRNOTAVAIL) {
-				return fmt.Errorf("remove address %s: %w", prefix, err)
-			}
-			out.Changed("removed address %s from %s", prefix, name)
-		}
+	if err := keepAddresses(link, g.addresses(), out); err != nil {
+		return err
 	}
-	for _, prefix := range missing {
-		a := &netlink.Addr{IPNet: netipx.PrefixIPNet(prefix), Flags: unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD}
-		if err := netlink.AddrReplace(link, a); err != nil {
-			return fmt.Errorf("add address %s: %w", prefix, err)
-		}
-		out.Changed("added address %s to %s", prefix, name)
+	return g.keepNeighbour(link, out)
+}
+
+func (g Gateway) addresses() []netip.Prefix {
+	var addresses []netip.Prefix
+	for _, subnet := range g.Subnets {
+		addresses = append(addresses, netip.PrefixFrom(flows.Gateway(subnet), subnet.Bits()))
 	}
-	return nil
+	return addresses
+}
+
+func keepGatewayMAC(link netlink.Link, out *keep.Outcome) error {
+	mac := flows.GatewayMAC()
+	if bytes.Equal(link.Attrs().HardwareAddr, mac[:]) {
+		return nil
+	}
+	out.Changed("set the MAC of %s", api.Gateway)
+	return netlink.LinkSetHardwareAddr(link, mac[:])
+}
+
+func keepUp(link netlink.Link, out *keep.Outcome) error {
+	if isUp(link.Attrs()) {
+		return nil
+	}
+	out.Changed("set %s up", link.Attrs().Name)
+	return netlink.LinkSetUp(link)
+}
+
+func (g Gateway) keepTunnelUp(out *keep.Outcome) error {
+	if g.TunnelDevice == "" {
+		return nil
+	}
+	tunnel, err := netlink.LinkByName(g.TunnelDevice)
+	if err != nil {
+		return nil // OVS has yet to make it
+	}
+	return keepUp(tunnel, out)
 }
 
 // keepNeighbour pins the IPv6 next hop, since no flow can answer neighbour discovery.
 func (g Gateway) keepNeighbour(link netlink.Link, out *keep.Outcome) error {
-	addr := g.Subnets[len(g.Subnets)-1].Addr()
-	if addr.Is4() {
+	// IPv6 comes last.
+	subnet := g.Subnets[len(g.Subnets)-1]
+	if subnet.Addr().Is4() {
 		return nil
 	}
 	mac := flows.NextHopMAC()
-	want := netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: flows.NextHop(addr).AsSlice(), HardwareAddr: mac[:]}
-	have, err := whole(func() ([]netlink.Neigh, error) { return netlink.NeighList(want.LinkIndex, netlink.FAMILY_V6) })
-	if err != nil || slices.ContainsFunc(have, func(n netlink.Neigh) bool {
-		return n.IP.Equal(want.IP) && n.State == want.State && bytes.Equal(n.HardwareAddr, want.HardwareAddr)
-	}) {
+	want := netlink.Neigh{
+		LinkIndex:    link.Attrs().Index,
+		State:        netlink.NUD_PERMANENT,
+		IP:           flows.NextHop(subnet.Addr()).AsSlice(),
+		HardwareAddr: mac[:],
+	}
+	neighbours, err := retryDump(func() ([]netlink.Neigh, error) {
+		return netlink.NeighList(want.LinkIndex, netlink.FAMILY_V6)
+	})
+	if err != nil {
 		return err
+	}
+	for _, have := range neighbours {
+		if sameNeighbour(have, want) {
+			return nil
+		}
 	}
 	out.Changed("pinned neighbour %s on %s", want.IP, api.Gateway)
 	return netlink.NeighSet(&want)
 }
 
-func (g Gateway) keepSysctls(out *keep.Outcome) error {
-	var settings [][2]string
-	for _, subnet := range g.Subnets {
-		if subnet.Addr().Is4() {
-			settings = append(settings, [2]string{"ipv4/ip_forward", "1"}, [2]string{"ipv4/conf/" + api.Gateway + "/forwarding", "1"})
-			continue
-		}
-		if _, err := os.Stat(g.sysctl("ipv6")); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("the node has the subnet %s, but IPv6 is turned off in its kernel", subnet)
-		}
-		if g.read("ipv6/conf/all/forwarding") != "1" {
-			// A router ignores advertisements unless told otherwise, and would lose its default route.
-			for _, name := range advertisedLinks() {
-				if path := "ipv6/conf/" + name + "/accept_ra"; g.read(path) == "1" {
-					settings = append(settings, [2]string{path, "2"})
-				}
-			}
-		}
-		settings = append(settings, [2]string{"ipv6/conf/all/forwarding", "1"}, [2]string{"ipv6/conf/" + api.Gateway + "/disable_ipv6", "0"})
-	}
-	for _, s := range settings {
-		if g.read(s[0]) == s[1] {
-			continue
-		}
-		name := "net." + strings.ReplaceAll(s[0], "/", ".")
-		if err := os.WriteFile(g.sysctl(s[0]), []byte(s[1]), 0); err != nil {
-			return fmt.Errorf("set %s to %s: %w", name, s[1], err)
-		}
-		out.Changed("set %s to %s", name, s[1])
-	}
-	return nil
-}
-
-// advertisedLinks names the links that have a route from a router advertisement.
-func advertisedLinks() (names []string) {
-	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_V6, &netlink.Route{Protocol: unix.RTPROT_RA}, netlink.RT_FILTER_PROTOCOL)
-	for _, route := range routes {
-		if link, err := netlink.LinkByIndex(route.LinkIndex); err == nil {
-			names = append(names, link.Attrs().Name)
-		}
-	}
-	return names
-}
-
-func (g Gateway) sysctl(path string) string { return filepath.Join(g.Root, "proc/sys/net", path) }
-
-func (g Gateway) read(path string) string {
-	text, _ := os.ReadFile(g.sysctl(path))
-	return strings.TrimSpace(string(text))
+func sameNeighbour(a, b netlink.Neigh) bool {
+	return a.IP.Equal(b.IP) && a.State == b.State && bytes.Equal(a.HardwareAddr, b.HardwareAddr)
 }
 
 // gatewayIndex returns 0 if there is no gateway.

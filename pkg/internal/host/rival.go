@@ -10,7 +10,8 @@ import (
 
 // Rival is a CNI configuration that gives pods another network than Plait's.
 type Rival struct {
-	Problem, Remedy string
+	Problem string
+	Remedy  string
 }
 
 // FindRival looks at the configuration that a runtime would choose over conf. One
@@ -37,13 +38,16 @@ func FindRival(conf string) (Rival, bool) {
 	}, true
 }
 
+// confExtensions are those of the files that a runtime loads.
+var confExtensions = []string{".conf", ".conflist", ".json"}
+
 // firstAhead returns the first configuration file that sorts ahead of conf, or "".
 func firstAhead(conf string) string {
 	dir := filepath.Dir(conf)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		loaded := !entry.IsDir() && slices.Contains([]string{".conf", ".conflist", ".json"}, filepath.Ext(entry.Name()))
-		if loaded && entry.Name() < filepath.Base(conf) {
+		isConf := !entry.IsDir() && slices.Contains(confExtensions, filepath.Ext(entry.Name()))
+		if isConf && entry.Name() < filepath.Base(conf) {
 			return filepath.Join(dir, entry.Name())
 		}
 	}
@@ -69,7 +73,8 @@ func firstPlugin(network any) object {
 }
 
 func isMultus(plugin object) bool {
-	return typeOf(plugin) == "multus" || typeOf(plugin) == "multus-shim"
+	name := typeOf(plugin)
+	return name == "multus" || name == "multus-shim"
 }
 
 // leadsToPlait reports whether a plugin is Plait's, or is Multus with Plait as its default network.
@@ -81,12 +86,18 @@ func leadsToPlait(plugin object, conf string) bool {
 	if strings.Contains(clusterNetwork, "/") {
 		// The path is as Multus's own container sees it, so only the file's name means anything here.
 		name := filepath.Base(clusterNetwork)
-		named := readObject(filepath.Join(filepath.Dir(conf), name))
-		return name == filepath.Base(conf) || typeOf(firstPlugin(named)) == PluginName
+		if name == filepath.Base(conf) {
+			return true
+		}
+		return startsWithPlait(readObject(filepath.Join(filepath.Dir(conf), name)))
 	}
 	if clusterNetwork != "" {
 		return clusterNetwork == networkName
 	}
 	delegates, _ := plugin["delegates"].([]any)
-	return len(delegates) > 0 && typeOf(firstPlugin(delegates[0])) == PluginName
+	return len(delegates) > 0 && startsWithPlait(delegates[0])
+}
+
+func startsWithPlait(network any) bool {
+	return typeOf(firstPlugin(network)) == PluginName
 }

@@ -15,20 +15,30 @@ import (
 func planRoutes(subnets, wider, foreign []netip.Prefix) (routes, taken []netip.Prefix) {
 	covered := setOf(slices.Concat(subnets, wider))
 	routes = covered.Prefixes()
-	rivals := slices.DeleteFunc(slices.Clone(foreign), func(prefix netip.Prefix) bool { return !covered.ContainsPrefix(prefix) })
+
+	// Only a foreign route within the merged ones can win over them.
+	var rivals []netip.Prefix
+	for _, prefix := range foreign {
+		if covered.ContainsPrefix(prefix) {
+			rivals = append(rivals, prefix)
+		}
+	}
 	if len(rivals) == 0 {
 		return routes, nil
 	}
+
 	var index bart.Lite
 	for _, subnet := range subnets {
 		index.Insert(subnet)
 	}
 	for _, rival := range rivals {
-		if index.LookupPrefix(rival) {
+		withinOneSubnet := index.LookupPrefix(rival)
+		if withinOneSubnet {
 			taken = append(taken, rival)
-		} else {
-			routes = slices.AppendSeq(routes, index.Subnets(rival))
+			continue
 		}
+		// The subnets within the rival get routes of their own, which are narrower than it.
+		routes = slices.AppendSeq(routes, index.Subnets(rival))
 	}
 	slices.SortFunc(routes, netip.Prefix.Compare)
 	return slices.Compact(routes), taken

@@ -13,7 +13,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
-// Rules is what the node's nftables table follows from.
+// Rules is the input from which the node's nftables table is built.
 type Rules struct {
 	Underlay netip.Addr
 	Subnets  []netip.Prefix
@@ -22,7 +22,8 @@ type Rules struct {
 	// Port is the tunnel's UDP port, or 0 for GRE.
 	Port int
 	// Uplink is true if a userspace bridge listens on the underlay's link, beside the host.
-	Uplink      bool
+	Uplink bool
+	// Masquerade, RandomPorts and Exempt are the masquerade settings.
 	Masquerade  bool
 	RandomPorts bool
 	Exempt      []netip.Prefix
@@ -30,7 +31,7 @@ type Rules struct {
 	Nodes []netip.Addr
 }
 
-// NeedsNodes reports whether the rules must tell nodes from other destinations.
+// NeedsNodes reports whether the rules must distinguish nodes from other destinations.
 func (r Rules) NeedsNodes() bool { return !r.Masquerade || len(r.Exempt) > 0 }
 
 // The counters of the table. Their names are the reasons in plait_dropped_packets_total.
@@ -52,10 +53,21 @@ var (
 	toOthers    = nft.OutLink(nft.IsNot, api.Gateway)
 )
 
+// The priorities of Plait's chains that do not run at one of nftables' standard ones.
+var (
+	// forwardPriority is ahead of other programs' filters.
+	forwardPriority = *nftables.ChainPriorityFilter - 10
+	// natPriority is after other programs' source NAT, such as kube-proxy's.
+	natPriority = *nftables.ChainPriorityNATSource + 10
+	// leavingPriority is after all source NAT.
+	leavingPriority = *nftables.ChainPriorityNATSource + 20
+)
+
 func filterHook(hook *nftables.ChainHook, priority nftables.ChainPriority) nft.Hook {
 	return nft.Hook{Type: nftables.ChainTypeFilter, Number: *hook, Priority: priority}
 }
 
+// dropAs drops a packet, and counts it.
 func dropAs(counter string) nft.Expr { return nft.All(nft.Count(counter), nft.Drop()) }
 
 // markAsHost is the statement that lets a packet past every ingress policy.
@@ -65,21 +77,10 @@ func (r Rules) table() *nft.Table {
 	t := &nft.Table{Counters: dropReasons}
 	r.addPrerouting(t)
 	r.addOutput(t)
+	r.addOrigin(t)
 	forward := r.addForward(t)
-	hook := nft.Hook{
-		Type: nftables.ChainTypeNAT, Number: *nftables.ChainHookPostrouting, Priority: *nftables.ChainPriorityNATSource + 10,
-	}
-	postrouting := t.AddChain("postrouting", hook)
-	for _, subnet := range r.Subnets {
-		translateIntoOverlay(postrouting, subnet)
-		for _, traffic := range r.masqueraded(t, subnet) {
-			forward.Add("conntrack would not masquerade these", traffic.match, nft.Invalid(), dropAs(unmasqueraded))
-			r.masquerade(postrouting, traffic)
-		}
-	}
-	leaving := t.AddChain("leaving", filterHook(nftables.ChainHookPostrouting, *nftables.ChainPriorityNATSource+20))
-	leaving.Add("another program's masquerade would make these this node's tunnel packets",
-		toOthers, r.tunnel(), nft.SourceTranslated(), dropAs(forgedTunnel))
+	r.addPostrouting(t, forward)
+	r.addLeaving(t)
 	return t
 }
 
@@ -94,6 +95,7 @@ func (r Rules) tunnel() nft.Expr {
 // addPrerouting adds the chain that sees packets before conntrack and any translation do.
 func (r Rules) addPrerouting(t *nft.Table) {
 	chain := t.AddChain("prerouting", filterHook(nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw))
+	// Plait's other links have a dash after the prefix.
 	fromPodLink := nft.All(nft.InLink(nft.Is, api.DevicePrefix+"*"), nft.InLink(nft.IsNot, api.DevicePrefix+"-*"))
 	tunnelToUs := nft.All(nft.Destination.Address(r.Underlay), r.tunnel())
 
@@ -106,13 +108,14 @@ func (r Rules) addPrerouting(t *nft.Table) {
 	// A set decides this, and not the routes: those depend on rp_filter, policy rules and other programs.
 	fromOutside := nft.All(fromOthers, nft.InLink(nft.IsNot, "lo"))
 	for _, subnet := range r.Subnets {
-		pods := t.AddSet(nft.Ranges("pods", nft.FamilyOf(subnet.Addr()), append([]netip.Prefix{subnet}, r.Peers...)))
+		podSubnets := append([]netip.Prefix{subnet}, r.Peers...)
+		pods := t.AddSet(nft.Ranges("pods", nft.FamilyOf(subnet.Addr()), podSubnets))
 		chain.Add("pod addresses come from the switch only", fromOutside, nft.Source.Set(nft.Is, pods), dropAs(ForgedSource))
 	}
 	chain.Add("outer packets need no state", tunnelToUs, nft.NoTrack())
 }
 
-// addOutput adds the chains for what this node's own processes send.
+// addOutput adds the chain for what this node's own processes send.
 func (r Rules) addOutput(t *nft.Table) {
 	chain := t.AddChain("output", filterHook(nftables.ChainHookOutput, *nftables.ChainPriorityRaw))
 	redirect4 := nft.All(nft.Protocol(unix.IPPROTO_ICMP), nft.ICMPType(uint8(ipv4.ICMPTypeRedirect)))
@@ -120,8 +123,11 @@ func (r Rules) addOutput(t *nft.Table) {
 	chain.Add("outer packets need no state", nft.Source.Address(r.Underlay), r.tunnel(), nft.NoTrack())
 	chain.Add("pods have one way out", toGateway, redirect4, nft.Drop())
 	chain.Add("pods have one way out", toGateway, redirect6, nft.Drop())
+}
 
-	chain = t.AddChain("origin", filterHook(nftables.ChainHookOutput, *nftables.ChainPriorityFilter))
+// addOrigin adds the chain that marks what this node's own processes send to its pods.
+func (r Rules) addOrigin(t *nft.Table) {
+	chain := t.AddChain("origin", filterHook(nftables.ChainHookOutput, *nftables.ChainPriorityFilter))
 	for _, subnet := range r.Subnets {
 		// The outgoing link is stale after a Service's translation, so this goes by the destination.
 		// It checks the source because IPVS forwards through this hook too.
@@ -132,7 +138,7 @@ func (r Rules) addOutput(t *nft.Table) {
 
 // addForward adds the chain that sees where a packet really goes, after a Service's translation.
 func (r Rules) addForward(t *nft.Table) *nft.Chain {
-	chain := t.AddChain("forward", filterHook(nftables.ChainHookForward, *nftables.ChainPriorityFilter-10))
+	chain := t.AddChain("forward", filterHook(nftables.ChainHookForward, forwardPriority))
 	const why = "masqueraded, these would pass for this node's tunnel packets"
 	chain.Add(why, fromGateway, toOthers, r.tunnel(), dropAs(forgedTunnel))
 	chain.Add(why, toOthers, r.tunnel(), nft.DestinationTranslated(), dropAs(forgedTunnel))
@@ -141,57 +147,9 @@ func (r Rules) addForward(t *nft.Table) *nft.Chain {
 	return chain
 }
 
-// translateIntoOverlay gives what the host sends to other nodes' pods a source in this node's
-// subnet, since peers admit no other. Only the node's own packets get the gateway's address.
-func translateIntoOverlay(postrouting *nft.Chain, subnet netip.Prefix) {
-	toPeers := nft.All(toGateway, nft.Source.Prefix(nft.IsNot, subnet), nft.Destination.Prefix(nft.IsNot, subnet))
-	postrouting.Add("peers know this node by its gateway", toPeers, nft.LocalSource(), nft.SourceNAT(flows.Gateway(subnet)))
-	postrouting.Add("a client that is routed through this node is not the node", toPeers, nft.SourceNAT(subnet.Addr()))
-}
-
-// traffic is some packets, and why they are singled out.
-type traffic struct {
-	why   string
-	match nft.Expr
-}
-
-// masqueraded returns the traffic of a subnet that leaves under the node's address.
-// Rules.masquerades says the same of a connection.
-func (r Rules) masqueraded(t *nft.Table, subnet netip.Prefix) []traffic {
-	leaving := nft.All(toOthers, nft.Source.Prefix(nft.Is, subnet))
-	if !r.NeedsNodes() {
-		return []traffic{{"leaving the cluster", leaving}}
-	}
-	family := nft.FamilyOf(subnet.Addr())
-	nodes := t.AddSet(nft.Ranges("nodes", family, hostPrefixes(r.Nodes)))
-	all := []traffic{{
-		"a node would answer through the tunnel, from an address that is not admitted",
-		nft.All(leaving, nft.Destination.Set(nft.Is, nodes)),
-	}}
-	if r.Masquerade {
-		exempt := t.AddSet(nft.Ranges("exempt", family, r.Exempt))
-		all = append(all, traffic{"leaving the cluster", nft.All(leaving, nft.Destination.Set(nft.IsNot, exempt))})
-	}
-	return all
-}
-
-func (r Rules) masquerade(postrouting *nft.Chain, traffic traffic) {
-	if r.Port != 0 {
-		// A reply to the tunnel's port would be taken for a tunnel packet, so UDP keeps to the wider side of it.
-		const firstUnprivileged, middle, last = 1024, 32767, 65535
-		ports := nft.MasqueradeToPorts(uint16(max(r.Port+1, firstUnprivileged)), last, r.RandomPorts)
-		if r.Port > middle {
-			ports = nft.MasqueradeToPorts(firstUnprivileged, uint16(r.Port-1), r.RandomPorts)
-		}
-		postrouting.Add(traffic.why, traffic.match, nft.Protocol(unix.IPPROTO_UDP), ports)
-	}
-	postrouting.Add(traffic.why, traffic.match, nft.Masquerade(r.RandomPorts))
-}
-
-func hostPrefixes(addrs []netip.Addr) []netip.Prefix {
-	prefixes := make([]netip.Prefix, len(addrs))
-	for i, addr := range addrs {
-		prefixes[i] = netip.PrefixFrom(addr, addr.BitLen())
-	}
-	return prefixes
+// addLeaving adds the chain that sees packets after every translation.
+func (r Rules) addLeaving(t *nft.Table) {
+	chain := t.AddChain("leaving", filterHook(nftables.ChainHookPostrouting, leavingPriority))
+	chain.Add("another program's masquerade would make these this node's tunnel packets",
+		toOthers, r.tunnel(), nft.SourceTranslated(), dropAs(forgedTunnel))
 }

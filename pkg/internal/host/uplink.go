@@ -3,7 +3,6 @@ package host
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
@@ -13,26 +12,34 @@ import (
 	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
-// KeepUplink gives the uplink bridge's own port a copy of the underlay address,
-// without which OVS ends no tunnel there. It returns the MAC of the underlay's link.
+// KeepUplink gives the uplink bridge's own port a copy of the underlay address, without
+// which OVS does not decapsulate tunnel packets there. It returns the MAC of the underlay's link.
 func KeepUplink(underlay Underlay, out *keep.Outcome) (mac [6]byte, err error) {
-	shared, sharedErr := netlink.LinkByName(underlay.Link)
-	own, ownErr := netlink.LinkByName(api.Uplink)
-	if err := errors.Join(sharedErr, ownErr); err != nil {
+	underlayLink, underlayErr := netlink.LinkByName(underlay.Link)
+	bridgePort, bridgeErr := netlink.LinkByName(api.Uplink)
+	if err := errors.Join(underlayErr, bridgeErr); err != nil {
 		return mac, fmt.Errorf("waiting for links %s and %s: %w", underlay.Link, api.Uplink, err)
 	}
-	if copy(mac[:], shared.Attrs().HardwareAddr) != len(mac) || shared.Attrs().EncapType != "ether" {
+	attrs := underlayLink.Attrs()
+	copied := copy(mac[:], attrs.HardwareAddr)
+	if copied != len(mac) || attrs.EncapType != "ether" {
 		return mac, fmt.Errorf("userspaceUplink needs an Ethernet link, which %s is not", underlay.Link)
 	}
-	if attrs := own.Attrs(); attrs.Flags&net.FlagUp == 0 || attrs.RawFlags&unix.IFF_NOARP == 0 {
-		err = errors.Join(netlink.LinkSetARPOff(own), netlink.LinkSetUp(own))
-		out.Changed("set %s up", api.Uplink)
-	}
-	if err == nil {
-		err = keepAddresses(own, []netip.Prefix{netip.PrefixFrom(underlay.Address, underlay.Address.BitLen())}, out)
-	}
-	if err != nil {
+	if err := configureUplink(bridgePort, underlay.Address, out); err != nil {
 		return mac, fmt.Errorf("configure link %s: %w", api.Uplink, err)
 	}
 	return mac, nil
+}
+
+func configureUplink(link netlink.Link, addr netip.Addr, out *keep.Outcome) error {
+	usesARP := link.Attrs().RawFlags&unix.IFF_NOARP == 0
+	if usesARP || !isUp(link.Attrs()) {
+		arpErr := netlink.LinkSetARPOff(link)
+		upErr := netlink.LinkSetUp(link)
+		out.Changed("set %s up", api.Uplink)
+		if err := errors.Join(arpErr, upErr); err != nil {
+			return err
+		}
+	}
+	return keepAddresses(link, []netip.Prefix{hostPrefix(addr)}, out)
 }

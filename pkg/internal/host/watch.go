@@ -26,36 +26,45 @@ const (
 	ChangedRoutes
 )
 
-// Watcher hears of changes to links, addresses, routes and policy rules.
+const (
+	changedEverything = ^Change(0)
+	// changedGatewayLink includes the routes, since the kernel drops a link's routes without a message.
+	changedGatewayLink = ChangedGateway | ChangedRoutes
+)
+
+// Watcher is notified of changes to links, addresses, routes and policy rules.
 type Watcher struct {
-	conn    *netlink.Conn
-	gateway uint32
-	routes  *Routes
+	conn         *netlink.Conn
+	gatewayIndex uint32
+	routes       *Routes
 }
 
 // NewWatcher starts listening. Of other programs' routes, it reports only those that matter to routes.
 func NewWatcher(routes *Routes) (*Watcher, error) {
+	const ipv6RuleGroup = 1 << (unix.RTNLGRP_IPV6_RULE - 1) // it has no RTMGRP constant
 	const groups = unix.RTMGRP_LINK | unix.RTMGRP_NEIGH |
-		unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
-		unix.RTMGRP_IPV4_RULE | 1<<(unix.RTNLGRP_IPV6_RULE-1)
+		unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR |
+		unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE |
+		unix.RTMGRP_IPV4_RULE | ipv6RuleGroup
 	conn, err := netlink.Dial(unix.NETLINK_ROUTE, &netlink.Config{Groups: groups})
 	if err != nil {
 		return nil, fmt.Errorf("listen to netlink: %w", err)
 	}
-	return &Watcher{conn: conn, gateway: gatewayIndex(), routes: routes}, nil
+	return &Watcher{conn: conn, gatewayIndex: gatewayIndex(), routes: routes}, nil
 }
 
 // Run passes changes on until ctx ends.
 func (w *Watcher) Run(ctx context.Context, changed func(Change)) error {
-	defer context.AfterFunc(ctx, func() { _ = w.conn.Close() })()
+	stop := context.AfterFunc(ctx, func() { _ = w.conn.Close() })
+	defer stop()
 	for {
 		messages, err := w.conn.Receive()
 		switch {
 		case ctx.Err() != nil:
 			return nil
-		case errors.Is(err, unix.ENOBUFS): // some were lost
-			w.gateway = gatewayIndex()
-			changed(^Change(0))
+		case errors.Is(err, unix.ENOBUFS): // the kernel has dropped some messages
+			w.gatewayIndex = gatewayIndex()
+			changed(changedEverything)
 		case err != nil:
 			return fmt.Errorf("listen to netlink: %w", err)
 		}
@@ -67,70 +76,124 @@ func (w *Watcher) Run(ctx context.Context, changed func(Change)) error {
 	}
 }
 
+// The offsets of fields in rtnetlink's headers.
+const (
+	familyOffset         = 0 // in all of them
+	linkIndexOffset      = 4 // in ifinfomsg, ifaddrmsg and ndmsg
+	addressScopeOffset   = 3 // in ifaddrmsg
+	routeDstLengthOffset = 1 // in rtmsg
+	routeTableOffset     = 4 // in rtmsg
+	routeProtocolOffset  = 5 // in rtmsg
+
+	// minHeaderLength covers all of those fields.
+	minHeaderLength = 8
+)
+
+// classify returns what a message may have changed, or 0 if it does not matter.
 func (w *Watcher) classify(m netlink.Message) Change {
-	if len(m.Data) < 8 {
+	if len(m.Data) < minHeaderLength {
 		return 0
 	}
-	// Link, address and neighbour messages all have the link's index here.
-	index := binary.NativeEndian.Uint32(m.Data[4:])
-	const gateway = ChangedGateway | ChangedRoutes // the kernel drops a link's routes silently
 	switch m.Header.Type {
 	case unix.RTM_NEWLINK, unix.RTM_DELLINK:
-		switch name := nameOf(m.Data); {
-		case pods.IsLink(name):
-			return ChangedPodLinks
-		case name == api.Gateway || index == w.gateway:
-			w.gateway = index
-			return ChangedLinks | gateway
-		case strings.Contains(name, "_sys"): // a tunnel device
-			return ChangedLinks | ChangedGateway
-		}
-		return ChangedLinks
+		return w.classifyLink(m.Data)
 	case unix.RTM_NEWADDR, unix.RTM_DELADDR:
-		if scope := m.Data[3]; scope == unix.RT_SCOPE_LINK && index != w.gateway {
-			return 0
-		} else if index == w.gateway {
-			return gateway
-		}
-		return ChangedLinks
+		return w.classifyAddress(m.Data)
 	case unix.RTM_NEWNEIGH, unix.RTM_DELNEIGH:
-		if index == w.gateway && m.Data[0] == unix.AF_INET6 {
-			return ChangedGateway
-		}
+		return w.classifyNeighbour(m.Data)
 	case unix.RTM_NEWROUTE, unix.RTM_DELROUTE:
-		ours := m.Data[5] == routeProtocol
-		if ours && m.Header.Type == unix.RTM_DELROUTE || m.Header.Flags&netlink.Replace != 0 {
-			return ChangedRoutes
-		}
-		inMainTable := m.Data[4] == unix.RT_TABLE_MAIN
-		if !ours && inMainTable && w.routes.concern(destinationOf(m.Data)) {
-			return ChangedRoutes
-		}
+		return w.classifyRoute(m)
 	case unix.RTM_NEWRULE, unix.RTM_DELRULE:
 		return ChangedRoutes
 	}
 	return 0
 }
 
-// destinationOf returns the destination in a route message, or the invalid prefix for a default route.
-func destinationOf(route []byte) netip.Prefix {
-	bits := int(route[1])
-	attributes, err := netlink.NewAttributeDecoder(route[min(len(route), unix.SizeofRtMsg):])
-	for err == nil && attributes.Next() {
-		if attributes.Type() == unix.RTA_DST {
-			addr, _ := netip.AddrFromSlice(attributes.Bytes())
-			return netip.PrefixFrom(addr, bits)
-		}
+// classifyLink also notes the index of a new gateway.
+func (w *Watcher) classifyLink(data []byte) Change {
+	name := linkNameOf(data)
+	index := linkIndexOf(data)
+	switch {
+	case pods.IsLink(name):
+		return ChangedPodLinks
+	case name == api.Gateway || index == w.gatewayIndex:
+		w.gatewayIndex = index
+		return ChangedLinks | changedGatewayLink
+	case strings.Contains(name, "_sys"): // a tunnel device
+		return ChangedLinks | ChangedGateway
 	}
-	return netip.Prefix{}
+	return ChangedLinks
 }
 
-func nameOf(link []byte) string {
-	attributes, err := netlink.NewAttributeDecoder(link[min(len(link), unix.SizeofIfInfomsg):])
-	for err == nil && attributes.Next() {
-		if attributes.Type() == unix.IFLA_IFNAME {
-			return attributes.String()
+func (w *Watcher) classifyAddress(data []byte) Change {
+	if linkIndexOf(data) == w.gatewayIndex {
+		return changedGatewayLink
+	}
+	if data[addressScopeOffset] == unix.RT_SCOPE_LINK {
+		return 0
+	}
+	return ChangedLinks
+}
+
+// classifyNeighbour looks for changes to the gateway's pinned IPv6 next hop.
+func (w *Watcher) classifyNeighbour(data []byte) Change {
+	if linkIndexOf(data) == w.gatewayIndex && data[familyOffset] == unix.AF_INET6 {
+		return ChangedGateway
+	}
+	return 0
+}
+
+func (w *Watcher) classifyRoute(m netlink.Message) Change {
+	// The message of a replacement does not say whose route was replaced.
+	if m.Header.Flags&netlink.Replace != 0 {
+		return ChangedRoutes
+	}
+	if m.Data[routeProtocolOffset] == routeProtocol {
+		if m.Header.Type == unix.RTM_DELROUTE {
+			return ChangedRoutes
+		}
+		return 0
+	}
+	inMainTable := m.Data[routeTableOffset] == unix.RT_TABLE_MAIN
+	if inMainTable && w.routes.affectedBy(destinationOf(m.Data)) {
+		return ChangedRoutes
+	}
+	return 0
+}
+
+func linkIndexOf(data []byte) uint32 {
+	return binary.NativeEndian.Uint32(data[linkIndexOffset:])
+}
+
+// linkNameOf returns the name in a link message, or "".
+func linkNameOf(data []byte) string {
+	attribute := findAttribute(data, unix.SizeofIfInfomsg, unix.IFLA_IFNAME)
+	return unix.ByteSliceToString(attribute)
+}
+
+// destinationOf returns the destination in a route message, or the invalid prefix for a default route.
+func destinationOf(data []byte) netip.Prefix {
+	attribute := findAttribute(data, unix.SizeofRtMsg, unix.RTA_DST)
+	addr, ok := netip.AddrFromSlice(attribute)
+	if !ok {
+		return netip.Prefix{}
+	}
+	return netip.PrefixFrom(addr, int(data[routeDstLengthOffset]))
+}
+
+// findAttribute returns the value of one of the attributes that follow a message's header, or nil.
+func findAttribute(data []byte, headerLength int, kind uint16) []byte {
+	if len(data) < headerLength {
+		return nil
+	}
+	attributes, err := netlink.NewAttributeDecoder(data[headerLength:])
+	if err != nil {
+		return nil
+	}
+	for attributes.Next() {
+		if attributes.Type() == kind {
+			return attributes.Bytes()
 		}
 	}
-	return ""
+	return nil
 }
