@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// batch is one transaction on one table. It stands in for the library's own, which cannot
-// take the expression of MasqueradeToPorts, and has the kernel echo every rule.
+// batch is one transaction on one table. The nftables library's own cannot take the
+// expression of MasqueradeToPorts, and it makes the kernel echo every rule.
 type batch struct {
 	table    string
 	messages []netlink.Message
@@ -21,15 +21,10 @@ type batch struct {
 const tableAttribute = 1
 
 func (b *batch) add(kind uint16, flags netlink.HeaderFlags, attributes ...[]byte) {
-	header := []byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}
 	b.messages = append(b.messages, netlink.Message{
 		Header: netlink.Header{Type: messageType(kind), Flags: netlink.Request | flags},
-		Data:   slices.Concat(header, text(tableAttribute, b.table), slices.Concat(attributes...)),
+		Data:   slices.Concat(header(unix.NFPROTO_INET, 0), text(tableAttribute, b.table), slices.Concat(attributes...)),
 	})
-}
-
-func messageType(kind uint16) netlink.HeaderType {
-	return netlink.HeaderType(unix.NFNL_SUBSYS_NFTABLES<<8 | kind)
 }
 
 // deleteTable adds the table first, so that it succeeds whether the table exists or not.
@@ -42,11 +37,7 @@ func (b *batch) deleteTable() {
 func (b *batch) addTable(t *Table, counts map[string]uint64) {
 	b.add(unix.NFT_MSG_NEWTABLE, netlink.Create)
 	for _, name := range t.Counters {
-		packets := attribute(unix.NFTA_COUNTER_PACKETS, binary.BigEndian.AppendUint64(nil, counts[name]))
-		b.add(unix.NFT_MSG_NEWOBJ, netlink.Create,
-			text(unix.NFTA_OBJ_NAME, name),
-			number(unix.NFTA_OBJ_TYPE, uint32(nftables.ObjTypeCounter)),
-			nested(unix.NFTA_OBJ_DATA, packets))
+		b.addCounter(name, counts[name])
 	}
 	for _, chain := range t.Chains {
 		b.addChain(chain)
@@ -62,6 +53,14 @@ func (b *batch) addTable(t *Table, counts map[string]uint64) {
 	}
 }
 
+func (b *batch) addCounter(name string, packets uint64) {
+	value := attribute(unix.NFTA_COUNTER_PACKETS, binary.BigEndian.AppendUint64(nil, packets))
+	b.add(unix.NFT_MSG_NEWOBJ, netlink.Create,
+		text(unix.NFTA_OBJ_NAME, name),
+		number(unix.NFTA_OBJ_TYPE, uint32(nftables.ObjTypeCounter)),
+		nested(unix.NFTA_OBJ_DATA, value))
+}
+
 func (b *batch) addChain(chain *Chain) {
 	attributes := [][]byte{text(unix.NFTA_CHAIN_NAME, chain.Name)}
 	if hook := chain.Hook; hook != (Hook{}) {
@@ -75,7 +74,10 @@ func (b *batch) addChain(chain *Chain) {
 }
 
 func (b *batch) addRule(chain string, rule Rule) {
-	attributes := [][]byte{text(unix.NFTA_RULE_CHAIN, chain), nested(unix.NFTA_RULE_EXPRESSIONS, []byte(rule.expressions))}
+	attributes := [][]byte{
+		text(unix.NFTA_RULE_CHAIN, chain),
+		nested(unix.NFTA_RULE_EXPRESSIONS, []byte(rule.expressions)),
+	}
 	if rule.comment != "" {
 		comment := userdata.AppendString(nil, userdata.TypeComment, rule.comment)
 		attributes = append(attributes, attribute(unix.NFTA_RULE_USERDATA, comment))
@@ -83,7 +85,8 @@ func (b *batch) addRule(chain string, rule Rule) {
 	b.add(unix.NFT_MSG_NEWRULE, netlink.Create|netlink.Append, attributes...)
 }
 
-// addSet gives the set no user data. That is where versions of nft disagree.
+// addSet gives the set no user data, since versions of nft disagree about its format.
+// The id must be unique within the transaction.
 func (b *batch) addSet(set Set, id uint32) {
 	key := nftables.TypeIP6Addr
 	if set.family == IPv4 {
@@ -100,8 +103,19 @@ func (b *batch) addSet(set Set, id uint32) {
 			number(unix.NFTA_SET_FLAGS, unix.NFT_SET_MAP),
 			number(unix.NFTA_SET_DATA_TYPE, unix.NFT_DATA_VERDICT))
 	}
-	attributes = append(attributes, number(unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()), number(unix.NFTA_SET_KEY_LEN, key.Bytes))
+	attributes = append(attributes,
+		number(unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()),
+		number(unix.NFTA_SET_KEY_LEN, key.Bytes))
 	b.add(unix.NFT_MSG_NEWSET, netlink.Create, attributes...)
+}
+
+// updateSets changes the elements of old's sets into those of want's. The tables must have the same shape.
+func (b *batch) updateSets(old, want *Table) {
+	for i, wantSet := range want.Sets {
+		oldSet := old.Sets[i]
+		b.changeElements(unix.NFT_MSG_DELSETELEM, wantSet, oldSet.without(wantSet))
+		b.changeElements(unix.NFT_MSG_NEWSETELEM, wantSet, wantSet.without(oldSet))
+	}
 }
 
 // changeElements adds or deletes elements, as kind says.
@@ -117,24 +131,44 @@ func (b *batch) changeElements(kind uint16, set Set, elements []element) {
 }
 
 func (e element) encode(kind setKind) []byte {
-	item := func(key []byte, more []byte) []byte {
-		return nested(unix.NFTA_LIST_ELEM, nested(unix.NFTA_SET_ELEM_KEY, attribute(unix.NFTA_DATA_VALUE, key)), more)
-	}
 	switch kind {
 	case kindPairs:
-		return item(slices.Concat(e.first.AsSlice(), e.second.AsSlice()), nil)
+		return e.encodePair()
 	case kindChains:
-		code := int32(unix.NFT_GOTO)
-		verdict := nested(unix.NFTA_DATA_VERDICT, number(unix.NFTA_VERDICT_CODE, uint32(code)), text(unix.NFTA_VERDICT_CHAIN, e.chain))
-		return item(e.first.AsSlice(), nested(unix.NFTA_SET_ELEM_DATA, verdict))
+		return e.encodeGoto()
+	default:
+		return e.encodeRange()
 	}
-	// A range is its first address and the one after its last. One that runs to the very last address has no end.
-	start := item(e.first.AsSlice(), nil)
-	end := e.second.Next()
-	if !end.IsValid() {
-		return start
+}
+
+func (e element) encodePair() []byte {
+	key := slices.Concat(e.first.AsSlice(), e.second.AsSlice())
+	return setElement(key, nil)
+}
+
+func (e element) encodeGoto() []byte {
+	code := int32(unix.NFT_GOTO) // a negative constant cannot be converted to uint32 directly
+	verdict := nested(unix.NFTA_DATA_VERDICT,
+		number(unix.NFTA_VERDICT_CODE, uint32(code)),
+		text(unix.NFTA_VERDICT_CHAIN, e.chain))
+	return setElement(e.first.AsSlice(), nested(unix.NFTA_SET_ELEM_DATA, verdict))
+}
+
+// encodeRange gives the range's first address, and the one after its last.
+func (e element) encodeRange() []byte {
+	start := setElement(e.first.AsSlice(), nil)
+	afterLast := e.second.Next()
+	if !afterLast.IsValid() {
+		return start // a range that runs to the very last address has no end
 	}
-	return append(start, item(end.AsSlice(), number(unix.NFTA_SET_ELEM_FLAGS, unix.NFT_SET_ELEM_INTERVAL_END))...)
+	end := setElement(afterLast.AsSlice(), number(unix.NFTA_SET_ELEM_FLAGS, unix.NFT_SET_ELEM_INTERVAL_END))
+	return append(start, end...)
+}
+
+// setElement encodes a key, followed by further attributes if there are any.
+func setElement(key, more []byte) []byte {
+	encodedKey := nested(unix.NFTA_SET_ELEM_KEY, attribute(unix.NFTA_DATA_VALUE, key))
+	return nested(unix.NFTA_LIST_ELEM, encodedKey, more)
 }
 
 // framed returns the messages between the two that begin and end a transaction. Only the last is acknowledged.
@@ -142,28 +176,11 @@ func (b *batch) framed() []netlink.Message {
 	frame := func(kind netlink.HeaderType) netlink.Message {
 		return netlink.Message{
 			Header: netlink.Header{Type: kind, Flags: netlink.Request},
-			Data:   []byte{unix.NFPROTO_UNSPEC, unix.NFNETLINK_V0, 0, unix.NFNL_SUBSYS_NFTABLES},
+			Data:   header(unix.NFPROTO_UNSPEC, unix.NFNL_SUBSYS_NFTABLES),
 		}
 	}
 	messages := append([]netlink.Message{frame(unix.NFNL_MSG_BATCH_BEGIN)}, b.messages...)
-	messages[len(messages)-1].Header.Flags |= netlink.Acknowledge
+	last := &messages[len(messages)-1]
+	last.Header.Flags |= netlink.Acknowledge
 	return append(messages, frame(unix.NFNL_MSG_BATCH_END))
-}
-
-func attribute(kind uint16, data []byte) []byte {
-	encoded, err := netlink.MarshalAttributes([]netlink.Attribute{{Type: kind, Data: data}})
-	if err != nil {
-		panic(err) // only a value of over 64 kB fails, and changeElements keeps below that
-	}
-	return encoded
-}
-
-func text(kind uint16, value string) []byte { return attribute(kind, []byte(value+"\x00")) }
-
-func number(kind uint16, value uint32) []byte {
-	return attribute(kind, binary.BigEndian.AppendUint32(nil, value))
-}
-
-func nested(kind uint16, attributes ...[]byte) []byte {
-	return attribute(kind|unix.NLA_F_NESTED, slices.Concat(attributes...))
 }

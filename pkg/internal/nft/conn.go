@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 
 	"github.com/mdlayher/netlink"
@@ -12,17 +13,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Conn changes nftables, and hears of the changes that others make. It is safe for concurrent use.
-type Conn struct {
-	sending  sync.Mutex
-	requests *netlink.Conn
-	events   *netlink.Conn
+const (
+	// eventBufferSize is in bytes. kube-proxy changes many thousand rules at once.
+	eventBufferSize = 8 << 20
+	// writeBufferSlack is how many bytes the write buffer has beyond the size of a batch.
+	writeBufferSlack = 64 << 10
+)
 
-	mu      sync.Mutex
+// Conn changes nftables, and is notified of the changes that others make. It is safe for concurrent use.
+type Conn struct {
+	events *netlink.Conn
+
+	requestsMu sync.Mutex
+	requests   *netlink.Conn
+
+	mu sync.Mutex
+	// keepers is by the table's name.
 	keepers map[string]*Keeper
 }
 
-// Dial connects. From then on no change goes unheard.
+// Dial connects. Watch reports every change from then on.
 func Dial() (*Conn, error) {
 	requests, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
@@ -37,15 +47,7 @@ func Dial() (*Conn, error) {
 
 // listen returns a socket for all changes but those that come from the given netlink port.
 func listen(ownPort uint32) (*netlink.Conn, error) {
-	// The kernel drops the news of our own changes. That of a large table would overflow the
-	// socket, and so look like damage. BPF reads in network order, and netlink writes in the host's.
-	const portOffset = 12
-	filter, err := bpf.Assemble([]bpf.Instruction{
-		bpf.LoadAbsolute{Off: portOffset, Size: 4},
-		bpf.JumpIf{Cond: bpf.JumpEqual, Val: binary.BigEndian.Uint32(hostOrder(ownPort)), SkipFalse: 1},
-		bpf.RetConstant{Val: 0},
-		bpf.RetConstant{Val: ^uint32(0)},
-	})
+	filter, err := ignorePortFilter(ownPort)
 	if err != nil {
 		return nil, err
 	}
@@ -53,12 +55,34 @@ func listen(ownPort uint32) (*netlink.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	const backlog = 8 << 20 // kube-proxy changes many thousand rules at once
-	err = errors.Join(events.SetBPF(filter), events.SetReadBuffer(backlog), events.JoinGroup(unix.NFNLGRP_NFTABLES))
-	if err != nil {
+	filterErr := events.SetBPF(filter)
+	bufferErr := events.SetReadBuffer(eventBufferSize)
+	joinErr := events.JoinGroup(unix.NFNLGRP_NFTABLES)
+	if err := errors.Join(filterErr, bufferErr, joinErr); err != nil {
 		return nil, errors.Join(err, events.Close())
 	}
 	return events, nil
+}
+
+// ignorePortFilter returns a socket filter that makes the kernel drop the events of our own
+// changes. Those of a large table would overflow the socket, and so look like damage.
+func ignorePortFilter(ownPort uint32) ([]bpf.RawInstruction, error) {
+	const (
+		// The port is the field nlmsg_pid of struct nlmsghdr.
+		portOffset = 12
+		portSize   = 4
+		// A filter returns how many bytes of the message to keep.
+		dropMessage = 0
+		keepMessage = math.MaxUint32
+	)
+	// BPF reads in network order, and netlink writes in the host's.
+	portAsRead := binary.BigEndian.Uint32(hostOrder(ownPort))
+	return bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: portOffset, Size: portSize},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: portAsRead, SkipFalse: 1},
+		bpf.RetConstant{Val: dropMessage},
+		bpf.RetConstant{Val: keepMessage},
+	})
 }
 
 // Close leaves the tables as they are.
@@ -69,7 +93,8 @@ func (c *Conn) Close() {
 
 // Watch tells each Keeper of others' changes to its table, until ctx ends.
 func (c *Conn) Watch(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { _ = c.events.Close() })()
+	stop := context.AfterFunc(ctx, func() { _ = c.events.Close() })
+	defer stop()
 	for {
 		messages, err := c.events.Receive()
 		lost := errors.Is(err, unix.ENOBUFS)
@@ -100,29 +125,25 @@ func (c *Conn) dispatch(messages []netlink.Message, lost bool) {
 
 // tableOf returns the name of the inet table that an event is about, or "".
 func tableOf(event []byte) string {
-	const headerLength = 4
-	if len(event) < headerLength || event[0] != unix.NFPROTO_INET {
+	// The first byte is the table's family.
+	if len(event) == 0 || event[0] != unix.NFPROTO_INET {
 		return ""
 	}
-	attributes, err := netlink.NewAttributeDecoder(event[headerLength:])
-	for err == nil && attributes.Next() {
-		if attributes.Type() == tableAttribute {
-			return attributes.String()
-		}
-	}
-	return ""
+	return unix.ByteSliceToString(findAttribute(event, tableAttribute))
 }
 
 // commit applies all of a batch, or none of it.
 func (c *Conn) commit(b *batch) error {
 	messages := b.framed()
-	size := 1 << 16
+	size := writeBufferSlack
 	for _, m := range messages {
 		size += unix.NLMSG_HDRLEN + len(m.Data)
 	}
-	c.sending.Lock()
-	defer c.sending.Unlock()
-	if err := errors.Join(c.discardReplies(), c.requests.SetWriteBuffer(size)); err != nil {
+	c.requestsMu.Lock()
+	defer c.requestsMu.Unlock()
+	discardErr := c.discardReplies()
+	bufferErr := c.requests.SetWriteBuffer(size) // a batch must be sent in one piece
+	if err := errors.Join(discardErr, bufferErr); err != nil {
 		return err
 	}
 	if _, err := c.requests.SendMessages(messages); err != nil {
@@ -143,7 +164,7 @@ func (c *Conn) discardReplies() error {
 		for {
 			_, _, err := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_DONTWAIT)
 			if err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return
+				return // no reply is left
 			}
 		}
 	})

@@ -38,7 +38,8 @@ func Counts(table string) (map[string]uint64, error) {
 // chainsOf returns the chains of a table.
 func chainsOf(conn *nftables.Conn, table *nftables.Table) ([]*nftables.Chain, error) {
 	chains, err := conn.ListChainsOfTableFamily(table.Family)
-	return slices.DeleteFunc(chains, func(chain *nftables.Chain) bool { return chain.Table.Name != table.Name }), err
+	inOtherTable := func(chain *nftables.Chain) bool { return chain.Table.Name != table.Name }
+	return slices.DeleteFunc(chains, inOtherTable), err
 }
 
 // Verify returns an error if a table is missing or dormant, or it or one of its chains is empty.
@@ -59,20 +60,24 @@ func Verify(table string) error {
 	if isDormant(found) {
 		return fmt.Errorf("nftables table inet %s is dormant", table)
 	}
-	chains, err := chainsOf(conn, found)
+	return verifyChains(conn, found)
+}
+
+func verifyChains(conn *nftables.Conn, table *nftables.Table) error {
+	chains, err := chainsOf(conn, table)
 	if err != nil {
-		return fmt.Errorf("read nftables table inet %s: %w", table, err)
+		return fmt.Errorf("read nftables table inet %s: %w", table.Name, err)
 	}
 	if len(chains) == 0 {
-		return fmt.Errorf("nftables table inet %s has lost its chains", table)
+		return fmt.Errorf("nftables table inet %s has lost its chains", table.Name)
 	}
 	for _, chain := range chains {
-		rules, err := conn.GetRules(found, chain)
+		rules, err := conn.GetRules(table, chain)
 		if err != nil {
-			return fmt.Errorf("read nftables table inet %s: %w", table, err)
+			return fmt.Errorf("read nftables table inet %s: %w", table.Name, err)
 		}
 		if len(rules) == 0 {
-			return fmt.Errorf("nftables table inet %s has lost the rules of chain %s", table, chain.Name)
+			return fmt.Errorf("nftables table inet %s has lost the rules of chain %s", table.Name, chain.Name)
 		}
 	}
 	return nil
@@ -117,19 +122,17 @@ func Generation() uint32 {
 		return 0
 	}
 	defer conn.Close()
-	header := []byte{unix.NFPROTO_UNSPEC, unix.NFNETLINK_V0, 0, 0}
 	replies, err := conn.Execute(netlink.Message{
 		Header: netlink.Header{Type: messageType(unix.NFT_MSG_GETGEN), Flags: netlink.Request},
-		Data:   header,
+		Data:   header(unix.NFPROTO_UNSPEC, 0),
 	})
-	if err != nil || len(replies) == 0 || len(replies[0].Data) < len(header) {
+	if err != nil || len(replies) == 0 {
 		return 0
 	}
-	attributes, err := netlink.NewAttributeDecoder(replies[0].Data[len(header):])
-	for err == nil && attributes.Next() {
-		if attributes.Type() == unix.NFTA_GEN_ID {
-			return fromNetworkOrder(attributes.Uint32())
-		}
+	const idSize = 4
+	id := findAttribute(replies[0].Data, unix.NFTA_GEN_ID)
+	if len(id) != idSize {
+		return 0
 	}
-	return 0
+	return binary.BigEndian.Uint32(id)
 }

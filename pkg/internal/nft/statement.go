@@ -27,29 +27,63 @@ func Count(counter string) Expr {
 
 // SetTTL is "ip ttl set VALUE" or "ip6 hoplimit set VALUE".
 func SetTTL(f Family, value uint8) Expr {
-	const hopLimitOffset, ttlOffset, checksumOffset = 7, 8, 10
-	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: firstRegister, Base: expr.PayloadBaseNetworkHeader}
 	if f == IPv6 {
-		write.Offset = hopLimitOffset
-		write.Len = 1
-		return f.packets() + encode(&expr.Immediate{Register: firstRegister, Data: []byte{value}}, write)
+		return f.packets() + setHopLimit(value)
 	}
-	// The kernel corrects the checksum in 16-bit words, so the TTL is written with the protocol that follows it.
-	read := &expr.Payload{DestRegister: firstRegister, Base: expr.PayloadBaseNetworkHeader, Offset: ttlOffset, Len: 2}
-	change := &expr.Bitwise{
-		SourceRegister: firstRegister, DestRegister: firstRegister, Len: 2, Mask: []byte{0, 0xff}, Xor: []byte{value, 0},
+	return f.packets() + setIPv4TTL(value)
+}
+
+func setHopLimit(value uint8) Expr {
+	load := &expr.Immediate{Register: firstRegister, Data: []byte{value}}
+	write := &expr.Payload{
+		OperationType:  expr.PayloadWrite,
+		SourceRegister: firstRegister,
+		Base:           expr.PayloadBaseNetworkHeader,
+		Offset:         ipv6HopLimitOffset,
+		Len:            1,
 	}
-	write.Offset = ttlOffset
-	write.Len = 2
-	write.CsumType = expr.CsumTypeInet
-	write.CsumOffset = checksumOffset
-	return f.packets() + encode(read, change, write)
+	return encode(load, write)
+}
+
+// setIPv4TTL rewrites the TTL together with the protocol that follows it,
+// since the kernel corrects the checksum in 16-bit words.
+func setIPv4TTL(value uint8) Expr {
+	const wordLength = 2
+	read := &expr.Payload{
+		DestRegister: firstRegister,
+		Base:         expr.PayloadBaseNetworkHeader,
+		Offset:       ipv4TTLOffset,
+		Len:          wordLength,
+	}
+	replaceFirstByte := &expr.Bitwise{
+		SourceRegister: firstRegister,
+		DestRegister:   firstRegister,
+		Len:            wordLength,
+		Mask:           []byte{0, 0xff},
+		Xor:            []byte{value, 0},
+	}
+	write := &expr.Payload{
+		OperationType:  expr.PayloadWrite,
+		SourceRegister: firstRegister,
+		Base:           expr.PayloadBaseNetworkHeader,
+		Offset:         ipv4TTLOffset,
+		Len:            wordLength,
+		CsumType:       expr.CsumTypeInet,
+		CsumOffset:     ipv4ChecksumOffset,
+	}
+	return encode(read, replaceFirstByte, write)
 }
 
 // SourceNAT is "snat to ADDRESS fully-random".
 func SourceNAT(addr netip.Addr) Expr {
-	translate := &expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(FamilyOf(addr)), RegAddrMin: firstRegister, FullyRandom: true}
-	return encode(&expr.Immediate{Register: firstRegister, Data: addr.AsSlice()}, translate)
+	load := &expr.Immediate{Register: firstRegister, Data: addr.AsSlice()}
+	translate := &expr.NAT{
+		Type:        expr.NATTypeSourceNAT,
+		Family:      uint32(FamilyOf(addr)),
+		RegAddrMin:  firstRegister,
+		FullyRandom: true,
+	}
+	return encode(load, translate)
 }
 
 // Masquerade is "masquerade", and with random set "masquerade fully-random".
