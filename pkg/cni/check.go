@@ -2,6 +2,7 @@ package cni
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -23,10 +24,10 @@ func check(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, agentTimeout)
 	defer cancel()
 	iface, err := c.agent.Check(ctx, c.Attachment)
-	if unavailable(err) {
+	if isUnavailable(err) {
 		iface, err = c.recordedInterface(previous)
 	}
 	if err != nil {
@@ -37,7 +38,7 @@ func check(ctx context.Context, c *call) error {
 			return err
 		}
 	}
-	sandbox, err := enter(c.args.Netns)
+	sandbox, err := openSandbox(c.args.Netns)
 	if err != nil {
 		return err
 	}
@@ -59,7 +60,7 @@ func (c *call) previousResult() (*current.Result, error) {
 	return previous, nil
 }
 
-// recordedInterface returns what the agent would, from the host's end of the veth and the result of ADD.
+// recordedInterface stands in for the agent's answer. It reads the alias of the host's end of the veth, and the result of ADD.
 func (c *call) recordedInterface(previous *current.Result) (api.Interface, error) {
 	link, err := netlink.LinkByName(c.Link())
 	if isGone(err) {
@@ -94,10 +95,66 @@ func (c *call) recordedInterface(previous *current.Result) (api.Interface, error
 
 // previousAddress finds a leased address in the result of ADD.
 func previousAddress(previous *current.Result, addr netip.Addr) (api.Address, error) {
-	i := slices.IndexFunc(previous.IPs, func(ip *current.IPConfig) bool { return toAddr(ip.Address.IP) == addr })
-	if i < 0 {
-		return api.Address{}, fmt.Errorf("the container's lease is for %s, which prevResult lacks", addr)
+	for _, ip := range previous.IPs {
+		if toAddr(ip.Address.IP) == addr {
+			bits, _ := ip.Address.Mask.Size()
+			return api.Address{Prefix: netip.PrefixFrom(addr, bits), Gateway: toAddr(ip.Gateway)}, nil
+		}
 	}
-	bits, _ := previous.IPs[i].Address.Mask.Size()
-	return api.Address{Prefix: netip.PrefixFrom(addr, bits), Gateway: toAddr(previous.IPs[i].Gateway)}, nil
+	return api.Address{}, fmt.Errorf("the container's lease is for %s, which prevResult lacks", addr)
+}
+
+// verify compares the pod's end of the veth with what it should be.
+func (s *sandbox) verify(name string, want api.Interface, previous *current.Result) error {
+	link, err := s.inside.LinkByName(name)
+	if err != nil {
+		return fmt.Errorf("read %s in the container: %w", name, err)
+	}
+	if err := verifyLinkSettings(name, link.Attrs(), want); err != nil {
+		return err
+	}
+
+	addrs, addrErr := s.inside.AddrList(link, netlink.FAMILY_ALL)
+	routes, routeErr := s.inside.RouteList(nil, netlink.FAMILY_ALL)
+	if err := errors.Join(addrErr, routeErr); err != nil {
+		return fmt.Errorf("read %s in the container: %w", name, err)
+	}
+	for _, address := range want.Addresses {
+		if !containsAddress(addrs, address.Prefix.Addr()) {
+			return fmt.Errorf("%s lacks the address %s", name, address.Prefix)
+		}
+		if err := s.verifySource(link, address); err != nil {
+			return err
+		}
+	}
+	for _, route := range previous.Routes {
+		if !containsRoute(routes, &route.Dst) {
+			return fmt.Errorf("the container lacks the route to %s", &route.Dst)
+		}
+	}
+	return nil
+}
+
+func verifyLinkSettings(name string, have *netlink.LinkAttrs, want api.Interface) error {
+	switch {
+	case have.Flags&net.FlagUp == 0:
+		return fmt.Errorf("%s is down in the container", name)
+	case have.HardwareAddr.String() != want.MAC:
+		return fmt.Errorf("%s has the MAC %s in place of %s", name, have.HardwareAddr, want.MAC)
+	case have.MTU != want.MTU:
+		return fmt.Errorf("%s has the MTU %d in place of %d", name, have.MTU, want.MTU)
+	}
+	return nil
+}
+
+func containsAddress(addrs []netlink.Addr, want netip.Addr) bool {
+	return slices.ContainsFunc(addrs, func(have netlink.Addr) bool {
+		return have.IP.Equal(want.AsSlice())
+	})
+}
+
+func containsRoute(routes []netlink.Route, destination *net.IPNet) bool {
+	return slices.ContainsFunc(routes, func(have netlink.Route) bool {
+		return have.Dst.String() == destination.String()
+	})
 }

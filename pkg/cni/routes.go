@@ -26,54 +26,60 @@ const (
 	laterMetricBase = 2000
 )
 
-func familyOf(addr netip.Addr) int {
-	if addr.Is4() {
-		return netlink.FAMILY_V4
-	}
-	return netlink.FAMILY_V6
-}
-
-func hostNet(addr netip.Addr) *net.IPNet { return ipNet(netip.PrefixFrom(addr, addr.BitLen())) }
-
-// address gives a link one of its addresses, with the routes that go with it.
-func (s *sandbox) address(link netlink.Link, a api.Address, gatewayMAC net.HardwareAddr) error {
+// addAddress gives a link one of its addresses, with the routes that go with it.
+func (s *sandbox) addAddress(link netlink.Link, a api.Address, gatewayMAC net.HardwareAddr) error {
 	index := link.Attrs().Index
-	later, err := s.hasWayOut(a.Gateway)
+	isLaterInterface, err := s.hasRouteTo(a.Gateway)
 	if err != nil {
 		return err
 	}
 	metric := 0
-	if later {
+	if isLaterInterface {
 		metric = laterMetricBase + index
 	}
 
 	addr := &netlink.Addr{IPNet: ipNet(a.Prefix)}
 	if a.Gateway.Is6() {
-		// The switch cannot answer neighbour discovery, so all goes through a pinned gateway.
+		// The switch cannot answer neighbour discovery, so all traffic goes through a pinned gateway.
 		addr.Flags = unix.IFA_F_NOPREFIXROUTE | unix.IFA_F_NODAD
-		neighbour := &netlink.Neigh{
-			LinkIndex: index, State: netlink.NUD_PERMANENT, IP: a.Gateway.AsSlice(), HardwareAddr: gatewayMAC,
-		}
-		route := &netlink.Route{LinkIndex: index, Dst: hostNet(a.Gateway), Priority: metric}
-		if err := errors.Join(s.inside.NeighSet(neighbour), s.inside.RouteAdd(route)); err != nil {
+		if err := s.pinGateway(index, a.Gateway, gatewayMAC, metric); err != nil {
 			return fmt.Errorf("pin gateway %s: %w", a.Gateway, err)
 		}
 	}
 	if err := s.inside.AddrAdd(link, addr); err != nil {
 		return fmt.Errorf("add address %s: %w", a.Prefix, err)
 	}
-	route := &netlink.Route{LinkIndex: index, Dst: everywhere(a.Gateway), Gw: a.Gateway.AsSlice(), Priority: metric}
+
+	route := defaultRoute(index, a.Gateway)
+	route.Priority = metric
 	if err := s.inside.RouteAdd(route); err != nil {
 		return fmt.Errorf("add the default route through %s: %w", a.Gateway, err)
 	}
-	if !later {
-		return nil
+	if isLaterInterface {
+		return s.routeBySource(a)
 	}
-	return s.routeBySource(a)
+	return nil
 }
 
-// hasWayOut reports whether the pod has a route that covers the gateway already, such as another interface's default route.
-func (s *sandbox) hasWayOut(gateway netip.Addr) (bool, error) {
+// pinGateway adds a permanent neighbour entry for the gateway, and a route to it.
+func (s *sandbox) pinGateway(linkIndex int, gateway netip.Addr, mac net.HardwareAddr, metric int) error {
+	neighbourErr := s.inside.NeighSet(&netlink.Neigh{
+		LinkIndex:    linkIndex,
+		State:        netlink.NUD_PERMANENT,
+		IP:           gateway.AsSlice(),
+		HardwareAddr: mac,
+	})
+	routeErr := s.inside.RouteAdd(&netlink.Route{LinkIndex: linkIndex, Dst: hostNet(gateway), Priority: metric})
+	return errors.Join(neighbourErr, routeErr)
+}
+
+func defaultRoute(linkIndex int, gateway netip.Addr) *netlink.Route {
+	return &netlink.Route{LinkIndex: linkIndex, Dst: defaultDestination(gateway), Gw: gateway.AsSlice()}
+}
+
+// hasRouteTo reports whether the pod has a route that covers the gateway already,
+// such as another interface's default route.
+func (s *sandbox) hasRouteTo(gateway netip.Addr) (bool, error) {
 	routes, err := s.inside.RouteList(nil, familyOf(gateway))
 	if err != nil {
 		return false, fmt.Errorf("list the routes: %w", err)
@@ -89,7 +95,8 @@ func (s *sandbox) addressesIn(subnet netip.Prefix) ([]netlink.Addr, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the addresses: %w", err)
 	}
-	return slices.DeleteFunc(addrs, func(addr netlink.Addr) bool { return !subnet.Contains(toAddr(addr.IP)) }), nil
+	outside := func(addr netlink.Addr) bool { return !subnet.Contains(toAddr(addr.IP)) }
+	return slices.DeleteFunc(addrs, outside), nil
 }
 
 // routeBySource gives a rule and a table to each address in a's subnet. An earlier
@@ -101,7 +108,8 @@ func (s *sandbox) routeBySource(a api.Address) error {
 	}
 	for _, addr := range addrs {
 		table := sourceTableBase + addr.LinkIndex
-		route := &netlink.Route{LinkIndex: addr.LinkIndex, Dst: everywhere(a.Gateway), Gw: a.Gateway.AsSlice(), Table: table}
+		route := defaultRoute(addr.LinkIndex, a.Gateway)
+		route.Table = table
 		if err := s.inside.RouteReplace(route); err != nil {
 			return fmt.Errorf("add the route for packets from %s: %w", addr.IP, err)
 		}
@@ -123,10 +131,11 @@ func (s *sandbox) pruneSourceRules() error {
 		return fmt.Errorf("list the container's routing rules: %w", err)
 	}
 	for _, rule := range rules {
-		if rule.Priority != sourceRulePriority || rule.Table <= sourceTableBase || rule.Src == nil {
+		if !isSourceRule(rule) {
 			continue
 		}
-		_, err := s.inside.LinkByIndex(rule.Table - sourceTableBase)
+		linkIndex := rule.Table - sourceTableBase
+		_, err := s.inside.LinkByIndex(linkIndex)
 		if isGone(err) {
 			err = s.inside.RuleDel(&rule)
 		}
@@ -137,13 +146,22 @@ func (s *sandbox) pruneSourceRules() error {
 	return nil
 }
 
+// isSourceRule reports whether a rule is one that routeBySource adds.
+func isSourceRule(rule netlink.Rule) bool {
+	return rule.Priority == sourceRulePriority && rule.Table > sourceTableBase && rule.Src != nil
+}
+
 // verifySource checks that packets from an address leave by its own link, if the pod has another in that subnet.
 func (s *sandbox) verifySource(link netlink.Link, a api.Address) error {
 	addrs, err := s.addressesIn(a.Prefix)
-	if err != nil || len(addrs) < 2 {
+	if err != nil {
 		return err
 	}
-	routes, err := s.inside.RouteGetWithOptions(a.Gateway.AsSlice(), &netlink.RouteGetOptions{SrcAddr: a.Prefix.Addr().AsSlice()})
+	if len(addrs) <= 1 {
+		return nil
+	}
+	fromAddress := &netlink.RouteGetOptions{SrcAddr: a.Prefix.Addr().AsSlice()}
+	routes, err := s.inside.RouteGetWithOptions(a.Gateway.AsSlice(), fromAddress)
 	if err != nil {
 		return fmt.Errorf("find the route for packets from %s: %w", a.Prefix.Addr(), err)
 	}
