@@ -39,7 +39,7 @@ type Port struct {
 	Options map[string]string
 	MAC     string
 	MTU     int
-	// Number is a wish: read the real one from BridgeState.
+	// Number is only a request: read the real one from BridgeState.
 	Number openflow.Port
 	// Device is the index of the existing device. It is only recorded, for BridgeState.
 	Device int
@@ -49,28 +49,35 @@ type Port struct {
 // changes in words. It does not wait for ovs-vswitchd to act on them.
 func (d *Database) Sync(ctx context.Context, want Bridge) (changes []string, err error) {
 	err = d.transact(ctx, func(t *transaction) {
-		id, have := d.bridge(want.Name)
-		row := d.planSettings(t, id != "", have, want)
-		added := d.planPorts(t, id, have, want)
-		switch id {
-		case "":
-			row["name"], row["ports"] = want.Name, added
-			t.add(ovsdb.Mutate("Open_vSwitch", t.root, "bridges", ovsdb.Add, t.insert("Bridge", row)))
-			t.changes = []string{"created bridge " + want.Name}
-		default:
-			if len(row) > 0 {
-				t.add(ovsdb.Update("Bridge", id, row))
-			}
-			if len(added) > 0 {
-				t.add(ovsdb.Mutate("Bridge", id, "ports", ovsdb.Add, added))
-			}
-		}
+		d.planBridge(t, want)
 		changes = t.changes
 	})
 	if err != nil {
 		return nil, fmt.Errorf("configure bridge %s: %w", want.Name, err)
 	}
 	return changes, nil
+}
+
+func (d *Database) planBridge(t *transaction, want Bridge) {
+	id, have := d.bridge(want.Name)
+	exists := id != ""
+	row := d.planSettings(t, exists, have, want)
+	newPorts := d.planPorts(t, id, have, want)
+	if !exists {
+		row["name"] = want.Name
+		row["ports"] = newPorts
+		bridge := t.insert(bridgeTable, row)
+		t.add(ovsdb.Mutate(rootTable, t.root, "bridges", ovsdb.Add, bridge))
+		// This says it all, so it replaces the notes on settings and ports.
+		t.changes = []string{"created bridge " + want.Name}
+		return
+	}
+	if len(row) > 0 {
+		t.add(ovsdb.Update(bridgeTable, id, row))
+	}
+	if len(newPorts) > 0 {
+		t.add(ovsdb.Mutate(bridgeTable, id, "ports", ovsdb.Add, newPorts))
+	}
 }
 
 // planSettings returns the bridge's columns that must change. Writing only those
@@ -90,13 +97,7 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 	if len(have.Controller) > 0 {
 		row["controller"] = ovsdb.Set[ovsdb.UUID]{}
 	}
-	labels := stringMap{}
-	maps.Copy(labels, have.ExternalIDs)
-	for key, value := range want.Labels {
-		if labels[key] = value; value == "" {
-			delete(labels, key)
-		}
-	}
+	labels := withLabels(have.ExternalIDs, want.Labels)
 	if !maps.Equal(labels, have.ExternalIDs) {
 		row["external_ids"] = labels
 	}
@@ -104,62 +105,112 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 		row["flow_tables"] = insertTables(t, want)
 	}
 	if len(row) > 0 {
-		t.note("set %s of bridge %s", columns(row), want.Name)
+		t.note("set %s of bridge %s", columnNames(row), want.Name)
 	}
 	return row
 }
 
-// planPorts updates and removes ports, and returns the new ones to attach.
-func (d *Database) planPorts(t *transaction, bridge ovsdb.UUID, have bridgeRow, want Bridge) (added ovsdb.Set[ovsdb.Ref]) {
-	byName := make(map[string]ovsdb.UUID, len(d.ports))
-	for id, port := range d.ports {
-		byName[port.Name] = id
+// withLabels returns a copy of have with the wanted labels set, and the empty ones among them removed.
+func withLabels(have stringMap, want map[string]string) stringMap {
+	labels := stringMap{}
+	maps.Copy(labels, have)
+	for key, value := range want {
+		if value == "" {
+			delete(labels, key)
+		} else {
+			labels[key] = value
+		}
 	}
+	return labels
+}
+
+// planPorts updates and removes ports, and returns the new ones to attach.
+func (d *Database) planPorts(t *transaction, bridge ovsdb.UUID, have bridgeRow, want Bridge) ovsdb.Set[ovsdb.Ref] {
+	idByName := make(map[string]ovsdb.UUID, len(d.ports))
+	for id, port := range d.ports {
+		idByName[port.Name] = id
+	}
+	// unlisted starts with all of the bridge's ports, and loses those that are wanted.
 	unlisted := make(map[ovsdb.UUID]bool, len(have.Ports))
 	for _, id := range have.Ports {
 		unlisted[id] = true
 	}
-	ports := want.Ports
-	if !slices.ContainsFunc(ports, func(p Port) bool { return p.Name == want.Name }) {
-		ports = append([]Port{{Name: want.Name, Type: "internal"}}, ports...)
-	}
-	for _, port := range ports {
-		id, exists := byName[port.Name]
-		attached := unlisted[id]
+
+	var newPorts ovsdb.Set[ovsdb.Ref]
+	for _, port := range want.allPorts() {
+		id, exists := idByName[port.Name]
+		onThisBridge := unlisted[id]
 		delete(unlisted, id)
-		if interfaces := d.ports[id].Interfaces; attached && len(interfaces) == 1 {
-			if row := port.differences(d.interfaces[interfaces[0]]); len(row) > 0 {
-				t.add(ovsdb.Update("Interface", interfaces[0], row))
-				t.note("set %s of port %s", columns(row), port.Name)
-			}
+		interfaces := d.ports[id].Interfaces
+		if onThisBridge && len(interfaces) == 1 {
+			d.updateInterface(t, interfaces[0], port)
 			continue
 		}
-		if exists { // on another bridge, or made into a bond
+		if exists {
+			// It is on another bridge, or has been made into a bond.
 			d.detach(t, id)
 		}
-		row := port.differences(interfaceRow{})
-		row["name"] = port.Name
-		added = append(added, t.insert("Port", ovsdb.Row{"name": port.Name, "interfaces": t.insert("Interface", row)}))
-		t.note("added port %s", port.Name)
+		newPorts = append(newPorts, insertPort(t, port))
 	}
+
 	for id := range unlisted {
-		if name := d.ports[id].Name; want.Exclusive || want.PortPrefix != "" && strings.HasPrefix(name, want.PortPrefix) {
-			t.add(ovsdb.Mutate("Bridge", bridge, "ports", ovsdb.Remove, id))
+		name := d.ports[id].Name
+		if want.ownsPort(name) {
+			t.add(ovsdb.Mutate(bridgeTable, bridge, "ports", ovsdb.Remove, id))
 			t.note("removed port %s", name)
 		}
 	}
-	return added
+	return newPorts
+}
+
+// allPorts returns Ports, with the bridge's own port in front if they lack it.
+func (b Bridge) allPorts() []Port {
+	for _, port := range b.Ports {
+		if port.Name == b.Name {
+			return b.Ports
+		}
+	}
+	ownPort := Port{Name: b.Name, Type: "internal"}
+	return append([]Port{ownPort}, b.Ports...)
+}
+
+// ownsPort reports whether a port is removed when Ports does not list it.
+func (b Bridge) ownsPort(name string) bool {
+	if b.Exclusive {
+		return true
+	}
+	return b.PortPrefix != "" && strings.HasPrefix(name, b.PortPrefix)
+}
+
+func (d *Database) updateInterface(t *transaction, id ovsdb.UUID, want Port) {
+	row := want.differences(d.interfaces[id])
+	if len(row) == 0 {
+		return
+	}
+	t.add(ovsdb.Update(interfaceTable, id, row))
+	t.note("set %s of port %s", columnNames(row), want.Name)
+}
+
+// insertPort adds the rows of a port and its interface, and returns the port's.
+func insertPort(t *transaction, want Port) ovsdb.Ref {
+	row := want.differences(interfaceRow{})
+	row["name"] = want.Name
+	iface := t.insert(interfaceTable, row)
+	port := t.insert(portTable, ovsdb.Row{"name": want.Name, "interfaces": iface})
+	t.note("added port %s", want.Name)
+	return port
 }
 
 // detach takes a port off its bridge. The server then drops its rows.
 func (d *Database) detach(t *transaction, port ovsdb.UUID) {
 	for id, bridge := range d.bridges {
 		if bridge.Ports.Has(port) {
-			t.add(ovsdb.Mutate("Bridge", id, "ports", ovsdb.Remove, port))
+			t.add(ovsdb.Mutate(bridgeTable, id, "ports", ovsdb.Remove, port))
 		}
 	}
 }
 
+// differences returns the columns of the port's interface that must change.
 func (p Port) differences(have interfaceRow) ovsdb.Row {
 	row := ovsdb.Row{}
 	if have.Type != p.Type {
@@ -174,7 +225,7 @@ func (p Port) differences(have interfaceRow) ovsdb.Row {
 	if have.MTU.One() != p.MTU {
 		row["mtu_request"] = optional(p.MTU)
 	}
-	if have.Request.One() != int(p.Number) {
+	if have.RequestedNumber.One() != int(p.Number) {
 		row["ofport_request"] = optional(int(p.Number))
 	}
 	if p.Device != 0 && have.device() == 0 {
@@ -185,13 +236,16 @@ func (p Port) differences(have interfaceRow) ovsdb.Row {
 	return row
 }
 
+// labelDevice is the key in an interface's external_ids that records Port.Device.
 const labelDevice = "plait-ifindex"
 
+// device returns 0 if none is recorded.
 func (row interfaceRow) device() int {
 	index, _ := strconv.Atoi(row.ExternalIDs[labelDevice])
 	return index
 }
 
+// optional returns the value of an optional column, which is empty for the zero value.
 func optional[T comparable](value T) ovsdb.Set[T] {
 	var zero T
 	if value == zero {
@@ -200,4 +254,7 @@ func optional[T comparable](value T) ovsdb.Set[T] {
 	return ovsdb.Set[T]{value}
 }
 
-func columns(row ovsdb.Row) string { return strings.Join(slices.Sorted(maps.Keys(row)), ", ") }
+func columnNames(row ovsdb.Row) string {
+	names := slices.Sorted(maps.Keys(row))
+	return strings.Join(names, ", ")
+}

@@ -19,6 +19,16 @@ const (
 	flowRestoreWait = "flow-restore-wait"
 )
 
+// The tables of the database.
+const (
+	rootTable      = "Open_vSwitch"
+	bridgeTable    = "Bridge"
+	portTable      = "Port"
+	interfaceTable = "Interface"
+	// flowTableTable describes the OpenFlow tables.
+	flowTableTable = "Flow_Table"
+)
+
 // Datapath is the kind of datapath that a bridge runs on.
 type Datapath string
 
@@ -54,23 +64,24 @@ type portRow struct {
 }
 
 type interfaceRow struct {
-	Name        string            `json:"name"`
-	Type        string            `json:"type"`
-	Options     stringMap         `json:"options"`
-	MAC         ovsdb.Set[string] `json:"mac"`
-	MTU         ovsdb.Set[int]    `json:"mtu_request"`
-	Request     ovsdb.Set[int]    `json:"ofport_request"`
-	Number      ovsdb.Set[int]    `json:"ofport"`
-	Error       ovsdb.Set[string] `json:"error"`
-	ExternalIDs stringMap         `json:"external_ids"`
+	Name            string            `json:"name"`
+	Type            string            `json:"type"`
+	Options         stringMap         `json:"options"`
+	MAC             ovsdb.Set[string] `json:"mac"`
+	MTU             ovsdb.Set[int]    `json:"mtu_request"`
+	RequestedNumber ovsdb.Set[int]    `json:"ofport_request"`
+	Number          ovsdb.Set[int]    `json:"ofport"`
+	Error           ovsdb.Set[string] `json:"error"`
+	ExternalIDs     stringMap         `json:"external_ids"`
 }
 
+// monitored has the columns that the copy holds, by table.
 var monitored = map[string][]string{
-	"Open_vSwitch": {"ovs_version", "next_cfg", "cur_cfg", "other_config"},
-	"Bridge":       {"name", "datapath_type", "fail_mode", "protocols", "controller", "ports", "flow_tables", "external_ids"},
-	"Port":         {"name", "interfaces"},
-	"Interface":    {"name", "type", "options", "mac", "mtu_request", "ofport_request", "ofport", "error", "external_ids"},
-	"Flow_Table":   {"name", "prefixes"},
+	rootTable:      {"ovs_version", "next_cfg", "cur_cfg", "other_config"},
+	bridgeTable:    {"name", "datapath_type", "fail_mode", "protocols", "controller", "ports", "flow_tables", "external_ids"},
+	portTable:      {"name", "interfaces"},
+	interfaceTable: {"name", "type", "options", "mac", "mtu_request", "ofport_request", "ofport", "error", "external_ids"},
+	flowTableTable: {"name", "prefixes"},
 }
 
 // Database is a live copy of a switch's configuration, and the way to change it.
@@ -93,22 +104,36 @@ func OpenDatabase(ctx context.Context, runDir string, changed func()) (*Database
 		return nil, err
 	}
 	d := &Database{
-		Client: client, roots: map[ovsdb.UUID]rootRow{}, bridges: map[ovsdb.UUID]bridgeRow{}, ports: map[ovsdb.UUID]portRow{},
-		interfaces: map[ovsdb.UUID]interfaceRow{}, tables: map[ovsdb.UUID]tableRow{},
+		Client:     client,
+		roots:      map[ovsdb.UUID]rootRow{},
+		bridges:    map[ovsdb.UUID]bridgeRow{},
+		ports:      map[ovsdb.UUID]portRow{},
+		interfaces: map[ovsdb.UUID]interfaceRow{},
+		tables:     map[ovsdb.UUID]tableRow{},
 	}
-	err = client.Monitor(ctx, schema, monitored, func(c ovsdb.Changes) error {
-		defer changed()
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		return errors.Join(
-			ovsdb.Apply(c, "Open_vSwitch", d.roots), ovsdb.Apply(c, "Bridge", d.bridges), ovsdb.Apply(c, "Port", d.ports),
-			ovsdb.Apply(c, "Interface", d.interfaces), ovsdb.Apply(c, "Flow_Table", d.tables))
+	err = client.Monitor(ctx, schema, monitored, func(changes ovsdb.Changes) error {
+		err := d.apply(changes)
+		changed()
+		return err
 	})
 	if err != nil {
 		client.Close()
 		return nil, fmt.Errorf("read the switch's configuration: %w", err)
 	}
 	return d, nil
+}
+
+// apply brings the copy up to date.
+func (d *Database) apply(changes ovsdb.Changes) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return errors.Join(
+		ovsdb.Apply(changes, rootTable, d.roots),
+		ovsdb.Apply(changes, bridgeTable, d.bridges),
+		ovsdb.Apply(changes, portTable, d.ports),
+		ovsdb.Apply(changes, interfaceTable, d.interfaces),
+		ovsdb.Apply(changes, flowTableTable, d.tables),
+	)
 }
 
 // DialBridge opens an OpenFlow connection to a bridge of the switch that runs in runDir.
@@ -130,7 +155,11 @@ func (d *Database) Switch() SwitchState {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	_, root := d.root()
-	state := SwitchState{Version: root.Version.One(), Settled: root.CurCfg >= root.NextCfg, Bridges: map[string]Datapath{}}
+	state := SwitchState{
+		Version: root.Version.One(),
+		Settled: root.CurCfg >= root.NextCfg,
+		Bridges: map[string]Datapath{},
+	}
 	for _, b := range d.bridges {
 		state.Bridges[b.Name] = b.datapath()
 	}
@@ -157,22 +186,34 @@ type PortState struct {
 func (d *Database) Bridge(name string) (BridgeState, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	id, b := d.bridge(name)
-	state := BridgeState{Labels: maps.Clone(b.ExternalIDs), Tables: map[openflow.Table]string{}, Ports: map[string]PortState{}}
-	for number, table := range b.Tables {
-		state.Tables[openflow.Table(number)] = d.tables[table].Name.One()
+	id, bridge := d.bridge(name)
+	state := BridgeState{
+		Labels: maps.Clone(bridge.ExternalIDs),
+		Tables: map[openflow.Table]string{},
+		Ports:  map[string]PortState{},
 	}
-	for _, port := range b.Ports {
-		for _, id := range d.ports[port].Interfaces {
-			row := d.interfaces[id]
-			port := PortState{Number: openflow.Port(max(row.Number.One(), 0)), Error: row.Error.One(), Device: row.device()}
-			if row.Number.One() < 0 && port.Error == "" {
-				port.Error = "ovs-vswitchd could not add the port"
-			}
-			state.Ports[row.Name] = port
+	for number, tableID := range bridge.Tables {
+		state.Tables[openflow.Table(number)] = d.tables[tableID].Name.One()
+	}
+	for _, portID := range bridge.Ports {
+		for _, interfaceID := range d.ports[portID].Interfaces {
+			row := d.interfaces[interfaceID]
+			state.Ports[row.Name] = row.portState()
 		}
 	}
 	return state, id != ""
+}
+
+func (row interfaceRow) portState() PortState {
+	state := PortState{Error: row.Error.One(), Device: row.device()}
+	// ovs-vswitchd gives a port that it cannot add the number -1.
+	number := row.Number.One()
+	if number >= 0 {
+		state.Number = openflow.Port(number)
+	} else if state.Error == "" {
+		state.Error = "ovs-vswitchd could not add the port"
+	}
+	return state
 }
 
 // Restoring reports whether flow-restore-wait is set.
@@ -187,9 +228,9 @@ func (d *Database) Restoring() bool {
 // ovs-vswitchd leaves the kernel's cached flows alone and handles no packet itself.
 func (d *Database) SetRestoring(ctx context.Context, on bool) error {
 	return d.transact(ctx, func(t *transaction) {
-		t.add(ovsdb.Mutate("Open_vSwitch", t.root, "other_config", ovsdb.Remove, ovsdb.Set[string]{flowRestoreWait}))
+		t.add(ovsdb.Mutate(rootTable, t.root, "other_config", ovsdb.Remove, ovsdb.Set[string]{flowRestoreWait}))
 		if on {
-			t.add(ovsdb.Mutate("Open_vSwitch", t.root, "other_config", ovsdb.Add, stringMap{flowRestoreWait: "true"}))
+			t.add(ovsdb.Mutate(rootTable, t.root, "other_config", ovsdb.Add, stringMap{flowRestoreWait: "true"}))
 		}
 	})
 }
@@ -198,7 +239,7 @@ func (d *Database) SetRestoring(ctx context.Context, on bool) error {
 func (d *Database) RemoveBridge(ctx context.Context, name string) error {
 	return d.transact(ctx, func(t *transaction) {
 		if id, _ := d.bridge(name); id != "" {
-			t.add(ovsdb.Mutate("Open_vSwitch", t.root, "bridges", ovsdb.Remove, id))
+			t.add(ovsdb.Mutate(rootTable, t.root, "bridges", ovsdb.Remove, id))
 		}
 	})
 }
@@ -214,6 +255,7 @@ func (d *Database) RemovePort(ctx context.Context, name string) error {
 	})
 }
 
+// root returns the one row of the root table. Its id is "" if the database is not initialised.
 func (d *Database) root() (ovsdb.UUID, rootRow) {
 	for id, row := range d.roots {
 		return id, row
@@ -221,6 +263,7 @@ func (d *Database) root() (ovsdb.UUID, rootRow) {
 	return "", rootRow{}
 }
 
+// bridge returns the row of a bridge. Its id is "" if there is none of that name.
 func (d *Database) bridge(name string) (ovsdb.UUID, bridgeRow) {
 	for id, row := range d.bridges {
 		if row.Name == name {
@@ -246,6 +289,7 @@ type transaction struct {
 
 func (t *transaction) add(op ovsdb.Operation) { t.operations = append(t.operations, op) }
 
+// insert adds a row, and returns the reference by which later operations can name it.
 func (t *transaction) insert(table string, row ovsdb.Row) ovsdb.Ref {
 	ref := ovsdb.Ref(fmt.Sprintf("row%d", len(t.operations)))
 	t.add(ovsdb.Insert(table, ref, row))
@@ -258,18 +302,27 @@ func (t *transaction) note(format string, args ...any) {
 
 // transact lets plan read the copy and choose operations, and runs them if there are any.
 func (d *Database) transact(ctx context.Context, plan func(*transaction)) error {
-	var t transaction
-	d.mu.Lock()
-	if t.root, _ = d.root(); t.root != "" {
-		plan(&t)
-	}
-	d.mu.Unlock()
-	if t.root == "" {
-		return errors.New(`the OVS database is not initialised: start ovs-vswitchd, or run "ovs-vsctl --no-wait init"`)
+	t, err := d.prepare(plan)
+	if err != nil {
+		return err
 	}
 	if len(t.operations) == 0 {
 		return nil
 	}
-	t.add(ovsdb.Mutate("Open_vSwitch", t.root, "next_cfg", ovsdb.Increase, 1))
+	// ovs-vswitchd copies next_cfg to cur_cfg once it has acted on the change.
+	t.add(ovsdb.Mutate(rootTable, t.root, "next_cfg", ovsdb.Increase, 1))
 	return d.Transact(ctx, schema, t.operations...)
+}
+
+// prepare calls plan with the lock held.
+func (d *Database) prepare(plan func(*transaction)) (*transaction, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	root, _ := d.root()
+	if root == "" {
+		return nil, errors.New(`the OVS database is not initialised: start ovs-vswitchd, or run "ovs-vsctl --no-wait init"`)
+	}
+	t := &transaction{root: root}
+	plan(t)
+	return t, nil
 }

@@ -23,7 +23,8 @@ func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
 		return false
 	}
 	for number, name := range want.Tables {
-		row := d.tables[have.Tables[int(number)]]
+		id := have.Tables[int(number)]
+		row := d.tables[id]
 		prefixes := slices.Sorted(slices.Values(row.Prefixes))
 		if row.Name.One() != name || !slices.Equal(prefixes, want.prefixes(number)) {
 			return false
@@ -37,7 +38,8 @@ func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
 func insertTables(t *transaction, want Bridge) ovsdb.Map[int, ovsdb.Ref] {
 	tables := ovsdb.Map[int, ovsdb.Ref]{}
 	for number, name := range want.Tables {
-		tables[int(number)] = t.insert("Flow_Table", ovsdb.Row{"name": name, "prefixes": want.prefixes(number)})
+		row := ovsdb.Row{"name": name, "prefixes": want.prefixes(number)}
+		tables[int(number)] = t.insert(flowTableTable, row)
 	}
 	return tables
 }

@@ -13,7 +13,7 @@ import (
 	"sync"
 )
 
-// maxMessage is far more than the tables of a switch with thousands of ports need.
+// maxMessage, in bytes, is far more than the tables of a switch with thousands of ports need.
 const maxMessage = 32 << 20
 
 // Client is a connection to an OVSDB server. Its methods may be called concurrently.
@@ -28,11 +28,13 @@ type Client struct {
 	mu     sync.Mutex
 	err    error
 	lastID uint64
-	calls  map[string]call
+	// pending has the calls that wait for a reply, by the JSON text of their id.
+	pending map[string]pendingCall
+	// update handles the changes that the monitor reports. It is nil without a monitor.
 	update func(json.RawMessage) error
 }
 
-type call struct {
+type pendingCall struct {
 	// handle runs in the reader, so it is ordered with monitor updates.
 	handle func(json.RawMessage) error
 	result chan error
@@ -57,8 +59,11 @@ func Dial(ctx context.Context, path string) (*Client, error) {
 }
 
 func open(sock net.Conn) *Client {
-	c := &Client{sock: sock, done: make(chan struct{}), calls: map[string]call{}}
-	c.reader.Go(func() { c.fail(c.read(sock)) })
+	c := &Client{sock: sock, done: make(chan struct{}), pending: map[string]pendingCall{}}
+	c.reader.Go(func() {
+		err := c.read(sock)
+		c.fail(err)
+	})
 	return c
 }
 
@@ -83,6 +88,7 @@ func (c *Client) Ping(ctx context.Context) error {
 	return c.call(ctx, "echo", []any{}, func(json.RawMessage) error { return nil })
 }
 
+// fail ends the connection. Only the first error is kept.
 func (c *Client) fail(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -93,20 +99,15 @@ func (c *Client) fail(err error) {
 	}
 }
 
+// read handles the server's messages, and returns why the connection must end.
 func (c *Client) read(r io.Reader) error {
 	limited := &io.LimitedReader{R: r}
 	decoder := json.NewDecoder(limited)
 	for {
-		limited.N = maxMessage
+		limited.N = maxMessage // the limit is for each message
 		var m message
-		switch err := decoder.Decode(&m); {
-		case err == nil:
-		case limited.N == 0:
-			return fmt.Errorf("OVSDB message exceeds %d MiB", maxMessage>>20)
-		case errors.Is(err, io.EOF):
-			return errors.New("the database server closed the connection")
-		default:
-			return fmt.Errorf("read OVSDB message: %w", err)
+		if err := decoder.Decode(&m); err != nil {
+			return explainReadError(err, limited.N == 0)
 		}
 		if err := c.dispatch(m); err != nil {
 			return err
@@ -114,30 +115,57 @@ func (c *Client) read(r io.Reader) error {
 	}
 }
 
-func (c *Client) dispatch(m message) error {
-	c.mu.Lock()
-	update := c.update
-	k, awaited := c.calls[string(m.ID)]
-	if m.Method == "" {
-		delete(c.calls, string(m.ID))
-	}
-	c.mu.Unlock()
-
+func explainReadError(err error, limitReached bool) error {
 	switch {
-	case m.Method == "echo":
-		return c.send(map[string]any{"id": m.ID, "result": m.Params, "error": nil})
-	case m.Method == "update" && update != nil:
-		if len(m.Params) != 2 {
-			return fmt.Errorf("OVSDB update with %d parameters", len(m.Params))
-		}
-		return update(m.Params[1])
-	case m.Method != "" || !awaited:
-	case m.Error != nil && string(m.Error) != "null":
-		k.result <- fmt.Errorf("the database server refused: %.500s", m.Error)
+	case limitReached:
+		return fmt.Errorf("OVSDB message exceeds %d MiB", maxMessage>>20)
+	case errors.Is(err, io.EOF):
+		return errors.New("the database server closed the connection")
 	default:
-		k.result <- k.handle(m.Result)
+		return fmt.Errorf("read OVSDB message: %w", err)
+	}
+}
+
+// dispatch handles one message. It ignores the methods that it does not know.
+func (c *Client) dispatch(m message) error {
+	switch m.Method {
+	case "":
+		c.handleReply(m)
+	case "echo":
+		return c.send(map[string]any{"id": m.ID, "result": m.Params, "error": nil})
+	case "update":
+		return c.handleUpdate(m)
 	}
 	return nil
+}
+
+func (c *Client) handleReply(m message) {
+	c.mu.Lock()
+	pending, awaited := c.pending[string(m.ID)]
+	delete(c.pending, string(m.ID))
+	c.mu.Unlock()
+	if !awaited {
+		return
+	}
+	if m.Error != nil && string(m.Error) != "null" {
+		pending.result <- fmt.Errorf("the database server refused: %.500s", m.Error)
+		return
+	}
+	pending.result <- pending.handle(m.Result)
+}
+
+func (c *Client) handleUpdate(m message) error {
+	c.mu.Lock()
+	update := c.update
+	c.mu.Unlock()
+	if update == nil {
+		return nil
+	}
+	// The parameters are the monitor's id and the changes.
+	if len(m.Params) != 2 {
+		return fmt.Errorf("OVSDB update with %d parameters", len(m.Params))
+	}
+	return update(m.Params[1])
 }
 
 func (c *Client) send(m map[string]any) error {
@@ -152,25 +180,34 @@ func (c *Client) send(m map[string]any) error {
 	return nil
 }
 
+// call sends a request, passes the result of its reply to handle, and returns handle's error.
 func (c *Client) call(ctx context.Context, method string, params []any, handle func(json.RawMessage) error) error {
-	k := call{handle, make(chan error, 1)}
-	c.mu.Lock()
-	c.lastID++
-	id := c.lastID
-	c.calls[strconv.FormatUint(id, 10)] = k
-	c.mu.Unlock()
-	defer context.AfterFunc(ctx, func() { c.fail(fmt.Errorf("the database server did not answer: %w", ctx.Err())) })()
+	pending := pendingCall{handle: handle, result: make(chan error, 1)}
+	id := c.register(pending)
+	stop := context.AfterFunc(ctx, func() {
+		c.fail(fmt.Errorf("the database server did not answer: %w", ctx.Err()))
+	})
+	defer stop()
 
 	if err := c.send(map[string]any{"id": id, "method": method, "params": params}); err != nil {
 		return err
 	}
 	select {
-	case err := <-k.result:
+	case err := <-pending.result:
 		return err
 	case <-c.done:
-		if len(k.result) > 0 { // the answer came before the end
-			return <-k.result
+		if len(pending.result) > 0 {
+			return <-pending.result // the reply came before the connection ended
 		}
 		return c.Err()
 	}
+}
+
+// register returns the id for a call's request.
+func (c *Client) register(call pendingCall) uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.lastID++
+	c.pending[strconv.FormatUint(c.lastID, 10)] = call
+	return c.lastID
 }

@@ -45,7 +45,7 @@ func TestBadReplyFailsTheTransaction(t *testing.T) {
 		"closed the connection":          `{"id":2,"result":[{}]}`,
 		"exceeds 32 MiB":                 `{"id":1,"result":"` + strings.Repeat("x", maxMessage),
 		"update in Port: constraint":     `{"id":1,"error":null,"result":[{"error":"constraint violation","details":"no"}]}`,
-		"commit: referential":            `{"id":1,"error":null,"result":[{"count":1},{"error":"referential integrity violation"}]}`,
+		"commit: referential":            `{"id":1,"error":null,"result":[{"count":1},{"error":"referential integrity"}]}`,
 		"0 results for 1":                `{"id":1,"error":null,"result":[]}`,
 		`refused: "unknown database"`:    `{"id":1,"error":"unknown database"}`,
 		"invalid character":              `<html>`,
@@ -64,7 +64,9 @@ type row struct {
 	Labels Map[string, int] `json:"labels"`
 }
 
-const initial = `{"id":1,"result":{"T":{"a":{"new":{"ports":["uuid","p"],"number":["set",[]],"labels":["map",[["k",1]]]}},"b":{"new":{"number":4}}}}}`
+const initial = `{"id":1,"result":{"T":{` +
+	`"a":{"new":{"ports":["uuid","p"],"number":["set",[]],"labels":["map",[["k",1]]]}},` +
+	`"b":{"new":{"number":4}}}}}`
 
 func follow(t *testing.T, stream []byte) map[UUID]row {
 	rows := map[UUID]row{}
@@ -76,7 +78,9 @@ func follow(t *testing.T, stream []byte) map[UUID]row {
 }
 
 func TestMonitorAppliesUpdatesInOrderAndPastAnEcho(t *testing.T) {
-	rows := follow(t, []byte(initial+`{"id":"e","method":"echo","params":[]}{"id":null,"method":"update","params":["monitor",{"T":{"b":{"old":{}}}}]}`))
+	const echo = `{"id":"e","method":"echo","params":[]}`
+	const deletion = `{"id":null,"method":"update","params":["monitor",{"T":{"b":{"old":{}}}}]}`
+	rows := follow(t, []byte(initial+echo+deletion))
 	if want := (map[UUID]row{"a": {Set[UUID]{"p"}, Set[int]{}, Map[string, int]{"k": 1}}}); !reflect.DeepEqual(rows, want) {
 		t.Errorf("the rows are %v", rows)
 	}

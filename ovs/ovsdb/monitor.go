@@ -46,5 +46,7 @@ func (c *Client) Monitor(ctx context.Context, database string, columns map[strin
 	c.mu.Lock()
 	c.update = update
 	c.mu.Unlock()
-	return c.call(ctx, "monitor", []any{database, "monitor", requests}, update)
+	// The reply holds the present rows, in the same form as an update.
+	const monitorID = "monitor"
+	return c.call(ctx, "monitor", []any{database, monitorID, requests}, update)
 }

@@ -14,26 +14,30 @@ type Operation struct {
 	wire operation
 }
 
+// clause is a condition or a mutation: a column, an operator and a value.
+type clause [3]any
+
+// operation is an Operation as it is sent.
 type operation struct {
 	Op        string   `json:"op"`
 	Table     string   `json:"table"`
-	Where     [][3]any `json:"where,omitempty"`
+	Where     []clause `json:"where,omitempty"`
 	Row       Row      `json:"row,omitzero"`
 	UUIDName  string   `json:"uuid-name,omitempty"`
-	Mutations [][3]any `json:"mutations,omitempty"`
+	Mutations []clause `json:"mutations,omitempty"`
 }
 
-func byID(id UUID) [][3]any { return [][3]any{{"_uuid", "==", id}} }
+func byID(id UUID) []clause { return []clause{{"_uuid", "==", id}} }
 
 // Insert adds a row. Unless its table is a root, the same transaction must
 // refer to it by ref, or the server drops it.
 func Insert(table string, ref Ref, row Row) Operation {
-	return Operation{operation{Op: "insert", Table: table, UUIDName: string(ref), Row: row}}
+	return Operation{wire: operation{Op: "insert", Table: table, UUIDName: string(ref), Row: row}}
 }
 
 // Update sets the given columns of a row.
 func Update(table string, id UUID, row Row) Operation {
-	return Operation{operation{Op: "update", Table: table, Where: byID(id), Row: row}}
+	return Operation{wire: operation{Op: "update", Table: table, Where: byID(id), Row: row}}
 }
 
 // Mutator is a way to change a column without replacing it.
@@ -48,7 +52,8 @@ const (
 
 // Mutate changes one column of a row in place.
 func Mutate[V any](table string, id UUID, column string, how Mutator, value V) Operation {
-	return Operation{operation{Op: "mutate", Table: table, Where: byID(id), Mutations: [][3]any{{column, how, value}}}}
+	mutations := []clause{{column, how, value}}
+	return Operation{wire: operation{Op: "mutate", Table: table, Where: byID(id), Mutations: mutations}}
 }
 
 // Transact runs operations atomically. A monitor on the same client has seen
@@ -58,7 +63,9 @@ func (c *Client) Transact(ctx context.Context, database string, operations ...Op
 	for _, op := range operations {
 		params = append(params, op.wire)
 	}
-	return c.call(ctx, "transact", params, func(result json.RawMessage) error { return checkResults(operations, result) })
+	return c.call(ctx, "transact", params, func(result json.RawMessage) error {
+		return checkResults(operations, result)
+	})
 }
 
 // checkResults finds the failure that the server reports inside a successful reply.

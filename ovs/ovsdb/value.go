@@ -11,7 +11,7 @@ import (
 type UUID string
 
 // MarshalJSON writes the id as an OVSDB uuid atom.
-func (u UUID) MarshalJSON() ([]byte, error) { return json.Marshal([2]string{"uuid", string(u)}) }
+func (u UUID) MarshalJSON() ([]byte, error) { return tag("uuid", string(u)) }
 
 // UnmarshalJSON reads an OVSDB uuid atom.
 func (u *UUID) UnmarshalJSON(b []byte) error {
@@ -26,14 +26,18 @@ func (u *UUID) UnmarshalJSON(b []byte) error {
 type Ref string
 
 // MarshalJSON writes the reference as an OVSDB named-uuid atom.
-func (r Ref) MarshalJSON() ([]byte, error) { return json.Marshal([2]string{"named-uuid", string(r)}) }
+func (r Ref) MarshalJSON() ([]byte, error) { return tag("named-uuid", string(r)) }
 
 // Set is a column of any number of values. An optional column is a set of at most one.
 type Set[T comparable] []T
 
 // MarshalJSON writes an OVSDB set.
 func (s Set[T]) MarshalJSON() ([]byte, error) {
-	return json.Marshal([2]any{"set", append([]T{}, s...)})
+	members := []T(s)
+	if members == nil {
+		members = []T{} // nil would be written as null
+	}
+	return tag("set", members)
 }
 
 // UnmarshalJSON reads an OVSDB set, or the bare atom that stands for a set of one.
@@ -65,7 +69,7 @@ func (m Map[K, V]) MarshalJSON() ([]byte, error) {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		pairs = append(pairs, [2]any{key, m[key]})
 	}
-	return json.Marshal([2]any{"map", pairs})
+	return tag("map", pairs)
 }
 
 // UnmarshalJSON reads an OVSDB map.
@@ -93,11 +97,20 @@ func (m *Map[K, V]) UnmarshalJSON(b []byte) error {
 	return nil
 }
 
-// untag returns x if b is the array [tag, x].
-func untag(b []byte, tag string) (json.RawMessage, bool) {
-	var pair []json.RawMessage
-	if len(b) == 0 || b[0] != '[' || json.Unmarshal(b, &pair) != nil || len(pair) != 2 {
+// tag writes the array [name, body], which is how OVSDB marks the type of a value.
+func tag(name string, body any) ([]byte, error) {
+	return json.Marshal([2]any{name, body})
+}
+
+// untag returns body if b is the array [name, body].
+func untag(b []byte, name string) (body json.RawMessage, ok bool) {
+	isArray := len(b) > 0 && b[0] == '['
+	if !isArray {
 		return nil, false
 	}
-	return pair[1], string(pair[0]) == `"`+tag+`"`
+	var pair []json.RawMessage
+	if err := json.Unmarshal(b, &pair); err != nil || len(pair) != 2 {
+		return nil, false
+	}
+	return pair[1], string(pair[0]) == `"`+name+`"`
 }
