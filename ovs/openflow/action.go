@@ -14,6 +14,7 @@ const (
 	actionVendor   = 0xffff
 
 	nxMove        = 6
+	nxResubmit    = 14
 	nxOutputReg   = 15
 	nxConjunction = 34
 	nxConntrack   = 35
@@ -22,8 +23,12 @@ const (
 	instructionApply = 4
 	instructionMeter = 6
 
+	applyHeaderLen = 8
+
 	ctCommit = 1
 	noTable  = 255
+	// samePort leaves in_port as it is in a resubmit.
+	samePort = 0xfff8
 )
 
 // Output sends the packet out of a port.
@@ -61,6 +66,12 @@ func Move(from, to Field) Action {
 // that fits every clause is looked up again with ConjID set to id.
 func Conjunction(id uint32, clause, clauses uint8) Action {
 	return Action{finish(be.AppendUint32(append(beginNicira(nxConjunction), clause-1, clauses), id))}
+}
+
+// Resubmit looks the packet up in a table, which may be the present one or an earlier one.
+func Resubmit(table Table) Action {
+	b := be.AppendUint16(beginNicira(nxResubmit), samePort)
+	return Action{finish(append(b, byte(table)))}
 }
 
 // Track looks the packet up in a conntrack zone and continues in a table.
@@ -107,17 +118,49 @@ func (in Instructions) Goto(next Table) Instructions {
 
 // Sets returns the value that the instructions write into a field.
 func (in Instructions) Sets(f Field) (Term, bool) {
+	for kind, action := range in.actions {
+		if kind != actionSetField {
+			continue
+		}
+		if t, ok := setOperand(action); ok && t.field == f {
+			return t, true
+		}
+	}
+	return Term{}, false
+}
+
+// Conjunctions returns the id of each conjunction that the instructions make a flow part of.
+func (in Instructions) Conjunctions() (ids []uint32) {
+	const clauseBytes = 2 // the clause's number and the count of clauses come before the id
+	for kind, action := range in.actions {
+		if subtype, body, ok := niciraParts(kind, action); ok && subtype == nxConjunction {
+			ids = append(ids, be.Uint32(body[clauseBytes:]))
+		}
+	}
+	return ids
+}
+
+// actions yields the type and the encoding of each action that the instructions apply.
+func (in Instructions) actions(yield func(uint16, []byte) bool) {
 	for kind, instruction := range elements([]byte(in.wire)) {
 		if kind != instructionApply {
 			continue
 		}
-		for kind, action := range elements(instruction[8:]) {
-			if t, ok := setOperand(action); kind == actionSetField && ok && t.field == f {
-				return t, true
+		for kind, action := range elements(instruction[applyHeaderLen:]) {
+			if !yield(kind, action) {
+				return
 			}
 		}
 	}
-	return Term{}, false
+}
+
+// niciraParts splits one of OVS's own actions. Its body has at least six bytes.
+func niciraParts(kind uint16, action []byte) (subtype uint16, body []byte, ok bool) {
+	const vendorAt, subtypeAt, bodyAt, shortest = 4, 8, 10, 16
+	if kind != actionVendor || len(action) < shortest || be.Uint32(action[vendorAt:]) != vendorNicira {
+		return 0, nil, false
+	}
+	return be.Uint16(action[subtypeAt:]), action[bodyAt:], true
 }
 
 func setOperand(action []byte) (Term, bool) {

@@ -44,6 +44,8 @@ const (
 	Reg0       Field = classNicira | 0<<9 | 4
 	Reg1       Field = classNicira | 1<<9 | 4
 	Reg2       Field = classNicira | 2<<9 | 4
+	Reg3       Field = classNicira | 3<<9 | 4
+	Reg4       Field = classNicira | 4<<9 | 4
 	IPFrag     Field = classNicira | 26<<9 | 1
 	IPTTL      Field = classNicira | 29<<9 | 1
 	ConjID     Field = classNicira | 37<<9 | 4
@@ -125,6 +127,8 @@ var fields = map[Field]fieldInfo{
 	Reg0:       {"reg0", asHex, 0},
 	Reg1:       {"reg1", asHex, 0},
 	Reg2:       {"reg2", asHex, 0},
+	Reg3:       {"reg3", asHex, 0},
+	Reg4:       {"reg4", asHex, 0},
 	TunIPv4Src: {"tun_src", asAddress, 0},
 	TunIPv4Dst: {"tun_dst", asAddress, 0},
 	PktMark:    {"pkt_mark", asHex, 0},
@@ -147,8 +151,11 @@ func (f Field) String() string {
 			return info.name
 		}
 	}
-	return fmt.Sprintf("field_%04x_%d", uint32(f>>16), f>>9&0x7f)
+	return f.number()
 }
+
+// number names the field by its class and its number in that.
+func (f Field) number() string { return fmt.Sprintf("field_%04x_%d", uint32(f>>16), f>>9&0x7f) }
 
 // MAC is an Ethernet address.
 type MAC [6]byte

@@ -20,8 +20,15 @@ type Names struct {
 // knows reports whether the text may use what a vocabulary has brought.
 func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabulary >= vocabulary }
 
-// vocabularyMeters follows the first release's, which is 1.
-const vocabularyMeters = 2
+// secondVocabulary adds meters, resubmit, reg3 and reg4 to the first release's.
+const secondVocabulary = 2
+
+func (n Names) field(f Field) string {
+	if (f == Reg3 || f == Reg4) && !n.knows(secondVocabulary) {
+		return f.number()
+	}
+	return f.String()
+}
 
 // String returns the flow in the syntax of ovs-ofctl add-flow.
 func (f Flow) String() string { return f.Text(0) }
@@ -53,7 +60,7 @@ func (n Names) Match(m Match) string {
 		case t.field == EthType && ethTypeNames[t.Uint()] != "":
 			parts = append(parts, ethTypeNames[t.Uint()])
 		default:
-			parts = append(parts, t.field.String()+"="+n.value(t))
+			parts = append(parts, n.field(t.field)+"="+n.value(t))
 		}
 	}
 	return strings.Join(parts, ",")
@@ -139,10 +146,10 @@ func (n Names) Instructions(in Instructions) string {
 		switch {
 		case kind == instructionGoto:
 			parts = append(parts, "goto_table:"+n.Table(Table(b[4])))
-		case kind == instructionMeter && n.knows(vocabularyMeters):
+		case kind == instructionMeter && n.knows(secondVocabulary):
 			parts = append(parts, fmt.Sprintf("meter:%d", be.Uint32(b[4:])))
 		case kind == instructionApply:
-			parts = append(parts, n.actions(b[8:])...)
+			parts = append(parts, n.actions(b[applyHeaderLen:])...)
 		default:
 			parts = append(parts, fmt.Sprintf("unknown(%x)", b))
 		}
@@ -156,15 +163,17 @@ func (n Names) Instructions(in Instructions) string {
 func (n Names) actions(list []byte) (parts []string) {
 	for kind, b := range elements(list) {
 		text := ""
-		switch {
-		case kind == actionOutput:
+		switch kind {
+		case actionOutput:
 			text = "output:" + n.port(Port(be.Uint32(b[4:])))
-		case kind == actionSetField:
+		case actionSetField:
 			if t, ok := setOperand(b); ok {
-				text = "set_field:" + n.value(t) + "->" + t.field.String()
+				text = "set_field:" + n.value(t) + "->" + n.field(t.field)
 			}
-		case kind == actionVendor && len(b) >= 16 && be.Uint32(b[4:]) == vendorNicira:
-			text = n.niciraAction(be.Uint16(b[8:]), b[10:])
+		default:
+			if subtype, body, ok := niciraParts(kind, b); ok {
+				text = n.niciraAction(subtype, body)
+			}
 		}
 		if text == "" {
 			text = fmt.Sprintf("unknown(%x)", b)
@@ -176,38 +185,60 @@ func (n Names) actions(list []byte) (parts []string) {
 
 // niciraAction returns "" for an action that it cannot put into words exactly.
 func (n Names) niciraAction(subtype uint16, b []byte) string {
-	if subtype == nxConjunction {
-		return fmt.Sprintf("conjunction(%d,%d/%d)", be.Uint32(b[2:]), int(b[0])+1, b[1])
-	}
-	if len(b) < 14 {
+	const longBody = 14 // that of an action of 24 bytes
+	switch {
+	case subtype == nxConjunction:
+		clause, clauses, id := int(b[0])+1, b[1], be.Uint32(b[2:])
+		return fmt.Sprintf("conjunction(%d,%d/%d)", id, clause, clauses)
+	case subtype == nxResubmit && n.knows(secondVocabulary):
+		return n.resubmit(b)
+	case len(b) < longBody:
 		return ""
-	}
-	switch subtype {
-	case nxMove:
+	case subtype == nxMove:
 		bits := int(be.Uint16(b))
-		return "move:" + bitRange(Field(be.Uint32(b[6:])), int(be.Uint16(b[2:])), bits) +
-			"->" + bitRange(Field(be.Uint32(b[10:])), int(be.Uint16(b[4:])), bits)
-	case nxOutputReg:
+		source := bitRange(Field(be.Uint32(b[6:])), int(be.Uint16(b[2:])), bits)
+		destination := bitRange(Field(be.Uint32(b[10:])), int(be.Uint16(b[4:])), bits)
+		return "move:" + source + "->" + destination
+	case subtype == nxOutputReg:
+		// Ten bits hold the offset, and six the width less one.
 		span := int(be.Uint16(b))
 		return "output:" + bitRange(Field(be.Uint32(b[2:])), span>>6, span&63+1)
-	case nxConntrack:
-		if be.Uint16(b)&^ctCommit != 0 || be.Uint32(b[2:]) != 0 || be.Uint16(b[12:]) != 0 {
-			return ""
-		}
-		var parts []string
-		if be.Uint16(b) == ctCommit {
-			parts = append(parts, "commit")
-		}
-		if b[8] != noTable {
-			parts = append(parts, "table="+n.Table(Table(b[8])))
-		}
-		parts = append(parts, "zone="+strconv.Itoa(int(be.Uint16(b[6:]))))
-		if nested := n.actions(b[14:]); len(nested) > 0 {
-			parts = append(parts, "exec("+strings.Join(nested, ",")+")")
-		}
-		return "ct(" + strings.Join(parts, ",") + ")"
+	case subtype == nxConntrack:
+		return n.conntrack(b)
 	}
 	return ""
+}
+
+func (n Names) resubmit(b []byte) string {
+	port, table := be.Uint16(b), b[2]
+	if port != samePort || table == noTable {
+		return ""
+	}
+	return "resubmit(," + n.Table(Table(table)) + ")"
+}
+
+func (n Names) conntrack(b []byte) string {
+	flags := be.Uint16(b)
+	zoneField := be.Uint32(b[2:])
+	zone := be.Uint16(b[6:])
+	table := b[8]
+	helper := be.Uint16(b[12:])
+	nested := n.actions(b[14:])
+	if flags&^ctCommit != 0 || zoneField != 0 || helper != 0 {
+		return ""
+	}
+	var parts []string
+	if flags == ctCommit {
+		parts = append(parts, "commit")
+	}
+	if table != noTable {
+		parts = append(parts, "table="+n.Table(Table(table)))
+	}
+	parts = append(parts, "zone="+strconv.Itoa(int(zone)))
+	if len(nested) > 0 {
+		parts = append(parts, "exec("+strings.Join(nested, ",")+")")
+	}
+	return "ct(" + strings.Join(parts, ",") + ")"
 }
 
 func bitRange(f Field, offset, bits int) string {
