@@ -21,9 +21,21 @@ var (
 )
 
 func example() []of.Flow {
+	pods := []netip.Addr{addr("10.244.1.2"), addr("fd00:1::2")}
+	holed := []ExceptBlock{{CIDR: prefix("::/0"), Except: []netip.Prefix{prefix("2001:db8::1/128")}}}
+	policies := Policies{
+		Isolated: [2][]netip.Addr{Ingress: pods, Egress: pods},
+		Rules: []Rule{
+			{ID: 1, Direction: Ingress, Pods: pods, Ports: []Ports{{TCP, 8080, 8082}}},
+			{ID: 2, Direction: Ingress, Pods: pods, Blocks: []netip.Prefix{prefix("0.0.0.0/0")}, ExceptBlocks: holed},
+			{ID: 3, Direction: Egress, Pods: pods, Blocks: []netip.Prefix{prefix("192.0.2.0/24")}, ExceptBlocks: holed},
+		},
+	}
 	return slices.Concat(
+		policies.Flows(),
+		policies.Member(addr("10.244.2.2"), []*Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		Node{addr("192.0.2.11"), []netip.Prefix{prefix("10.244.1.0/24"), prefix("fd00:1::/64")}, 1, 2}.Flows(),
-		Pod{3, []netip.Addr{addr("10.244.1.2"), addr("fd00:1::2")}}.Flows(),
+		Pod{3, pods}.Flows(),
 		Peer{prefix("10.244.2.0/24"), addr("192.0.2.12")}.Flows(),
 		Peer{prefix("fd00:2::/64"), addr("192.0.2.12")}.Flows())
 }
@@ -59,7 +71,8 @@ func TestNoTwoFlowsShareAKeyAndEachTableHasADefault(t *testing.T) {
 		if _, counted := DropOf(f.Cookie); counted != (f.Instructions == of.Instructions{}) {
 			t.Errorf("%s drops without a reason, or has one and does not drop", f)
 		}
-		seen[f.Key()], defaults[f.Table] = true, defaults[f.Table] || f.Match == everything
+		seen[f.Key()] = true
+		defaults[f.Table] = defaults[f.Table] || f.Match == everything
 	}
 	for table, name := range Tables() {
 		if !defaults[table] {

@@ -39,6 +39,8 @@ const (
 	priorityHigh     = 150
 	priorityHigher   = 200
 	priorityOverride = 250
+	// priorityLongestPrefix is that of a prefix of length 0. Each further bit adds one.
+	priorityLongestPrefix = 300
 )
 
 // Registers.
@@ -46,6 +48,10 @@ const (
 	regFrom = of.Reg0 // the side that the packet came from
 	regTo   = of.Reg1 // the side that it leaves by
 	regPort = of.Reg2 // the port of the pod that it is for
+
+	// The number of the longest prefix of an ExceptBlock that holds the packet's source or destination.
+	regSourceBlock      = of.Reg3
+	regDestinationBlock = of.Reg4
 )
 
 // side is a kind of port.
@@ -114,6 +120,8 @@ type family struct {
 var (
 	ipv4 = &family{of.EthTypeIPv4, of.IPv4Src, of.IPv4Dst, of.TunIPv4Src, of.TunIPv4Dst}
 	ipv6 = &family{of.EthTypeIPv6, of.IPv6Src, of.IPv6Dst, of.TunIPv6Src, of.TunIPv6Dst}
+
+	families = []*family{ipv4, ipv6}
 )
 
 // multicast has the destinations that stand for more than one host.

@@ -37,7 +37,7 @@ func PeerOf(f of.Flow) (Peer, bool) {
 		return Peer{}, false
 	}
 	var p Peer
-	for _, fam := range []*family{ipv4, ipv6} {
+	for _, fam := range families {
 		if t, ok := f.Match.Get(fam.dst); ok {
 			if subnet, ok := t.Prefix(); ok {
 				p.Subnet = subnet

@@ -31,12 +31,14 @@ func bareBridge(t *testing.T) (*lab.Node, *of.Conn) {
 func everyShape(underlay netip.Addr) []of.Flow {
 	subnets := []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24"), netip.MustParsePrefix("fd00:1::/64")}
 	pods := []netip.Addr{netip.MustParseAddr("10.244.1.2"), netip.MustParseAddr("fd00:1::2")}
+	holed := []flows.ExceptBlock{{CIDR: netip.MustParsePrefix("::/0"), Except: subnets[1:]}, {CIDR: subnets[0]}}
 	policies := flows.Policies{Isolated: [2][]netip.Addr{pods, pods}, Rules: []flows.Rule{
 		{ID: 7, Pods: pods, Blocks: subnets, Ports: []flows.Ports{
 			{Protocol: flows.TCP, First: 80, Last: 99}, {Protocol: flows.UDP, Last: 65535},
 		}},
 		{ID: 1 << 31, Pods: pods, Blocks: []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), subnets[0]}},
-		{ID: 9, Direction: flows.Egress, Pods: pods, Ports: []flows.Ports{
+		{ID: 8, Pods: pods, ExceptBlocks: holed},
+		{ID: 9, Direction: flows.Egress, Pods: pods, ExceptBlocks: holed, Ports: []flows.Ports{
 			{Protocol: flows.SCTP, First: 5, Last: 5}, {Protocol: flows.UDP, First: 53, Last: 53},
 		}},
 	}}

@@ -1,0 +1,75 @@
+package flows
+
+import (
+	"net/netip"
+
+	of "github.com/plait-net/plait/ovs/openflow"
+)
+
+// Direction is the way that a connection goes, seen from a pod of this node.
+type Direction uint8
+
+// The directions.
+const (
+	Ingress Direction = iota
+	Egress
+)
+
+var directions = []Direction{Ingress, Egress}
+
+func (d Direction) String() string {
+	if d == Ingress {
+		return "ingress"
+	}
+	return "egress"
+}
+
+// Drop returns the reason for which packets are dropped in that direction.
+func (d Direction) Drop() Drop {
+	if d == Ingress {
+		return dropIngress
+	}
+	return dropEgress
+}
+
+func (d Direction) table() of.Table {
+	if d == Ingress {
+		return tableIngressPolicy
+	}
+	return tableEgressPolicy
+}
+
+// pass sends a packet on from the direction's table.
+func (d Direction) pass() of.Instructions {
+	if d == Ingress {
+		return of.Goto(tableCommit)
+	}
+	return of.Goto(tableIngressPolicy)
+}
+
+// pod matches the local pod's end of a packet.
+func (d Direction) pod(addr netip.Addr) of.Match {
+	f := familyOf(addr)
+	if d == Ingress {
+		return of.Where(f.packets(), f.dst.Addr(addr))
+	}
+	return of.Where(f.packets(), f.src.Addr(addr))
+}
+
+// peer matches the other end, and more terms.
+func (d Direction) peer(block netip.Prefix, more ...of.Term) of.Match {
+	f := familyOf(block.Addr())
+	field := f.dst
+	if d == Ingress {
+		field = f.src
+	}
+	return of.Where(append([]of.Term{f.packets(), field.Prefix(block)}, more...)...)
+}
+
+// blockRegister holds the number of the other end's prefix.
+func (d Direction) blockRegister() of.Field {
+	if d == Ingress {
+		return regSourceBlock
+	}
+	return regDestinationBlock
+}
