@@ -179,9 +179,8 @@ func (e *Engine) collectWants() {
 	}
 	e.rejections = nil
 	config := e.inputs.Bridge.Config
-	// A change may release the owners that are held back, and with them a port. That goes for a port's own change too.
-	for e.ports.stale || config != e.portsFrom || held != len(e.table.held) {
-		held = len(e.table.held)
+	released := len(e.table.held) < held // which may have been the guard of a port
+	if e.ports.stale || released || config != e.portsFrom {
 		e.portsFrom = config
 		e.ports.update(config.Ports)
 	}

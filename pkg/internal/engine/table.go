@@ -56,7 +56,7 @@ func (t *flowTable) set(key ownerKey, flows []openflow.Flow, r role) {
 		if slices.Equal(old.flows, flows) {
 			return
 		}
-		t.releaseAll() // the change may have made room for the others too
+		delete(t.held, key)
 	}
 	t.active.Set(key, flows)
 }

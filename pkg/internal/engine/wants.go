@@ -84,6 +84,13 @@ func (w *Wants) SetLabel(key, value string) {
 	}
 }
 
+// Retry gives every owner that is held back another chance, for when a change may have made room for them.
+// Otherwise each gets one when its flows change, and once a minute.
+func (w *Wants) Retry() {
+	w.engine.table.releaseAll()
+	w.engine.ports.stale = true
+}
+
 // Rejection is a flow that the switch would not take.
 type Rejection struct {
 	Flow openflow.Flow
