@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/google/nftables"
+	"go4.org/netipx"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -40,6 +41,17 @@ func (p PolicyRules) Keep(want flows.Policies, out *keep.Outcome) error {
 	result, err := p.Sync(policyTableFor(want))
 	reportTable(policyTable, result, out)
 	return err
+}
+
+// Covers reports whether the table that an earlier agent left is still there, and judges each of the pods
+// that want isolates for egress.
+func (p PolicyRules) Covers(want flows.Policies) bool {
+	if !p.Inherited() {
+		return false
+	}
+	judged, err := nft.MapKeys(policyTable)
+	isOpen := func(pod netip.Addr) bool { return !judged[pod] }
+	return err == nil && !slices.ContainsFunc(want.Isolated[flows.Egress], isOpen)
 }
 
 // Denied returns how many packets no egress rule has allowed.
@@ -86,7 +98,7 @@ func addPodChains(t *nft.Table, p flows.Policies) map[netip.Addr]string {
 	peersOf := func(rule flows.Rule, family nft.Family) nft.Set {
 		key := peersKey{rule.ID, family}
 		if _, exists := peers[key]; !exists {
-			peers[key] = t.AddSet(nft.Ranges(fmt.Sprint("rule-", rule.ID), family, rule.Blocks))
+			peers[key] = t.AddSet(nft.RangesOf(fmt.Sprint("rule-", rule.ID), family, addressesOf(rule)))
 		}
 		return peers[key]
 	}
@@ -114,6 +126,26 @@ func addPodChains(t *nft.Table, p flows.Policies) map[netip.Addr]string {
 		byPod[addr] = byRules[key]
 	}
 	return byPod
+}
+
+// addressesOf returns all that a rule's blocks hold.
+func addressesOf(rule flows.Rule) *netipx.IPSet {
+	// The builders fail only for prefixes that are invalid, and leave those out.
+	var all netipx.IPSetBuilder
+	for _, prefix := range rule.Blocks {
+		all.AddPrefix(prefix)
+	}
+	for _, block := range rule.ExceptBlocks {
+		var rest netipx.IPSetBuilder
+		rest.AddPrefix(block.CIDR)
+		for _, except := range block.Except {
+			rest.RemovePrefix(except)
+		}
+		set, _ := rest.IPSet()
+		all.AddSet(set)
+	}
+	set, _ := all.IPSet()
+	return set
 }
 
 // portMatches returns a match for each range, or one for every packet if there is none.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -33,6 +34,31 @@ func Counts(table string) (map[string]uint64, error) {
 		}
 	}
 	return counts, err
+}
+
+// MapKeys returns the addresses that the maps of a table have for keys.
+func MapKeys(table string) (map[netip.Addr]bool, error) {
+	conn := new(nftables.Conn)
+	sets, err := conn.GetSets(inet(table))
+	if err != nil {
+		return nil, err
+	}
+	keys := map[netip.Addr]bool{}
+	for _, set := range sets {
+		if !set.IsMap {
+			continue
+		}
+		elements, err := conn.GetSetElements(set)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range elements {
+			if addr, ok := netip.AddrFromSlice(e.Key); ok {
+				keys[addr] = true
+			}
+		}
+	}
+	return keys, nil
 }
 
 // chainsOf returns the chains of a table.

@@ -57,9 +57,16 @@ func Ranges(name string, family Family, prefixes []netip.Prefix) Set {
 		}
 	}
 	merged, _ := builder.IPSet() // it leaves out what is invalid
+	return RangesOf(name, family, merged)
+}
+
+// RangesOf returns a set of those addresses that are of the family.
+func RangesOf(name string, family Family, addresses *netipx.IPSet) Set {
 	var elements []element
-	for _, r := range merged.Ranges() {
-		elements = append(elements, element{first: r.From(), second: r.To()})
+	for _, r := range addresses.Ranges() {
+		if FamilyOf(r.From()) == family {
+			elements = append(elements, element{first: r.From(), second: r.To()})
+		}
 	}
 	return newSet(name, family, kindRanges, elements)
 }
