@@ -116,6 +116,8 @@ type Policy struct {
 	// Isolates has "ingress", "egress" or both.
 	Isolates []string `json:"isolates"`
 	Rules    []Rule   `json:"rules"`
+	// Problem is set if the policy, or a part of it, is refused and so allows nothing.
+	Problem string `json:"problem,omitempty"`
 }
 
 // Rule is one of a policy's ingress or egress rules.

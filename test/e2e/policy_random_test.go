@@ -69,6 +69,12 @@ func (d dice) peer() networkingv1.NetworkPolicyPeer {
 		networkingv1.NetworkPolicyPeer{IPBlock: one(d,
 			&networkingv1.IPBlock{CIDR: "10.244.0.0/16", Except: []string{"10.244.1.2/32", "10.244.2.4/31"}},
 			&networkingv1.IPBlock{CIDR: "10.244.2.3/32"},
+			// These have too many prefixes around their holes, so the switch matches them in two lookups.
+			&networkingv1.IPBlock{CIDR: "::/0", Except: []string{"fd00:244:0:1::2/128", "fd00:244:0:2::3/128", "3fff::1/128"}},
+			&networkingv1.IPBlock{CIDR: "fc00::/6", Except: []string{"fd00:244:0:2::2/127", "fc00::1/128", "fe00::1/128"}},
+			&networkingv1.IPBlock{CIDR: "0.0.0.0/0", Except: []string{
+				"10.244.1.3/32", "10.244.2.2/32", "192.0.2.1/32", "32.0.0.1/32", "64.0.0.1/32", "96.0.0.1/32", "128.0.0.1/32",
+			}},
 			&networkingv1.IPBlock{CIDR: "0.0.0.0/0", Except: []string{"10.0.0.0/8"}},
 			&networkingv1.IPBlock{CIDR: "::/0", Except: []string{"fd00:244:0:1::/64"}})})
 }

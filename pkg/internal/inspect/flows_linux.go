@@ -83,7 +83,7 @@ func (g *glossary) describe(entry openflow.Entry) Flow {
 		Seconds:  entry.Seconds,
 	}
 	flow.Kind, flow.Owner = g.owner(entry.Cookie)
-	flow.Policies = g.policiesOf(entry.Flow, flow.Actions)
+	flow.Policies = g.policiesOf(entry.Flow)
 	if flow.Kind == KindPolicy {
 		flow.Owner = strings.Join(keep.Abridge(flow.Policies), ",")
 	}

@@ -3,9 +3,7 @@ package inspect
 import (
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/plait-net/plait/flows"
@@ -52,26 +50,13 @@ func (g *glossary) isolating(pod netip.Addr, direction flows.Direction) []api.Po
 	return policies
 }
 
-// conjunctionAction matches a conjunction, whose id is a rule's. openflow.Instructions shows its actions only as text.
-var conjunctionAction = regexp.MustCompile(`conjunction\((\d+),`)
-
-// ruleIDs returns the ids of the rules that a flow is a part of. actions is the text of its instructions.
-func ruleIDs(flow openflow.Flow, actions string) []uint32 {
-	ids := []uint32{flows.RuleOf(flow.Cookie)}
-	for _, groups := range conjunctionAction.FindAllStringSubmatch(actions, -1) {
-		id, _ := strconv.ParseUint(groups[1], 10, 32)
-		ids = append(ids, uint32(id))
-	}
-	return ids
-}
-
-// policiesOf names the policies that a flow is a part of. actions is the text of its instructions.
-func (g *glossary) policiesOf(flow openflow.Flow, actions string) []string {
+// policiesOf names the policies that a flow is a part of.
+func (g *glossary) policiesOf(flow openflow.Flow) []string {
 	if len(g.policies) == 0 || !flows.OfPolicies(flow) {
 		return nil
 	}
 	var names []string
-	for _, id := range ruleIDs(flow, actions) {
+	for _, id := range append(flow.Instructions.Conjunctions(), flows.RuleOf(flow.Cookie)) {
 		if policy := g.policyByRule[id]; policy != nil {
 			names = append(names, policy.Name)
 		}
@@ -115,6 +100,9 @@ func (g *glossary) isolationNotes(pod netip.Addr, direction flows.Direction) []s
 		}
 		notes = append(notes, fmt.Sprintf("NetworkPolicy %s isolates %s for %s, and allows %s",
 			policy.Name, pod, direction, strings.Join(allows, "; ")))
+		if policy.Problem != "" {
+			notes = append(notes, policy.Problem)
+		}
 	}
 	return notes
 }

@@ -3,11 +3,9 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"net/netip"
 	"os"
@@ -33,12 +31,10 @@ type Client struct {
 	rest       *rest.RESTClient
 	advertised atomic.Pointer[[]netip.Addr]
 	self       atomic.Pointer[Self]
-	policies   progress
+	nodes      health
 
 	mu      sync.Mutex
 	servers []netip.Addr
-	// troubles has the last failure of each watch that fails.
-	troubles map[string]error
 	// conns has each open connection's local address.
 	conns map[net.Conn]netip.Addr
 }
@@ -63,7 +59,7 @@ func Connect(kubeconfig, server string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{conns: map[net.Conn]netip.Addr{}, troubles: map[string]error{}}
+	c := &Client{conns: map[net.Conn]netip.Addr{}}
 	scheme := runtime.NewScheme()
 	config.GroupVersion = &schema.GroupVersion{Version: "v1"}
 	metav1.AddToGroupVersion(scheme, *config.GroupVersion)
@@ -71,9 +67,11 @@ func Connect(kubeconfig, server string) (*Client, error) {
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	config.UserAgent = "plaitd"
 	config.DisableCompression = true // it costs the server more than it saves on a cluster's own network
-	config.QPS, config.Burst = 20, 50
+	config.QPS = 20
+	config.Burst = 50
 	config.Dial = c.dial
-	if c.rest, err = rest.RESTClientFor(config); err != nil {
+	c.rest, err = rest.RESTClientFor(config)
+	if err != nil {
 		return nil, fmt.Errorf("prepare the API client: %w", err)
 	}
 	return c, nil
@@ -132,7 +130,8 @@ func (c *Client) addServer(addr netip.Addr) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !slices.Contains(c.servers, addr) {
-		c.servers = append(slices.Clone(c.servers[max(0, len(c.servers)-kept):]), addr)
+		latest := c.servers[max(0, len(c.servers)-kept):]
+		c.servers = append(slices.Clone(latest), addr) // Servers has handed out the old slice
 	}
 }
 
@@ -154,22 +153,4 @@ func (c *Client) Servers() []netip.Addr {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.servers
-}
-
-// Trouble returns why a list or watch is failing, or nil if none is.
-func (c *Client) Trouble() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.troubles) == 0 {
-		return nil
-	}
-	return cmp.Or(c.troubles[nodesPath], c.troubles[slices.Min(slices.Collect(maps.Keys(c.troubles)))])
-}
-
-func (c *Client) setTrouble(watch string, err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.troubles[watch] = err; err == nil {
-		delete(c.troubles, watch)
-	}
 }

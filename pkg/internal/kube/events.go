@@ -14,6 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+const (
+	queueLength = 64
+	// A reason may have a burst of Events, and then one a minute.
+	burstOfEvents  = 10
+	longestMessage = 1024
+	sendTime       = 10 * time.Second
+)
+
 // Event is news about a Node.
 type Event struct {
 	Node, Reason, Message string
@@ -29,7 +37,7 @@ type Recorder struct {
 
 // NewRecorder returns the recorder of the agent on the given node.
 func (c *Client) NewRecorder(host string) *Recorder {
-	return &Recorder{client: c, host: host, queue: make(chan Event, 64)}
+	return &Recorder{client: c, host: host, queue: make(chan Event, queueLength)}
 }
 
 // Record never blocks. The log has all that the recorder drops.
@@ -49,7 +57,7 @@ func (r *Recorder) Run(ctx context.Context, failed func(error)) {
 			return
 		case e := <-r.queue:
 			if limits[e.Reason] == nil {
-				limits[e.Reason] = rate.NewLimiter(rate.Every(time.Minute), 10)
+				limits[e.Reason] = rate.NewLimiter(rate.Every(time.Minute), burstOfEvents)
 			}
 			if !limits[e.Reason].Allow() {
 				continue
@@ -62,7 +70,7 @@ func (r *Recorder) Run(ctx context.Context, failed func(error)) {
 }
 
 func (r *Recorder) send(ctx context.Context, e Event) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, sendTime)
 	defer cancel()
 	now := metav1.Now()
 	// The name follows from the content, so that what every agent notices in the
@@ -73,13 +81,18 @@ func (r *Recorder) send(ctx context.Context, e Event) error {
 		kind = "Warning"
 	}
 	body, err := json.Marshal(map[string]any{
-		"apiVersion": "v1", "kind": "Event", "type": kind, "reason": e.Reason,
-		"metadata": map[string]string{"name": fmt.Sprintf("plait.%x", sum[:10])},
+		"apiVersion": "v1",
+		"kind":       "Event",
+		"type":       kind,
+		"reason":     e.Reason,
+		"metadata":   map[string]string{"name": fmt.Sprintf("plait.%x", sum[:10])},
 		// kubectl describe finds a Node's Events by its name in place of the uid.
 		"involvedObject": map[string]string{"apiVersion": "v1", "kind": "Node", "name": e.Node, "uid": e.Node},
-		"message":        strings.ToValidUTF8(e.Message[:min(len(e.Message), 1024)], ""),
+		"message":        strings.ToValidUTF8(e.Message[:min(len(e.Message), longestMessage)], ""),
 		"source":         map[string]string{"component": "plait", "host": r.host},
-		"firstTimestamp": now, "lastTimestamp": now, "count": 1,
+		"firstTimestamp": now,
+		"lastTimestamp":  now,
+		"count":          1,
 	})
 	if err != nil {
 		return err

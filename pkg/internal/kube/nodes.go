@@ -2,15 +2,10 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/cluster"
@@ -29,8 +24,8 @@ type Self struct {
 const (
 	nodesPath = "/api/v1/nodes"
 	labelOS   = "kubernetes.io/os"
-	// fieldLabels is the number of the labels in an object's metadata.
-	fieldLabels = 11
+	// longestTunnel bounds the text that another node can have us keep.
+	longestTunnel = 20
 )
 
 type node struct {
@@ -56,37 +51,33 @@ func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.Vie
 		},
 		// In a pod, the agent calls only the API server's Service address. A subnet must not cover its real one either.
 		listed:     func() { _, _ = c.Advertised(ctx) },
-		setTrouble: func(err error) { c.setTrouble(self, err) },
+		setTrouble: c.nodes.setContentErr,
 	}
 	decode := func(d *decoder, b []byte) node { return decodeNode(d, b, self) }
-	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode}.follow(ctx, sink)
+	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode, health: &c.nodes}.follow(ctx, sink)
 }
+
+// NodesTrouble returns why the view that FollowNodes keeps may be out of date, or nil.
+func (c *Client) NodesTrouble() error { return c.nodes.trouble() }
 
 func decodeNode(d *decoder, b []byte, self string) (n node) {
 	meta, spec, status := d.parts(b)
 	for number, value := range d.fields(meta) {
 		switch number {
-		case 1:
+		case metaName:
 			n.Name = string(value)
-		case 8:
-			seconds, _ := d.pair(value)
-			n.Created = int64(varint(seconds))
-		case fieldLabels:
+		case metaCreationTimestamp:
+			n.Created = d.seconds(value)
+		case metaLabels:
 			if key, value := d.pair(value); string(key) == labelOS {
 				n.otherOS = string(value) != "linux"
 			}
-		case 12:
-			switch key, value := d.pair(value); string(key) {
-			case api.AnnotationUnderlay:
-				n.Underlay = parseAddress(value)
-			case api.AnnotationTunnel:
-				n.Tunnel = string(value[:min(len(value), 20)])
-			case api.AnnotationMTU:
-				n.MTU, _ = strconv.Atoi(string(value))
-			}
+		case metaAnnotations:
+			n.readAnnotation(d.pair(value))
 		}
 	}
-	n.Subnets, n.Addresses = decodeSubnets(d, spec), decodeAddresses(d, status)
+	n.Subnets = decodeSubnets(d, spec)
+	n.Addresses = decodeAddresses(d, status)
 	if !n.Underlay.IsValid() && len(n.Addresses) > 0 {
 		n.Underlay = n.Addresses[0]
 	}
@@ -96,12 +87,25 @@ func decodeNode(d *decoder, b []byte, self string) (n node) {
 	return n
 }
 
+func (n *node) readAnnotation(key, value []byte) {
+	switch string(key) {
+	case api.AnnotationUnderlay:
+		n.Underlay = parseAddress(value)
+	case api.AnnotationTunnel:
+		n.Tunnel = string(value[:min(len(value), longestTunnel)])
+	case api.AnnotationMTU:
+		n.MTU, _ = strconv.Atoi(string(value))
+	}
+}
+
 func decodeSubnets(d *decoder, spec []byte) (subnets []netip.Prefix) {
 	for number, value := range d.fields(spec) {
-		if number != 1 && number != 7 { // podCIDR repeats the first of podCIDRs
+		if number != nodeSpecPodCIDR && number != nodeSpecPodCIDRs {
 			continue
 		}
-		if subnet, err := netip.ParsePrefix(string(value)); err == nil && !slices.Contains(subnets, subnet.Masked()) {
+		// podCIDR repeats the first of podCIDRs.
+		subnet, err := netip.ParsePrefix(string(value))
+		if err == nil && !slices.Contains(subnets, subnet.Masked()) {
 			subnets = append(subnets, subnet.Masked())
 		}
 	}
@@ -111,25 +115,30 @@ func decodeSubnets(d *decoder, spec []byte) (subnets []netip.Prefix) {
 
 // decodeAddresses returns the internal addresses, and then the external ones.
 func decodeAddresses(d *decoder, status []byte) (addresses []netip.Addr) {
-	internal := 0
+	var external []netip.Addr
 	for number, value := range d.fields(status) {
-		if number != 5 {
+		if number != nodeStatusAddresses {
 			continue
 		}
-		kind, text := d.pair(value)
-		if string(kind) != "InternalIP" && string(kind) != "ExternalIP" {
-			continue
-		}
-		switch addr := parseAddress(text); {
-		case !addr.IsValid():
-		case string(kind) == "InternalIP" && !slices.Contains(addresses[:internal], addr):
-			addresses = slices.Insert(slices.DeleteFunc(addresses, func(a netip.Addr) bool { return a == addr }), internal, addr)
-			internal++
-		case !slices.Contains(addresses, addr):
-			addresses = append(addresses, addr)
+		switch kind, text := d.pair(value); string(kind) {
+		case "InternalIP":
+			addresses = appendNew(addresses, parseAddress(text))
+		case "ExternalIP":
+			external = append(external, parseAddress(text))
 		}
 	}
+	for _, addr := range external {
+		addresses = appendNew(addresses, addr)
+	}
 	return addresses
+}
+
+// appendNew leaves out an address that is invalid or there already.
+func appendNew(addresses []netip.Addr, addr netip.Addr) []netip.Addr {
+	if !addr.IsValid() || slices.Contains(addresses, addr) {
+		return addresses
+	}
+	return append(addresses, addr)
 }
 
 func parseAddress(text []byte) netip.Addr {
@@ -141,61 +150,24 @@ func decodeSelf(d *decoder, meta, status []byte) *Self {
 	self := &Self{Labels: map[string]string{}, Annotations: map[string]string{}}
 	for number, value := range d.fields(meta) {
 		switch number {
-		case 5:
+		case metaUID:
 			self.UID = string(value)
-		case fieldLabels:
+		case metaLabels:
 			key, value := d.pair(value)
 			self.Labels[string(key)] = string(value)
-		case 12:
+		case metaAnnotations:
 			if key, value := d.pair(value); strings.HasPrefix(string(key), api.AnnotationPrefix) {
 				self.Annotations[string(key)] = string(value)
 			}
 		}
 	}
 	for number, value := range d.fields(status) {
-		if number == 4 {
-			if kind, state := d.pair(value); string(kind) == "NetworkUnavailable" {
-				self.NetworkAvailable = string(state) == "False"
-			}
+		if number != nodeStatusConditions {
+			continue
+		}
+		if kind, state := d.pair(value); string(kind) == conditionUnavailable {
+			self.NetworkAvailable = string(state) == "False"
 		}
 	}
 	return self
-}
-
-// Announce sets annotations of a Node, removing those with an empty value, and
-// if asked to, marks its network as available. The status subresource takes both.
-func (c *Client) Announce(ctx context.Context, name string, annotations map[string]string, available bool) error {
-	type condition struct {
-		Type       string      `json:"type"`
-		Status     string      `json:"status"`
-		Reason     string      `json:"reason"`
-		Message    string      `json:"message"`
-		Heartbeat  metav1.Time `json:"lastHeartbeatTime"`
-		Transition metav1.Time `json:"lastTransitionTime"`
-	}
-	var patch struct {
-		Metadata struct {
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-		Status struct {
-			Conditions []condition `json:"conditions,omitempty"`
-		} `json:"status"`
-	}
-	patch.Metadata.Annotations = map[string]*string{}
-	for key, value := range annotations {
-		if patch.Metadata.Annotations[key] = nil; value != "" {
-			patch.Metadata.Annotations[key] = &value
-		}
-	}
-	if now := metav1.Now(); available {
-		patch.Status.Conditions = []condition{{"NetworkUnavailable", "False", "PlaitIsUp", "Plait serves pods on this node", now, now}}
-	}
-	body, err := json.Marshal(patch)
-	if err == nil {
-		err = c.rest.Patch(types.StrategicMergePatchType).AbsPath(nodesPath, name, "status").Body(body).Do(ctx).Error()
-	}
-	if err != nil {
-		return fmt.Errorf("update Node %s: %w", name, err)
-	}
-	return nil
 }

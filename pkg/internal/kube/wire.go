@@ -12,9 +12,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// The field numbers in this package are those of generated.proto in k8s.io/api
-// and k8s.io/apimachinery, which never change.
-
 var errMalformed = errors.New("malformed protobuf from the API server")
 
 // maxObject is well above what etcd stores.
@@ -36,33 +33,49 @@ func (d *decoder) fields(b []byte) func(func(protowire.Number, []byte) bool) {
 				d.err = errMalformed
 				return
 			}
-			var value []byte
-			var n int
-			if b = b[tagLen:]; kind == protowire.BytesType {
-				value, n = protowire.ConsumeBytes(b)
-			} else if n = protowire.ConsumeFieldValue(number, kind, b); n >= 0 {
-				value = b[:n]
-			}
-			if n < 0 {
+			b = b[tagLen:]
+			value, length := consumeValue(number, kind, b)
+			if length < 0 {
 				d.err = errMalformed
 				return
 			}
-			if b = b[n:]; !yield(number, value) {
+			b = b[length:]
+			if !yield(number, value) {
 				return
 			}
 		}
 	}
 }
 
+// consumeValue returns a negative length for a value that is malformed.
+func consumeValue(number protowire.Number, kind protowire.Type, b []byte) (value []byte, length int) {
+	if kind == protowire.BytesType {
+		return protowire.ConsumeBytes(b)
+	}
+	length = protowire.ConsumeFieldValue(number, kind, b)
+	return b[:max(length, 0)], length
+}
+
+func varint(b []byte) uint64 {
+	value, _ := protowire.ConsumeVarint(b)
+	return value
+}
+
+// seconds reads a timestamp.
+func (d *decoder) seconds(b []byte) int64 {
+	seconds, _ := d.pair(b)
+	return int64(varint(seconds))
+}
+
 // parts returns the first three fields of a message, such as an object's metadata, spec and status.
 func (d *decoder) parts(b []byte) (first, second, third []byte) {
 	for number, value := range d.fields(b) {
 		switch number {
-		case 1:
+		case objectMetadata:
 			first = value
-		case 2:
+		case objectSpec:
 			second = value
-		case 3:
+		case objectStatus:
 			third = value
 		}
 	}
@@ -89,43 +102,51 @@ func (d *decoder) unwrap(b []byte) []byte {
 // readList passes the metadata (field 1) and each item (field 2) of a list to
 // visit, holding one at a time.
 func readList(stream io.Reader, visit func(protowire.Number, []byte) error) error {
-	r := bufio.NewReaderSize(stream, 64<<10)
-	if prefix, err := r.Peek(len(magic)); err != nil {
-		return unexpected(err)
-	} else if string(prefix) != magic {
-		return fmt.Errorf("%w: it begins with %q", errMalformed, prefix)
+	const bufferSize = 64 << 10
+	r := bufio.NewReaderSize(stream, bufferSize)
+	left, err := openEnvelope(r)
+	if err != nil {
+		return err
 	}
-	_, _ = r.Discard(len(magic))
 	var buffer []byte
-	const envelopeRaw = 2
-	for {
-		number, size, _, err := readHeader(r)
+	for left > 0 {
+		number, size, headerLen, err := readHeader(r)
 		if err != nil {
 			return err
 		}
-		if number != envelopeRaw {
-			if buffer, err = readExactly(r, buffer, size); err != nil {
-				return err
-			}
-			continue
+		if size > left || size+headerLen > left {
+			return errMalformed
 		}
-		for left := size; left > 0; {
-			number, size, headerLen, err := readHeader(r)
-			if err != nil {
-				return err
-			}
-			if size > left || size+headerLen > left {
-				return errMalformed
-			}
-			left -= size + headerLen
-			if buffer, err = readExactly(r, buffer, size); err != nil {
-				return err
-			}
-			if err := visit(number, buffer); err != nil {
-				return err
-			}
+		left -= size + headerLen
+		buffer, err = readExactly(r, buffer, size)
+		if err != nil {
+			return err
 		}
-		return nil
+		if err := visit(number, buffer); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// openEnvelope reads up to the object inside an envelope, and returns that object's size.
+func openEnvelope(r *bufio.Reader) (uint64, error) {
+	const envelopeRaw = 2
+	prefix, err := readExactly(r, nil, uint64(len(magic)))
+	if err != nil {
+		return 0, err
+	}
+	if string(prefix) != magic {
+		return 0, fmt.Errorf("%w: it begins with %q", errMalformed, prefix)
+	}
+	for {
+		number, size, _, err := readHeader(r)
+		if err != nil || number == envelopeRaw {
+			return size, err
+		}
+		if _, err := readExactly(r, nil, size); err != nil {
+			return 0, err
+		}
 	}
 }
 
@@ -139,7 +160,8 @@ func readHeader(r *bufio.Reader) (_ protowire.Number, size, headerLen uint64, er
 	if err == nil && kind != protowire.BytesType {
 		err = errMalformed
 	}
-	return number, size, uint64(protowire.SizeVarint(tag) + protowire.SizeVarint(size)), unexpected(err)
+	headerLen = uint64(protowire.SizeVarint(tag) + protowire.SizeVarint(size))
+	return number, size, headerLen, unexpected(err)
 }
 
 func readExactly(r io.Reader, buffer []byte, size uint64) ([]byte, error) {

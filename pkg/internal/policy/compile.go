@@ -1,17 +1,17 @@
 package policy
 
 import (
-	"cmp"
-	"fmt"
-	"hash/fnv"
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/plait-net/plait/flows"
 )
+
+// DeferTime is how long running pods keep their policies while new ones wait for the list of all Pods.
+// After that the new ones hold without those peers.
+const DeferTime = time.Minute
 
 // Local is a pod that is attached to this node.
 type Local struct {
@@ -28,209 +28,234 @@ type Node struct {
 	Pods    []Local
 }
 
-func (n Node) equal(o Node) bool {
-	return slices.Equal(n.Subnets, o.Subnets) && slices.EqualFunc(n.Pods, o.Pods, func(a, b Local) bool {
+func (n Node) equal(other Node) bool {
+	samePod := func(a, b Local) bool {
 		return a.Name == b.Name && a.UID == b.UID && slices.Equal(a.Addresses, b.Addresses)
-	})
+	}
+	return slices.Equal(n.Subnets, other.Subnets) && slices.EqualFunc(n.Pods, other.Pods, samePod)
 }
 
-// rule is a grant as it applies to this node. One with named ports gives a rule for each of their numbers.
-type rule struct {
-	flows.Rule
-	grant *grant
-	// port is set for an egress rule whose peers must have that port.
-	port NamedPort
-}
-
-// compiled is the result of the last Compile that succeeded.
-type compiled struct {
-	node  Node
-	local map[netip.Addr]*Pod
-	// selected has the addresses of the pods that each policy isolates here.
-	selected map[*Policy][]netip.Addr
-	rules    map[uint32]*rule
-	policies flows.Policies
-	// hosts has the rules with an ipBlock of one address, and candidates the pod selectors that apply in a namespace.
-	hosts      map[netip.Addr][]uint32
-	candidates map[string][]candidate
-	needsPods  bool
-	// hostVersion rises whenever ForHost may give another result.
-	hostVersion int
-}
-
-// Update is what a Compile has changed.
+// Update is the result of a Compile.
 type Update struct {
-	// Policies is as it is now. Changed is false if its Flows are as before.
-	Policies flows.Policies
-	Changed  bool
+	// Policies is as it is now. Changed is false if its flows are as before, and BlocksChanged if its BlockFlows are.
+	Policies               flows.Policies
+	Changed, BlocksChanged bool
 	// Members has the rules of each address whose flows may differ.
 	Members map[netip.Addr][]*flows.Rule
+	// Problems says, for each policy that is not wholly in force here, what is wrong with it.
+	Problems []string
+
 	// NeedsPods is true while a rule needs the Pods of the whole cluster.
-	NeedsPods   bool
+	// MayNeedPods is true while a policy exists that once did on this node.
+	NeedsPods, MayNeedPods bool
+	// Waiting has the addresses of the local pods whose policies wait for that list.
+	Waiting []netip.Addr
+
 	HostVersion int
 	// Since is when the first of the events arrived.
 	Since time.Time
 }
 
-// Compile works out what has changed. While it lacks a list that it needs, it
-// changes nothing and returns ErrNotLoaded, with NeedsPods set.
+// compiled is the rules of a node.
+type compiled struct {
+	node  Node
+	local map[netip.Addr]*localPod
+	// isolated has the addresses of the pods that each policy isolates here.
+	isolated map[*Policy][]netip.Addr
+	// expanded has the policies whose rules are in force.
+	expanded map[*Policy]bool
+	rules    map[uint32]*rule
+	policies flows.Policies
+	// hosts has the rules with an ipBlock of one address.
+	hosts map[netip.Addr][]uint32
+	// candidates remembers the rules that may have peers in a namespace.
+	candidates map[string][]candidate
+	needsPods  bool
+	waiting    []netip.Addr
+	problems   []string
+}
+
+// Compile works out what has changed. While it lacks a list that it needs for every pod,
+// it changes nothing and returns ErrNotLoaded, with NeedsPods set.
 func (s *Store) Compile(node Node) (Update, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := &s.compiled
-	if s.policies.objects == nil || len(s.policies.objects) > 0 && (s.own.objects == nil || s.namespaces.objects == nil) {
+	if !s.hasLists() {
 		return Update{}, ErrNotLoaded
 	}
-	u := Update{Members: map[netip.Addr][]*flows.Rule{}, Since: s.since}
-	if s.rulesStale || !node.equal(c.node) {
-		next := s.compileRules(node)
-		if next.needsPods && s.all.objects == nil {
-			return Update{NeedsPods: true}, ErrNotLoaded
+	before := s.compiled
+	mayDefer := s.waitingSince.IsZero() || time.Since(s.waitingSince) < DeferTime
+	u := Update{Since: s.since}
+	u.Changed = s.rulesStale || !node.equal(before.node) || mayDefer != s.deferring
+	s.deferring = mayDefer
+	for {
+		if u.Changed {
+			next := s.compileRules(node)
+			// At the start, no pod has policies to keep meanwhile.
+			if len(next.waiting) > 0 && before.rules == nil {
+				return Update{NeedsPods: true}, ErrNotLoaded
+			}
+			s.replaceRules(next)
 		}
-		s.adopt(next)
-		u.Changed = true
+		members, withinLimit := s.findMembers()
+		if withinLimit {
+			u.Members = s.replaceMembers(members)
+			break
+		}
+		u.Changed = true // a policy has been refused
 	}
-	s.compileMembers(&u)
-	s.rulesStale, s.since = false, time.Time{}
-	u.Policies, u.NeedsPods, u.HostVersion = c.policies, c.needsPods, c.hostVersion
+	s.finish(&u, &before)
 	return u, nil
 }
 
-// adopt takes new rules. Only the peers of those that have come or gone need another look.
-func (s *Store) adopt(next compiled) {
+// hasLists reports whether it can be said which policies select which local pods.
+func (s *Store) hasLists() bool {
+	if s.policies.objects == nil {
+		return false
+	}
+	return len(s.policies.objects) == 0 || s.own.objects != nil && s.namespaces.objects != nil
+}
+
+func (s *Store) finish(u *Update, before *compiled) {
 	c := &s.compiled
-	s.membersStale = s.membersStale || !slices.Equal(c.node.Subnets, next.node.Subnets) || c.policies.Bands() != next.policies.Bands()
-	for _, pair := range [...][2]*compiled{{c, &next}, {&next, c}} {
-		one, other := pair[0], pair[1]
-		for addr, pod := range one.local {
-			if twin := other.local[addr]; twin == nil || twin.Name != pod.Name || !twin.equal(pod) {
-				s.touch(addr)
-			}
-		}
-		for id, r := range one.rules {
-			if twin := other.rules[id]; twin == nil || twin.grant != r.grant || twin.port != r.port {
-				s.touchPeers(r, one)
+	s.rulesStale = false
+	s.since = time.Time{}
+	switch {
+	case len(c.waiting) == 0:
+		s.waitingSince = time.Time{}
+	case s.waitingSince.IsZero():
+		s.waitingSince = time.Now()
+	}
+	if u.Changed {
+		u.BlocksChanged = !sameBlocks(before, c)
+		for _, p := range slices.SortedFunc(maps.Keys(c.isolated), byName) {
+			if problem := s.problemOf(p); problem != "" {
+				c.problems = append(c.problems, problem)
 			}
 		}
 	}
-	next.hostVersion = c.hostVersion
-	if len(c.selected) > 0 || len(next.selected) > 0 {
-		next.hostVersion++
-	}
-	*c = next
+	u.Policies = c.policies
+	u.Problems = c.problems
+	u.NeedsPods = c.needsPods
+	u.MayNeedPods = len(s.neededPods) > 0
+	u.Waiting = c.waiting
+	u.HostVersion = s.hostVersion
 }
 
 func (s *Store) compileRules(node Node) compiled {
 	c := compiled{
-		node: node, local: map[netip.Addr]*Pod{}, selected: map[*Policy][]netip.Addr{},
-		rules: map[uint32]*rule{}, hosts: map[netip.Addr][]uint32{}, candidates: map[string][]candidate{},
+		node:       node,
+		local:      map[netip.Addr]*localPod{},
+		isolated:   map[*Policy][]netip.Addr{},
+		expanded:   map[*Policy]bool{},
+		hosts:      map[netip.Addr][]uint32{},
+		candidates: map[string][]candidate{},
 	}
-	byNamespace := map[string][]*Pod{}
-	for _, local := range node.Pods {
-		namespace, _, _ := strings.Cut(local.Name, "/")
-		pod := &Pod{Namespace: namespace, Name: local.Name, UID: local.UID, Addresses: local.Addresses}
-		if object := s.own.objects[local.Name]; object != nil && (local.UID == "" || local.UID == object.UID) {
-			pod.Labels, pod.Ports = object.Labels, object.Ports
-		} else if last := s.compiled.local[local.Addresses[0]]; last != nil && last.Name == pod.Name && last.UID == pod.UID {
-			pod.Labels, pod.Ports = last.Labels, last.Ports // it outlives its object, as after a forced delete
-		}
-		byNamespace[namespace] = append(byNamespace[namespace], pod)
-		for _, addr := range local.Addresses {
-			c.local[addr] = pod
+	pods := s.selectPods(node)
+	s.enforceWrittenLimits(pods)
+	for p := range s.targetsOf(pods) {
+		if s.needsPods(p) {
+			c.needsPods = true
+			s.neededPods[p.name] = true
 		}
 	}
-	var relevant []*Policy
-	for _, p := range s.policies.objects {
-		if len(byNamespace[p.namespace]) > 0 {
-			relevant = append(relevant, p)
-		}
+	if s.all.objects == nil {
+		c.waiting = s.awaitPods(pods, s.deferring)
 	}
-	// In order of name, so that every start resolves a clash of ids alike.
-	slices.SortFunc(relevant, func(a, b *Policy) int { return cmp.Compare(a.name, b.name) })
-	for _, p := range relevant {
-		var targets []*Pod
-		for _, pod := range byNamespace[p.namespace] {
-			// A pod whose labels are unknown might be selected, so it is isolated.
-			selected := p.pods.selects(pod.Labels)
-			if selected {
-				targets = append(targets, pod)
-			}
-			if selected || !pod.Labels.known() {
-				c.selected[p] = append(c.selected[p], pod.Addresses...)
-			}
-		}
-		for d, grants := range p.grants {
-			if p.isolates[d] {
-				c.policies.Isolated[d] = append(c.policies.Isolated[d], c.selected[p]...)
-			}
-			for _, g := range grants {
-				if len(targets) > 0 {
-					c.needsPods = c.needsPods || g.needsPods()
-					s.compileGrant(&c, g, targets)
-				}
-			}
-		}
+	for _, pod := range pods {
+		c.addPod(pod)
 	}
-	for d := range c.policies.Isolated {
+	for _, d := range directions {
 		slices.SortFunc(c.policies.Isolated[d], netip.Addr.Compare)
-		c.policies.Isolated[d] = slices.Compact(c.policies.Isolated[d])
+	}
+	c.addRules(s.buildRules(pods))
+	for p := range s.targetsOf(pods) {
+		c.expanded[p] = true
 	}
 	return c
 }
 
-func (s *Store) compileGrant(c *compiled, g *grant, targets []*Pod) {
-	add := func(port NamedPort, ports []flows.Ports, targets []*Pod) {
-		hash := fnv.New32a()
-		hash.Write(fmt.Appendf(nil, "%s %d %d %s %d %d", g.policy.name, g.direction, g.index, port.Name, port.Protocol, port.Number))
-		r := &rule{grant: g, Rule: flows.Rule{ID: hash.Sum32(), Direction: g.direction, Ports: ports}}
-		for r.ID == 0 || c.rules[r.ID] != nil {
-			r.ID++
-		}
-		for _, pod := range targets {
-			r.Pods = append(r.Pods, pod.Addresses...)
-		}
-		if g.direction == flows.Egress {
-			r.port = port
-		}
-		for _, block := range g.blocks {
-			switch {
-			case r.port.Number != 0: // only pods have named ports
-			case block.IsSingleIP():
-				c.hosts[block.Addr()] = append(c.hosts[block.Addr()], r.ID)
-			default:
-				r.Blocks = append(r.Blocks, block)
-			}
-		}
-		c.rules[r.ID], c.policies.Rules = r, append(c.policies.Rules, r.Rule)
+func (c *compiled) addPod(pod *localPod) {
+	for _, addr := range pod.Addresses {
+		c.local[addr] = pod
 	}
-	if g.anyPort || len(g.ports) > 0 {
-		add(NamedPort{}, g.ports, targets)
+	for _, p := range pod.isolatedBy {
+		c.isolated[p] = append(c.isolated[p], pod.Addresses...)
 	}
-	for _, name := range g.names {
-		// A name is looked up in the pod that the connection goes to.
-		servers := map[uint16][]*Pod{}
-		for _, pod := range c.localPods(g.direction, targets) {
-			for _, port := range pod.Ports {
-				if port.PortName == name && !slices.Contains(servers[port.Number], pod) {
-					servers[port.Number] = append(servers[port.Number], pod)
-				}
-			}
-		}
-		if g.direction == flows.Egress {
-			for _, number := range slices.AppendSeq(slices.Collect(maps.Keys(servers)), maps.Keys(s.numbers[name])) {
-				servers[number] = targets
-			}
-		}
-		for _, number := range slices.Sorted(maps.Keys(servers)) {
-			add(NamedPort{name, number}, []flows.Ports{{Protocol: name.Protocol, First: number, Last: number}}, servers[number])
+	for _, d := range directions {
+		if slices.ContainsFunc(pod.isolatedBy, func(p *Policy) bool { return p.isolates[d] }) {
+			c.policies.Isolated[d] = append(c.policies.Isolated[d], pod.Addresses...)
 		}
 	}
 }
 
-// localPods returns the pods of this node that a connection under a rule can go to.
-func (c *compiled) localPods(d flows.Direction, targets []*Pod) []*Pod {
-	if d == flows.Ingress {
-		return targets
+func (c *compiled) addRules(rules []*rule) {
+	c.policies.Rules = make([]flows.Rule, len(rules))
+	c.rules = assignIDs(rules, c.policies.Bands())
+	for i, r := range rules {
+		c.policies.Rules[i] = r.Rule
+		if r.needsPort() {
+			continue
+		}
+		for _, addr := range r.grant.blocks.hosts {
+			c.hosts[addr] = append(c.hosts[addr], r.ID)
+		}
 	}
-	return slices.Collect(maps.Values(c.local))
+}
+
+// replaceRules takes new rules. Only the peers of those that have come or gone need another look.
+func (s *Store) replaceRules(next compiled) {
+	old := &s.compiled
+	if !slices.Equal(old.node.Subnets, next.node.Subnets) || old.policies.Bands() != next.policies.Bands() {
+		s.membersStale = true
+	}
+	s.touchDifferences(old, &next)
+	s.touchDifferences(&next, old)
+	if len(old.isolated) > 0 || len(next.isolated) > 0 {
+		s.hostVersion++
+	}
+	s.compiled = next
+}
+
+// touchDifferences touches the addresses that concern the pods and rules which one has, and the other lacks.
+func (s *Store) touchDifferences(one, other *compiled) {
+	// For more rules than this, one look at every address is quicker than a search for each rule's peers.
+	const mostSearches = 16
+	for addr, pod := range one.local {
+		if twin := other.local[addr]; twin == nil || twin.Name != pod.Name || !twin.equal(pod.Pod) {
+			s.touch(addr)
+		}
+	}
+	searches := 0
+	for id, r := range one.rules {
+		if twin := other.rules[id]; twin != nil && twin.grant == r.grant && twin.named == r.named {
+			continue
+		}
+		if len(r.grant.peers) > 0 {
+			searches++
+		}
+		if searches > mostSearches {
+			s.membersStale = true
+		}
+		s.touchPeers(r, one)
+	}
+}
+
+// sameBlocks reports whether two sets of rules have the same BlockFlows, without the cost of making those.
+func sameBlocks(a, b *compiled) bool {
+	type use struct {
+		id         uint32
+		grant      *grant
+		ipv4, ipv6 bool
+	}
+	uses := func(c *compiled) (all []use) {
+		for _, r := range c.policies.Rules {
+			if len(r.Blocks) > 0 || len(r.ExceptBlocks) > 0 {
+				ipv4, ipv6 := slices.ContainsFunc(r.Pods, netip.Addr.Is4), slices.ContainsFunc(r.Pods, netip.Addr.Is6)
+				all = append(all, use{id: r.ID, grant: c.rules[r.ID].grant, ipv4: ipv4, ipv6: ipv6})
+			}
+		}
+		return all
+	}
+	return a.rules != nil && a.policies.Bands() == b.policies.Bands() && slices.Equal(uses(a), uses(b))
 }

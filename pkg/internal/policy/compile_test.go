@@ -20,9 +20,10 @@ import (
 // ones is for the lab to judge, with a real switch.
 type follower struct {
 	*Store
-	flows       map[netip.Addr][]openflow.Flow
-	host        flows.Policies
-	hostVersion int
+	rules, blocks []openflow.Flow
+	flows         map[netip.Addr][]openflow.Flow
+	host          flows.Policies
+	hostVersion   int
 }
 
 func follow(from *Store) *follower {
@@ -41,7 +42,10 @@ func (f *follower) compile(t *testing.T, node Node) Update {
 		t.Fatal(err)
 	}
 	if u.Changed {
-		f.flows[netip.Addr{}] = u.Policies.Flows()
+		f.rules = u.Policies.RuleFlows()
+	}
+	if u.BlocksChanged {
+		f.blocks = u.Policies.BlockFlows()
 	}
 	for addr, rules := range u.Members {
 		f.flows[addr] = u.Policies.Member(addr, rules)
@@ -52,8 +56,12 @@ func (f *follower) compile(t *testing.T, node Node) Update {
 	return u
 }
 
+func (f *follower) all() []openflow.Flow {
+	return slices.Concat(append(slices.Collect(maps.Values(f.flows)), f.rules, f.blocks)...)
+}
+
 func (f *follower) lines() (lines []string) {
-	for _, flow := range slices.Concat(slices.Collect(maps.Values(f.flows))...) {
+	for _, flow := range f.all() {
 		lines = append(lines, flow.String())
 	}
 	for _, r := range f.host.Rules {
@@ -68,8 +76,16 @@ func parse(t *testing.T, namespace, name string, generation int, spec string) *P
 	if err := yaml.UnmarshalStrict([]byte(spec), &o.Spec); err != nil {
 		t.Fatal(err)
 	}
-	o.Namespace, o.Name, o.Generation = namespace, name, int64(generation)
-	return Parse(&o)
+	return decode(t, namespace, name, generation, o.Spec)
+}
+
+func decode(t *testing.T, namespace, name string, generation int, spec networkingv1.NetworkPolicySpec) *Policy {
+	t.Helper()
+	encoded, err := spec.Marshal()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return Decode(namespace, name, fmt.Sprint(generation), encoded)
 }
 
 var subnets = []netip.Prefix{netip.MustParsePrefix("10.0.0.0/24")}
@@ -79,21 +95,24 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	rule := func(word string) string {
 		peer := func() string {
-			pods, namespaces := "podSelector: "+pick("{}", "{matchLabels: {k: a}}"), "namespaceSelector: "+pick("{}", "{matchLabels: {k: a}}")
+			pods := "podSelector: " + pick("{}", "{matchLabels: {k: a}}")
+			namespaces := "namespaceSelector: " + pick("{}", "{matchLabels: {k: a}}")
 			return pick(pods, namespaces, pods+", "+namespaces, "ipBlock: {cidr: "+pick("10.0.1.1/32", "10.0.1.0/30")+"}")
 		}
 		return fmt.Sprintf("[{%s: [{%s}, {%s}], ports: [%s]}]", word, peer(), peer(), pick("", "{port: 80}", "{port: http}"))
 	}
-	f, local := follow(new(Store)), map[netip.Addr]string{}
+	f, local := follow(NewStore(nil)), map[netip.Addr]string{}
 	for step := range 4000 {
 		namespace, labels, gone := pick("x", "y", "z"), MakeLabels([]string{pick("k=a", "k=b")}), random.IntN(4) == 0
 		pod := &Pod{
-			Namespace: namespace, Name: namespace + pick("/a", "/b", "/c"), Labels: labels, Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(2)), byte(random.IntN(5))})},
-			Ports: []NamedPort{{PortName{"http", flows.TCP}, uint16(80 + random.IntN(2))}},
+			Namespace: namespace, Name: namespace + pick("/a", "/b", "/c"), Labels: labels,
+			Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, byte(random.IntN(2)), byte(random.IntN(5))})},
+			Ports:     []NamedPort{{PortName{"http", flows.TCP}, uint16(80 + random.IntN(2))}},
 		}
 		switch random.IntN(5) {
 		case 0:
-			spec := fmt.Sprintf("{podSelector: %s, ingress: %s, egress: %s}", pick("{}", "{matchLabels: {k: a}}"), rule("from"), rule("to"))
+			selector := pick("{}", "{matchLabels: {k: a}}")
+			spec := fmt.Sprintf("{podSelector: %s, ingress: %s, egress: %s}", selector, rule("from"), rule("to"))
 			change(f.Policies(), parse(t, namespace, "p", step, spec), gone)
 		case 1:
 			change(f.Namespaces(), Namespace{namespace, labels}, gone)
@@ -123,6 +142,15 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 	}
 }
 
+func remotePod(namespace string, i int, label string) *Pod {
+	return &Pod{
+		Namespace: namespace,
+		Name:      fmt.Sprint(namespace, "/", i),
+		Labels:    MakeLabels([]string{label}),
+		Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 1, byte(i >> 8), byte(i)})},
+	}
+}
+
 func change[T any](sink Sink[T], object T, gone bool) {
 	if gone {
 		sink.Delete(object)
@@ -132,9 +160,9 @@ func change[T any](sink Sink[T], object T, gone bool) {
 }
 
 func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
-	f, node := follow(new(Store)), Node{subnets, []Local{{"x/db", "", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	f, node := follow(NewStore(nil)), Node{subnets, []Local{{"x/db", "", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
 	for i := range 200 {
-		f.AllPods().Put(&Pod{Namespace: "x", Name: fmt.Sprint("x/", i), Labels: MakeLabels([]string{fmt.Sprint("k=n", i%20)}), Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 1, byte(i)})}})
+		f.AllPods().Put(remotePod("x", i, fmt.Sprint("k=n", i%20)))
 	}
 	f.Policies().Put(parse(t, "x", "all", 1, "{ingress: [{from: [{podSelector: {}}]}]}"))
 	f.compile(t, node)
@@ -146,7 +174,7 @@ func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
 }
 
 func TestPodThatOutlivesItsObjectKeepsItsLabels(t *testing.T) {
-	f, node := follow(new(Store)), Node{subnets, []Local{{"x/web", "first", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	f, node := follow(NewStore(nil)), Node{subnets, []Local{{"x/web", "first", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
 	f.Policies().Put(parse(t, "x", "p", 1, "{podSelector: {matchLabels: {app: db}}}"))
 	pod := &Pod{Namespace: "x", Name: "x/web", UID: "first", Labels: MakeLabels([]string{"app=web"})}
 	namesake := &Pod{Namespace: "x", Name: "x/web", UID: "second", Labels: MakeLabels([]string{"app=db"})}
@@ -159,8 +187,9 @@ func TestPodThatOutlivesItsObjectKeepsItsLabels(t *testing.T) {
 }
 
 func TestBlockWithLeadingZerosIsReadAsTheAPIServerReadsIt(t *testing.T) {
-	p := parse(t, "x", "p", 1, `{ingress: [{from: [{ipBlock: {cidr: 10.010.0.7/23, except: [10.10.001.0/24]}}, {ipBlock: {cidr: "fd00::/64"}}]}]}`)
-	if blocks := fmt.Sprint(p.grants[flows.Ingress][0].blocks); blocks != "[10.10.0.0/24 fd00::/64]" {
+	const blocks = `{ipBlock: {cidr: 10.010.0.7/23, except: [10.10.001.0/24]}}, {ipBlock: {cidr: "fd00::/64"}}`
+	p := parse(t, "x", "p", 1, `{ingress: [{from: [`+blocks+`]}]}`)
+	if blocks := fmt.Sprint(p.expand().grants[0].blocks.prefixes); blocks != "[10.10.0.0/24 fd00::/64]" {
 		t.Errorf("it holds %s", blocks)
 	}
 }

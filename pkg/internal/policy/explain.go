@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -14,33 +14,41 @@ import (
 func (s *Store) ForHost() (flows.Policies, int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := &s.compiled
-	p := flows.Policies{Isolated: c.policies.Isolated, Rules: slices.Clone(c.policies.Rules)}
-	p.Rules = slices.DeleteFunc(p.Rules, func(r flows.Rule) bool { return r.Direction != flows.Egress })
-	byID := map[uint32]*flows.Rule{}
-	for i, r := range p.Rules {
-		p.Rules[i].Blocks, byID[r.ID] = slices.Clip(r.Blocks), &p.Rules[i]
+	p := flows.Policies{Isolated: s.compiled.policies.Isolated}
+	indexOf := map[uint32]int{}
+	for _, r := range s.compiled.policies.Rules {
+		if r.Direction == flows.Egress {
+			r.Blocks = slices.Clip(r.Blocks) // so that the members go into a copy
+			indexOf[r.ID] = len(p.Rules)
+			p.Rules = append(p.Rules, r)
+		}
 	}
 	for addr, ids := range s.members {
 		for _, id := range ids {
-			if r := byID[id]; r != nil {
-				r.Blocks = append(r.Blocks, netip.PrefixFrom(addr, addr.BitLen()))
+			if i, isEgress := indexOf[id]; isEgress {
+				p.Rules[i].Blocks = append(p.Rules[i].Blocks, netip.PrefixFrom(addr, addr.BitLen()))
 			}
 		}
 	}
-	return p, c.hostVersion
+	return p, s.hostVersion
 }
 
 // Allows returns the id of an egress rule that allows a connection, as the host judges it, or 0.
 func (s *Store) Allows(source netip.Addr, destination netip.AddrPort, protocol flows.Protocol) uint32 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, r := range s.compiled.policies.Rules {
-		peer := slices.Contains(s.members[destination.Addr()], r.ID) || slices.ContainsFunc(r.Blocks, func(b netip.Prefix) bool { return b.Contains(destination.Addr()) })
-		port := len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, func(p flows.Ports) bool {
-			return p.Protocol == protocol && p.First <= destination.Port() && destination.Port() <= p.Last
-		})
-		if r.Direction == flows.Egress && slices.Contains(r.Pods, source) && peer && port {
+	fits := func(p flows.Ports) bool {
+		return p.Protocol == protocol && p.First <= destination.Port() && destination.Port() <= p.Last
+	}
+	for _, listed := range s.compiled.policies.Rules {
+		r := s.compiled.rules[listed.ID]
+		if r.Direction != flows.Egress || !slices.Contains(r.Pods, source) {
+			continue
+		}
+		isMember := slices.Contains(s.members[destination.Addr()], r.ID)
+		inBlocks := !r.needsPort() && r.grant.blocks.addresses.Contains(destination.Addr())
+		portFits := len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, fits)
+		if (isMember || inBlocks) && portFits {
 			return r.ID
 		}
 	}
@@ -51,24 +59,27 @@ func (s *Store) Allows(source netip.Addr, destination netip.AddrPort, protocol f
 func (s *Store) InForce() []api.Policy {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	c := &s.compiled
 	ids := map[*grant][]uint32{}
-	for _, r := range s.compiled.policies.Rules {
-		g := s.compiled.rules[r.ID].grant
+	for _, r := range c.policies.Rules {
+		g := c.rules[r.ID].grant
 		ids[g] = append(ids[g], r.ID)
 	}
 	all := []api.Policy{}
-	for p, pods := range s.compiled.selected {
-		described := api.Policy{Name: p.name, Pods: pods}
-		for d, grants := range p.grants {
+	for _, p := range slices.SortedFunc(maps.Keys(c.isolated), byName) {
+		described := api.Policy{Name: p.name, Pods: c.isolated[p], Problem: s.problemOf(p)}
+		for _, d := range directions {
 			if p.isolates[d] {
-				described.Isolates = append(described.Isolates, flows.Direction(d).String())
+				described.Isolates = append(described.Isolates, d.String())
 			}
-			for _, g := range grants {
-				described.Rules = append(described.Rules, api.Rule{Direction: g.direction.String(), Number: g.index, Allows: g.text, IDs: ids[g]})
+		}
+		if c.expanded[p] {
+			for _, g := range p.expand().grants {
+				rule := api.Rule{Direction: g.direction.String(), Number: g.number, Allows: g.text, IDs: ids[g]}
+				described.Rules = append(described.Rules, rule)
 			}
 		}
 		all = append(all, described)
 	}
-	slices.SortFunc(all, func(a, b api.Policy) int { return cmp.Compare(a.Name, b.Name) })
 	return all
 }

@@ -28,18 +28,24 @@ func (l Labels) known() bool { return l != Labels{} }
 // Lookup returns a label's value.
 func (l Labels) Lookup(key string) (string, bool) {
 	for line := range strings.SplitSeq(l.text.Value(), "\n") {
-		if len(line) > len(key) && line[len(key)] == '=' && line[:len(key)] == key {
-			return line[len(key)+1:], true
+		if name, value, _ := strings.Cut(line, "="); name == key {
+			return value, true
 		}
 	}
 	return "", false
 }
 
 // Has reports whether there is a label.
-func (l Labels) Has(key string) bool { _, ok := l.Lookup(key); return ok }
+func (l Labels) Has(key string) bool {
+	_, ok := l.Lookup(key)
+	return ok
+}
 
 // Get returns a label's value, or "".
-func (l Labels) Get(key string) string { value, _ := l.Lookup(key); return value }
+func (l Labels) Get(key string) string {
+	value, _ := l.Lookup(key)
+	return value
+}
 
 // Namespace is what policies need to know about one.
 type Namespace struct {

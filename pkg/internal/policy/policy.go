@@ -1,175 +1,105 @@
 package policy
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
-	"strings"
+	"sync"
 
-	"go4.org/netipx"
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/intstr"
-	utilnet "k8s.io/utils/net"
 
 	"github.com/plait-net/plait/flows"
 )
 
-// Policy is a NetworkPolicy, ready for matching. It is never changed.
+var directions = []flows.Direction{flows.Ingress, flows.Egress}
+
+// Policy is one version of a NetworkPolicy. It is never changed.
 type Policy struct {
+	// name is namespace/name.
 	namespace, name string
 	// version differs between two policies of one name that may differ.
-	version  string
-	pods     selector
+	version string
+	pods    selector
+	// isolates is indexed by direction.
 	isolates [2]bool
-	grants   [2][]*grant
+	size     size
+	// refusal says why no node takes its rules. It isolates its pods all the same.
+	refusal error
+	// expand decodes its rules when a node first needs them.
+	expand func() expansion
 }
 
-// grant is one ingress or egress rule as it is written.
-type grant struct {
-	policy    *Policy
-	direction flows.Direction
-	index     int
-	peers     []peer
-	blocks    []netip.Prefix
-	// anyPort is true if no port is listed.
-	anyPort bool
-	ports   []flows.Ports
-	names   []PortName
-	text    string
+// expansion is a policy's rules.
+type expansion struct {
+	// grants has those for ingress, and then those for egress.
+	grants    []*grant
+	needsPods bool
+	// flaw is the first part that could not be read, and so allows nothing.
+	flaw error
 }
 
-// peer selects pods. Without namespaces, it looks in the policy's own.
-type peer struct {
-	namespaces *selector
-	pods       selector
-}
+// Decode takes the protobuf of a NetworkPolicy's spec, and keeps a copy. It never fails:
+// a policy that cannot be read isolates all that it might select, and allows nothing.
+func Decode(namespace, name, version string, spec []byte) *Policy {
+	o := outlineOf(spec)
+	p := &Policy{namespace: namespace, name: namespace + "/" + name, version: version, size: o.size}
+	p.isolates[flows.Ingress] = len(o.types) == 0 || slices.Contains(o.types, string(networkingv1.PolicyTypeIngress))
+	p.isolates[flows.Egress] = len(o.types) == 0 && o.hasEgress || slices.Contains(o.types, string(networkingv1.PolicyTypeEgress))
 
-type selector struct {
-	labels.Selector
-}
-
-// parseSelector makes one that the API server should have refused select nothing.
-func parseSelector(s *metav1.LabelSelector) selector {
-	if s == nil {
-		return selector{labels.Everything()}
-	}
-	parsed, err := metav1.LabelSelectorAsSelector(s)
+	var err error
+	p.pods, err = decodeSelector(o.podSelector)
 	if err != nil {
-		return selector{labels.Nothing()}
+		p.pods = everything
+		err = fmt.Errorf("its podSelector cannot be read, so it counts for the whole namespace: %w", err)
 	}
-	return selector{parsed}
-}
-
-// selects takes labels that are unknown to fit nothing but the empty selector.
-func (s selector) selects(l Labels) bool { return s.Empty() || l.known() && s.Matches(l) }
-
-func (s selector) describe(what string) string {
-	if s.Empty() {
-		return "all " + what
+	if o.err != nil {
+		p.pods = everything
+		p.isolates = [2]bool{true, true}
 	}
-	return fmt.Sprintf("%s with %s", what, s.Selector)
-}
-
-// Parse prepares a NetworkPolicy.
-func Parse(o *networkingv1.NetworkPolicy) *Policy {
-	p := &Policy{namespace: o.Namespace, name: o.Namespace + "/" + o.Name, version: fmt.Sprint(o.UID, "/", o.Generation), pods: parseSelector(&o.Spec.PodSelector)}
-	types := o.Spec.PolicyTypes
-	p.isolates[flows.Ingress] = len(types) == 0 || slices.Contains(types, networkingv1.PolicyTypeIngress)
-	p.isolates[flows.Egress] = len(types) == 0 && len(o.Spec.Egress) > 0 || slices.Contains(types, networkingv1.PolicyTypeEgress)
-	for _, rule := range o.Spec.Ingress {
-		p.grant(flows.Ingress, rule.From, rule.Ports)
-	}
-	for _, rule := range o.Spec.Egress {
-		p.grant(flows.Egress, rule.To, rule.Ports)
+	p.refusal = cmp.Or(o.err, err, o.size.check())
+	if p.refusal == nil {
+		kept := bytes.Clone(spec)
+		p.expand = sync.OnceValue(func() expansion { return p.decodeRules(kept) })
 	}
 	return p
 }
 
-func (p *Policy) grant(d flows.Direction, peers []networkingv1.NetworkPolicyPeer, ports []networkingv1.NetworkPolicyPort) {
-	if !p.isolates[d] {
-		return
+func decodeSelector(encoded []byte) (selector, error) {
+	if count, limit := selectorsIn(encoded), limits[measureSelectors].policy; count > limit {
+		return selector{}, fmt.Errorf("it is as long as %d selectors, and the limit is %d", count, limit)
 	}
-	g := &grant{policy: p, direction: d, index: len(p.grants[d]) + 1, anyPort: len(ports) == 0}
-	g.text = fmt.Sprintf("%s %s on %s", [...]string{"from", "to"}[d], g.parsePeers(peers), g.parsePorts(ports))
-	p.grants[d] = append(p.grants[d], g)
+	var written metav1.LabelSelector
+	if err := written.Unmarshal(encoded); err != nil {
+		return selector{}, err
+	}
+	return parseSelector(&written)
 }
 
-func (g *grant) parsePeers(peers []networkingv1.NetworkPolicyPeer) string {
-	if len(peers) == 0 {
-		g.blocks = []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)}
-		return "anywhere"
+func (p *Policy) decodeRules(encoded []byte) expansion {
+	var spec networkingv1.NetworkPolicySpec
+	if err := spec.Unmarshal(encoded); err != nil {
+		return expansion{flaw: fmt.Errorf("its rules: %w", err)}
 	}
-	var words []string
-	var union netipx.IPSetBuilder
-	for _, written := range peers {
-		switch block := written.IPBlock; {
-		case block != nil:
-			union.AddSet(parseBlock(block))
-			words = append(words, strings.Join(append([]string{block.CIDR}, block.Except...), " except "))
-		case written.NamespaceSelector != nil:
-			namespaces := parseSelector(written.NamespaceSelector)
-			g.peers = append(g.peers, peer{&namespaces, parseSelector(written.PodSelector)})
-			words = append(words, parseSelector(written.PodSelector).describe("pods")+" in "+namespaces.describe("namespaces"))
-		case written.PodSelector != nil:
-			g.peers = append(g.peers, peer{nil, parseSelector(written.PodSelector)})
-			words = append(words, parseSelector(written.PodSelector).describe("pods")+" in "+g.policy.namespace)
+	parser := &grantParser{policy: p, spareFlows: spareFlows}
+	var e expansion
+	if p.isolates[flows.Ingress] {
+		for i, rule := range spec.Ingress {
+			e.grants = append(e.grants, parser.parse(flows.Ingress, i+1, rule.From, rule.Ports))
 		}
 	}
-	set, _ := union.IPSet()
-	g.blocks = set.Prefixes()
-	return cmp.Or(strings.Join(words, " or "), "nothing that Plait knows")
-}
-
-// parseBlock makes a block that cannot be read, wholly or in part, hold nothing.
-func parseBlock(block *networkingv1.IPBlock) *netipx.IPSet {
-	var b netipx.IPSetBuilder
-	for i, text := range append([]string{block.CIDR}, block.Except...) {
-		_, network, err := utilnet.ParseCIDRSloppy(text) // the API server may admit leading zeros
-		if err != nil {
-			return new(netipx.IPSet)
-		}
-		if prefix, _ := netipx.FromStdIPNet(network); i == 0 {
-			b.AddPrefix(prefix)
-		} else {
-			b.RemovePrefix(prefix)
+	if p.isolates[flows.Egress] {
+		for i, rule := range spec.Egress {
+			e.grants = append(e.grants, parser.parse(flows.Egress, i+1, rule.To, rule.Ports))
 		}
 	}
-	set, _ := b.IPSet()
-	return set
+	e.needsPods = slices.ContainsFunc(e.grants, (*grant).needsPods)
+	e.flaw = parser.flaw
+	return e
 }
 
-func (g *grant) parsePorts(ports []networkingv1.NetworkPolicyPort) string {
-	var words []string
-	for _, port := range ports {
-		name := "TCP"
-		if port.Protocol != nil {
-			name = string(*port.Protocol)
-		}
-		switch protocol := ParseProtocol(name); {
-		case protocol == 0:
-		case port.Port == nil:
-			g.ports, words = append(g.ports, flows.Ports{Protocol: protocol, Last: 65535}), append(words, "any "+name+" port")
-		case port.Port.Type == intstr.String:
-			g.names, words = append(g.names, PortName{port.Port.StrVal, protocol}), append(words, name+" "+port.Port.StrVal)
-		case port.EndPort != nil:
-			g.ports = append(g.ports, flows.Ports{Protocol: protocol, First: uint16(port.Port.IntVal), Last: uint16(*port.EndPort)})
-			words = append(words, fmt.Sprintf("%s %d-%d", name, port.Port.IntVal, *port.EndPort))
-		default:
-			g.ports = append(g.ports, flows.Ports{Protocol: protocol, First: uint16(port.Port.IntVal), Last: uint16(port.Port.IntVal)})
-			words = append(words, fmt.Sprintf("%s %d", name, port.Port.IntVal))
-		}
-	}
-	return cmp.Or(strings.Join(words, ", "), "any port")
-}
-
-// needsPods reports whether it takes the cluster's pods to say whom the grant allows.
-func (g *grant) needsPods() bool {
-	return len(g.peers) > 0 || g.direction == flows.Egress && len(g.names) > 0
-}
-
-func (g *grant) covers(addr netip.Addr) bool {
-	return slices.ContainsFunc(g.blocks, func(block netip.Prefix) bool { return block.Contains(addr) })
+// byName gives every start the same order.
+func byName(a, b *Policy) int {
+	return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.version, b.version))
 }

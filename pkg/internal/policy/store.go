@@ -12,18 +12,23 @@ import (
 	"github.com/plait-net/plait/pkg/internal/podname"
 )
 
+// ErrNotLoaded means that a list has yet to arrive.
+var ErrNotLoaded = keep.Pending("waiting for the NetworkPolicies, and the Pods and Namespaces that they select")
+
 // Store holds the objects that policies depend on. Watches write to it, and
 // Compile reads it. Its methods may be called concurrently.
 type Store struct {
 	changed func()
+	// mostPeers is that constant, but for tests.
+	mostPeers int
 
 	mu         sync.Mutex
-	policies   collection[*Policy]
-	namespaces collection[Namespace]
-	// own has the Pods of this node, and all those of the cluster, while any rule needs them.
-	own, all collection[*Pod]
+	policies   *collection[*Policy]
+	namespaces *collection[Namespace]
+	// own has the Pods of this node, and all those of the cluster while they are watched.
+	own, all *collection[*Pod]
 
-	// claims has the pods that report each address, and numbers how many have each named port.
+	// These index all. claims has the pods that report each address, and numbers how many have each named port.
 	claims      map[netip.Addr][]*Pod
 	numbers     map[PortName]map[uint16]int
 	inNamespace map[string]map[*Pod]struct{}
@@ -35,66 +40,88 @@ type Store struct {
 	since                    time.Time
 
 	compiled compiled
-	// members has the ids of the rules that each single address is a peer of.
-	members map[netip.Addr][]uint32
-}
+	// members has the ids of the rules that each single address is a peer of, and peerCount is their sum.
+	members   map[netip.Addr][]uint32
+	peerCount int
+	// hostVersion rises whenever ForHost may give another result.
+	hostVersion int
+	// refused has the policies that this node cannot take, and why.
+	refused map[*Policy]error
 
-// collection is the objects of one kind. It is a sink for their watch.
-type collection[T any] struct {
-	store   *Store
-	objects map[string]T // nil until the first list
-	key     func(T) string
-	equal   func(a, b T) bool
-	// swap is told of each change. An object that does not exist is zero.
-	swap func(old, next T)
-}
-
-// Sink receives the objects of one kind.
-type Sink[T any] interface {
-	Put(T)
-	Delete(T)
-	Replace([]T)
+	// neededPods has the names of the policies that have needed the list of all Pods.
+	neededPods map[string]bool
+	// waitingSince is when pods began to wait for that list, and deferring is false once that was DeferTime ago.
+	waitingSince time.Time
+	deferring    bool
 }
 
 // NewStore returns an empty store, which calls changed when there is something
 // to compile. changed must not block.
 func NewStore(changed func()) *Store {
-	s := &Store{changed: changed, staleAddresses: map[netip.Addr]bool{}, members: map[netip.Addr][]uint32{}}
-	s.emptyIndexes()
-	podKey := func(p *Pod) string { return p.Name }
-	s.policies = collection[*Policy]{s, nil, func(p *Policy) string { return p.name }, func(a, b *Policy) bool { return a.version == b.version },
-		func(_, _ *Policy) { s.rulesStale = true }}
-	s.namespaces = collection[Namespace]{s, nil, func(n Namespace) string { return n.Name }, func(a, b Namespace) bool { return a == b },
-		func(old, next Namespace) { s.touchNamespace(cmp.Or(old.Name, next.Name)) }}
-	s.own = collection[*Pod]{s, nil, podKey, func(a, b *Pod) bool { return a.UID == b.UID && a.Labels == b.Labels && slices.Equal(a.Ports, b.Ports) },
-		func(_, _ *Pod) { s.rulesStale = true }}
-	s.all = collection[*Pod]{s, nil, podKey, (*Pod).equal, s.swapPod}
+	s := &Store{
+		changed:        changed,
+		mostPeers:      mostPeers,
+		staleAddresses: map[netip.Addr]bool{},
+		members:        map[netip.Addr][]uint32{},
+		refused:        map[*Policy]error{},
+		neededPods:     map[string]bool{},
+	}
+	s.policies = &collection[*Policy]{
+		store: s,
+		key:   func(p *Policy) string { return p.name },
+		equal: func(a, b *Policy) bool { return a.version == b.version },
+		swap:  s.swapPolicy,
+	}
+	s.namespaces = &collection[Namespace]{
+		store: s,
+		key:   func(n Namespace) string { return n.Name },
+		equal: func(a, b Namespace) bool { return a == b },
+		swap:  func(old, next Namespace) { s.touchNamespace(cmp.Or(old.Name, next.Name)) },
+	}
+	s.own = &collection[*Pod]{
+		store: s,
+		key:   podKey,
+		equal: func(a, b *Pod) bool { return a.UID == b.UID && a.Labels == b.Labels && slices.Equal(a.Ports, b.Ports) },
+		swap:  func(_, _ *Pod) { s.rulesStale = true },
+	}
+	s.emptyAllPods()
 	return s
 }
 
+func podKey(p *Pod) string { return p.Name }
+
 // Policies returns the sink for all NetworkPolicies.
-func (s *Store) Policies() Sink[*Policy] { return &s.policies }
+func (s *Store) Policies() Sink[*Policy] { return s.policies }
 
 // Namespaces returns the sink for all Namespaces.
-func (s *Store) Namespaces() Sink[Namespace] { return &s.namespaces }
+func (s *Store) Namespaces() Sink[Namespace] { return s.namespaces }
 
 // OwnPods returns the sink for the Pods of this node.
-func (s *Store) OwnPods() Sink[*Pod] { return &s.own }
+func (s *Store) OwnPods() Sink[*Pod] { return s.own }
 
-// AllPods returns the sink for the Pods of the cluster.
-func (s *Store) AllPods() Sink[*Pod] { return &s.all }
+// AllPods returns the sink for the Pods of the cluster. It serves until ForgetAllPods.
+func (s *Store) AllPods() Sink[*Pod] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.all
+}
 
-// ForgetAllPods is for when their watch has ended.
+// ForgetAllPods is for when their watch ends.
 func (s *Store) ForgetAllPods() {
 	s.record(func() bool {
-		s.emptyIndexes()
-		s.all.objects, s.rulesStale, s.membersStale = nil, true, true
+		s.all.closed = true
+		s.emptyAllPods()
+		s.rulesStale = true
+		s.membersStale = true
 		return true
 	})
 }
 
-func (s *Store) emptyIndexes() {
-	s.claims, s.numbers, s.inNamespace = map[netip.Addr][]*Pod{}, map[PortName]map[uint16]int{}, map[string]map[*Pod]struct{}{}
+func (s *Store) emptyAllPods() {
+	s.all = &collection[*Pod]{store: s, key: podKey, equal: (*Pod).equal, swap: s.swapPod}
+	s.claims = map[netip.Addr][]*Pod{}
+	s.numbers = map[PortName]map[uint16]int{}
+	s.inNamespace = map[string]map[*Pod]struct{}{}
 }
 
 func (s *Store) record(event func() (changed bool)) {
@@ -109,71 +136,55 @@ func (s *Store) record(event func() (changed bool)) {
 	}
 }
 
-func (c *collection[T]) put(next T) bool {
-	old, exists := c.objects[c.key(next)]
-	if exists && c.equal(old, next) {
-		return false
+func (s *Store) swapPolicy(old, next *Policy) {
+	s.rulesStale = true
+	if old == nil {
+		return
 	}
-	c.objects[c.key(next)] = next
-	c.swap(old, next)
-	return true
-}
-
-func (c *collection[T]) remove(key string) bool {
-	old, exists := c.objects[key]
-	if delete(c.objects, key); exists {
-		c.swap(old, *new(T))
+	if next == nil {
+		delete(s.neededPods, old.name)
 	}
-	return exists
-}
-
-func (c *collection[T]) Put(next T) { c.store.record(func() bool { return c.put(next) }) }
-
-func (c *collection[T]) Delete(old T) { c.store.record(func() bool { return c.remove(c.key(old)) }) }
-
-func (c *collection[T]) Replace(all []T) {
-	c.store.record(func() bool {
-		if c.objects == nil {
-			c.objects, c.store.rulesStale, c.store.membersStale = make(map[string]T, len(all)), true, true
-		}
-		listed := make(map[string]bool, len(all))
-		for _, next := range all {
-			listed[c.key(next)] = true
-			c.put(next)
-		}
-		for key := range c.objects {
-			if !listed[key] {
-				c.remove(key)
-			}
-		}
-		return true
-	})
+	delete(s.refused, old)
+	if s.compiled.expanded[old] {
+		s.reconsider() // it may have made room
+	}
 }
 
 func (s *Store) swapPod(old, next *Pod) {
+	// The new version comes first, so that a named port which both have never seems to go.
 	if next != nil {
-		s.countPorts(next, +1)
-		if s.inNamespace[next.Namespace] == nil {
-			s.inNamespace[next.Namespace] = map[*Pod]struct{}{}
-		}
-		s.inNamespace[next.Namespace][next] = struct{}{}
-		for _, addr := range next.Addresses {
-			s.claims[addr] = append(s.claims[addr], next)
-			s.touch(addr)
-		}
+		s.index(next)
 	}
 	if old != nil {
-		s.countPorts(old, -1)
-		if delete(s.inNamespace[old.Namespace], old); len(s.inNamespace[old.Namespace]) == 0 {
-			delete(s.inNamespace, old.Namespace)
-		}
-		for _, addr := range old.Addresses {
-			if s.claims[addr] = slices.DeleteFunc(s.claims[addr], func(p *Pod) bool { return p == old }); len(s.claims[addr]) == 0 {
-				delete(s.claims, addr)
-			}
-			s.touch(addr)
+		s.unindex(old)
+	}
+}
+
+func (s *Store) index(pod *Pod) {
+	s.countPorts(pod, +1)
+	if s.inNamespace[pod.Namespace] == nil {
+		s.inNamespace[pod.Namespace] = map[*Pod]struct{}{}
+	}
+	s.inNamespace[pod.Namespace][pod] = struct{}{}
+	for _, addr := range pod.Addresses {
+		s.claims[addr] = append(s.claims[addr], pod)
+	}
+	s.touch(pod.Addresses...)
+}
+
+func (s *Store) unindex(pod *Pod) {
+	s.countPorts(pod, -1)
+	delete(s.inNamespace[pod.Namespace], pod)
+	if len(s.inNamespace[pod.Namespace]) == 0 {
+		delete(s.inNamespace, pod.Namespace)
+	}
+	for _, addr := range pod.Addresses {
+		s.claims[addr] = slices.DeleteFunc(s.claims[addr], func(claimant *Pod) bool { return claimant == pod })
+		if len(s.claims[addr]) == 0 {
+			delete(s.claims, addr)
 		}
 	}
+	s.touch(pod.Addresses...)
 }
 
 // countPorts has the rules made anew when a port's name gains or loses a number.
@@ -183,9 +194,13 @@ func (s *Store) countPorts(pod *Pod, by int) {
 			s.numbers[port.PortName] = map[uint16]int{}
 		}
 		counts := s.numbers[port.PortName]
-		counts[port.Number] += by
-		s.rulesStale = s.rulesStale || counts[port.Number] == max(by, 0)
-		if counts[port.Number] == 0 {
+		before := counts[port.Number]
+		after := before + by
+		if before == 0 || after == 0 {
+			s.rulesStale = true
+		}
+		counts[port.Number] = after
+		if after == 0 {
 			delete(counts, port.Number)
 		}
 		if len(counts) == 0 {
@@ -193,9 +208,6 @@ func (s *Store) countPorts(pod *Pod, by int) {
 		}
 	}
 }
-
-// ErrNotLoaded means that a list has yet to arrive.
-var ErrNotLoaded = keep.Pending("waiting for the NetworkPolicies, and the Pods and Namespaces that they select")
 
 // Knows returns an error unless it can be said which of the known policies select
 // a new pod. In a namespace without any, that needs no Pod object.
@@ -211,7 +223,8 @@ func (s *Store) Knows(namespace, name, uid string) error {
 	}
 	for _, p := range s.policies.objects {
 		if p.namespace == namespace {
-			return fmt.Errorf("namespace %s has NetworkPolicies, and the labels of pod %s have not arrived from the API server", namespace, full)
+			return fmt.Errorf("namespace %s has NetworkPolicies, and the labels of pod %s have not arrived from the API server",
+				namespace, full)
 		}
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/config"
@@ -14,20 +15,21 @@ import (
 var (
 	errBehind     = errors.New("the API server is not down, and the NetworkPolicies have yet to be read again")
 	errNotInForce = errors.New("its NetworkPolicies are not in force yet")
+	errLacksPeers = errors.New("its NetworkPolicies wait for the list of all Pods from the API server")
 )
 
 // Admit lets a pod in once it can be said which policies select it.
 func (n *netpol) Admit(ctx context.Context, request api.AddRequest) error {
-	store := n.store.Load()
-	if store == nil || n.deps.Engine.State().Settings.NetworkPolicy != config.PolicyEnforce {
+	src := n.source.Load()
+	if src == nil || n.deps.Engine.State().Settings.NetworkPolicy != config.PolicyEnforce {
 		return nil
 	}
-	if n.deps.Kube.PoliciesBehind(ctx) {
+	if src.watch.Behind(ctx) {
 		return errBehind
 	}
 	var unknown error
 	n.deps.Engine.Await(ctx, func(*engine.State) bool {
-		unknown = store.Knows(request.Namespace, request.Name, request.UID)
+		unknown = src.store.Knows(request.Namespace, request.Name, request.UID)
 		return unknown == nil
 	})
 	return unknown
@@ -43,11 +45,13 @@ func keyOf(pod pods.Pod) podKey {
 	return podKey{link: pod.Link, name: pod.Name, uid: pod.UID, address: pod.Addresses[0]}
 }
 
-// waiter knows which pods the host's rules have yet to take into account.
+// waiter knows which pods' policies are not in force yet.
 type waiter struct {
-	// needs has the first version of those rules with each pod. A pod waits for
+	// needs has the first version of the host's rules with each pod. A pod waits for
 	// that one, since in a busy cluster the host never has the latest.
 	needs map[podKey]hostVersion
+	// lackPeers has the addresses of the pods whose policies wait for the list of all Pods.
+	lackPeers []netip.Addr
 }
 
 // compiled takes the pods that a version of the rules was made for.
@@ -67,7 +71,11 @@ func (w *waiter) compiled(list []pods.Pod, version hostVersion) {
 func (w *waiter) waiting(list []pods.Pod, enforced hostVersion) map[string]error {
 	waiting := map[string]error{}
 	for _, pod := range list {
-		if need, compiled := w.needs[keyOf(pod)]; !compiled || !enforced.includes(need) {
+		need, compiled := w.needs[keyOf(pod)]
+		switch {
+		case slices.Contains(w.lackPeers, pod.Addresses[0]):
+			waiting[pod.Link] = errLacksPeers
+		case !compiled || !enforced.includes(need):
 			waiting[pod.Link] = errNotInForce
 		}
 	}

@@ -27,19 +27,32 @@ func (v hostVersion) includes(other hostVersion) bool {
 	return v.store == other.store && v.version >= other.version
 }
 
-// hostRules keeps the nftables table that judges what pods send into the host.
+// hostTable is the nftables table that judges what pods send into the host, as a host.PolicyRules is.
+type hostTable interface {
+	Keep(flows.Policies, *keep.Outcome) error
+	Covers(flows.Policies) bool
+}
+
+// tableMaker takes what the table calls when another program has touched it.
+type tableMaker func(deps feature.Deps, changed func()) hostTable
+
+func newHostTable(deps feature.Deps, changed func()) hostTable {
+	return host.NewPolicyRules(deps.NFT, changed)
+}
+
+// hostRules keeps that table.
 type hostRules struct {
-	table      host.PolicyRules
+	table      hostTable
 	reconciler *keep.Reconciler[hostVersion]
 	wake       func()
 	written    atomic.Pointer[hostVersion]
 }
 
-func newHostRules(deps feature.Deps) *hostRules {
+func newHostRules(deps feature.Deps, newTable tableMaker) *hostRules {
 	h := &hostRules{wake: deps.Engine.Wake}
 	h.written.Store(&hostVersion{})
 	h.reconciler = keep.NewReconciler(deps.Keep, "policy rules", feature.CheckEvery, h.apply)
-	h.table = host.NewPolicyRules(deps.NFT, h.reconciler.Trigger)
+	h.table = newTable(deps, h.reconciler.Trigger)
 	return h
 }
 
@@ -48,7 +61,7 @@ func (h *hostRules) enforced() hostVersion { return *h.written.Load() }
 
 func (h *hostRules) apply(_ context.Context, want hostVersion, out *keep.Outcome) error {
 	rules := want.remembered.policies(want.audit)
-	if want.remembered != (isolation{}) && h.table.Inherited() {
+	if want.remembered != (isolation{}) && h.table.Covers(rules) {
 		return nil // the previous agent's table has the full rules, so keep it
 	}
 	// The store may be ahead of the wanted version by now.

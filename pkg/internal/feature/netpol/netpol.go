@@ -5,6 +5,7 @@ package netpol
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"sync/atomic"
@@ -17,6 +18,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
@@ -24,56 +26,64 @@ import (
 var Kind = feature.Kind{New: newFeature}
 
 const (
-	// slowList is how long policies may wait for the Pods without a warning.
+	// slowList is how long policies may wait for the list of all Pods without a warning.
 	slowList = 10 * time.Second
-	// retryTime covers a kubelet's next try at a pod whose ADD gave up on that list.
-	retryTime = 2 * time.Minute
+	// reconsiderEvery is how often a policy that this node has refused gets another chance.
+	reconsiderEvery = 5 * time.Minute
 )
 
 type netpol struct {
 	deps    feature.Deps
 	changed *feature.Signal
 	latency prometheus.Histogram
-	tasks   *tasks
 	host    *hostRules
-	// store is nil while policies are off.
-	store atomic.Pointer[policy.Store]
+	// newWatch is nil without an API server.
+	newWatch func() watch
+	// source is nil while policies are off.
+	source atomic.Pointer[source]
+	tasks  *tasks
 
 	// The rest belongs to the engine's goroutine.
-	watches, allPods task
-	// The inputs of the last attempt to compile.
-	podsVersion, settingsVersion int
-	subnets                      []netip.Prefix
-	// loaded is true once they have been compiled. Until then the switch keeps the
+	basis basis
+	// loaded is true once the policies have been compiled. Until then the switch keeps the
 	// rules that it has, and the pods that its bridge names stay isolated.
 	loaded bool
 	// inherited is true if the switch had a pipeline when the agent started.
 	inherited bool
-	policies  flows.Policies
-	members   map[netip.Addr]bool
+	flows     switchRules
 	hostWants hostVersion
 	waiter    waiter
-	// since is when the oldest event arrived that is not yet in the switch.
-	since time.Time
-	// blocked is since when a change has been waiting for the list of all Pods, and
-	// wantedUntil is how long that list is wanted even if nothing waits any more.
-	blocked, wantedUntil time.Time
+	problems  []string
+	// lacksPodsSince is since when a policy has been waiting for the list of all Pods, or zero.
+	lacksPodsSince time.Time
+	// eventSince is when the oldest event arrived that is not yet in the switch.
+	eventSince time.Time
+	// Refused policies were last reconsidered at that time, in that session of the switch.
+	reconsideredAt time.Time
+	session        int
+}
+
+// basis identifies the inputs of the last attempt to compile.
+type basis struct {
+	podsVersion, settingsVersion int
+	subnets                      []netip.Prefix
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
+	n := newNetpol(deps, newHostTable)
+	if deps.Kube != nil {
+		n.newWatch = func() watch { return deps.Kube.NewPolicyWatch(deps.Flags.NodeName) }
+	}
+	return n, nil
+}
+
+func newNetpol(deps feature.Deps, newTable tableMaker) *netpol {
 	latency := promauto.With(deps.Metrics).NewHistogram(prometheus.HistogramOpts{
 		Name:    "plait_policy_to_switch_seconds",
 		Help:    "Time from the oldest policy, pod or namespace event of a bundle until it is committed.",
 		Buckets: engine.SecondsBuckets,
 	})
-	return &netpol{
-		deps:    deps,
-		changed: deps.NewSignal(),
-		latency: latency,
-		tasks:   newTasks(),
-		host:    newHostRules(deps),
-		members: map[netip.Addr]bool{},
-	}, nil
+	return &netpol{deps: deps, changed: deps.NewSignal(), latency: latency, tasks: newTasks(), host: newHostRules(deps, newTable)}
 }
 
 func (n *netpol) Run(ctx context.Context) error {
@@ -83,126 +93,144 @@ func (n *netpol) Run(ctx context.Context) error {
 }
 
 func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
-	lingers := !n.wantedUntil.IsZero()
-	changed := n.changed.Take() || lingers || n.podsVersion != in.PodsVersion || n.settingsVersion != in.SettingsVersion ||
-		!slices.Equal(n.subnets, in.Plan.Subnets)
-	if !changed {
+	n.followSettings(in.Settings)
+	if !in.Plan.Valid() {
 		return
 	}
-	n.podsVersion = in.PodsVersion
-	n.settingsVersion = in.SettingsVersion
-	n.subnets = in.Plan.Subnets
-	n.followPolicies(in.Settings)
-	if in.Plan.Valid() {
-		n.compile(in, wants)
+	due := n.changed.Take()
+	due = n.inputsChanged(in) || due
+	src := n.source.Load()
+	if src != nil {
+		due = n.reconsider(src.store, in.Bridge.Session) || due
+		due = blame(src.store, wants) || due
+		due = src.waits || due // the wait has a time limit
+	}
+	if due {
+		n.compile(src, in, wants)
+	}
+	if src != nil {
+		src.followAllPods()
 	}
 }
 
-// followPolicies starts or stops their watches, as the settings say.
-func (n *netpol) followPolicies(settings config.State) {
-	on := n.deps.Kube != nil && settings.Usable && settings.NetworkPolicy != config.PolicyOff
+// followSettings starts or stops the watches.
+func (n *netpol) followSettings(settings config.State) {
+	on := n.newWatch != nil && settings.Usable && settings.NetworkPolicy != config.PolicyOff
+	switch src := n.source.Load(); {
+	case on && src == nil:
+		n.source.Store(startSource(n.newWatch(), n.tasks, n.changed.Raise))
+	case !on && src != nil:
+		src.stop()
+		n.source.Store(nil)
+	}
+}
+
+func (n *netpol) inputsChanged(in *engine.Inputs) bool {
+	last := n.basis
+	n.basis = basis{podsVersion: in.PodsVersion, settingsVersion: in.SettingsVersion, subnets: in.Plan.Subnets}
+	return last.podsVersion != in.PodsVersion ||
+		last.settingsVersion != in.SettingsVersion ||
+		!slices.Equal(last.subnets, in.Plan.Subnets)
+}
+
+// reconsider gives refused policies another chance from time to time, and with each new run of the switch.
+func (n *netpol) reconsider(store *policy.Store, session int) (changed bool) {
+	if session == n.session && time.Since(n.reconsideredAt) < reconsiderEvery {
+		return false
+	}
+	n.session = session
+	n.reconsideredAt = time.Now()
+	return store.Reconsider()
+}
+
+// blame refuses the policy behind a flow that the switch has rejected. The flow's
+// owner serves all policies, so holding that back would take the others' rules along.
+func blame(store *policy.Store, wants *engine.Wants) (changed bool) {
+	rejections := wants.Rejections()
+	if len(rejections) == 0 {
+		return false
+	}
+	first := rejections[0]
+	ids := first.Flow.Instructions.Conjunctions()
+	if id := flows.RuleOf(first.Flow.Cookie); id != 0 {
+		ids = append(ids, id)
+	}
+	if !store.Blame(ids, first.Err) {
+		return false
+	}
+	wants.Retry()
+	return true
+}
+
+// compile takes the source, or nil while policies are off.
+func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
+	update := policy.Update{Changed: true, BlocksChanged: true}
+	var store *policy.Store
+	var err error
+	if src != nil {
+		store = src.store
+		update, err = src.compile(in)
+	}
 	switch {
-	case !on:
-		n.allPods.stop()
-		n.watches.stop()
-		n.store.Store(nil)
-	case n.store.Load() == nil:
-		store := policy.NewStore(n.changed.Raise)
-		n.store.Store(store)
-		n.watches = n.tasks.start(func(ctx context.Context) { n.deps.Kube.FollowPolicies(ctx, n.deps.Flags.NodeName, store) })
+	case src == nil || !src.waits:
+		n.lacksPodsSince = time.Time{}
+	case n.lacksPodsSince.IsZero():
+		n.lacksPodsSince = time.Now()
 	}
-}
-
-var rulesOwner = engine.Owner{Kind: "the policies' rules"}
-
-func memberOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the policies' peer", addr) }
-
-func (n *netpol) compile(in *engine.Inputs, wants *engine.Wants) {
-	store := n.store.Load()
-	update := policy.Update{Changed: true}
-	if store != nil {
-		node := policy.Node{Subnets: in.Plan.Subnets}
-		for _, pod := range in.Pods {
-			node.Pods = append(node.Pods, policy.Local{Name: pod.Name, UID: pod.UID, Addresses: pod.Addresses})
-		}
-		var err error
-		update, err = store.Compile(node)
-		n.followAllPods(store, update.NeedsPods, err == nil)
-		if err != nil {
-			return
-		}
-	} else {
-		for addr := range n.members {
-			wants.SetFlows(memberOwner(addr), nil)
-		}
-		clear(n.members)
-		n.blocked, n.wantedUntil = time.Time{}, time.Time{}
+	if err != nil {
+		return // a list is missing, and its arrival brings another step
 	}
-	audit := in.Settings.NetworkPolicy == config.PolicyAudit
-	update.Policies.Audit = audit
-	if update.Changed || audit != n.policies.Audit {
-		wants.SetEssential(rulesOwner, update.Policies.Flows())
-		setIsolationLabels(update.Policies, wants)
+	// Another store knows nothing of the flows that were made before it.
+	if !n.loaded || store != n.hostWants.store {
+		n.flows.clear(wants)
 	}
-	for addr, rules := range update.Members {
-		wants.SetFlows(memberOwner(addr), update.Policies.Member(addr, rules))
-		if len(rules) == 0 {
-			delete(n.members, addr)
-		} else {
-			n.members[addr] = true
-		}
-	}
+	update.Policies.Audit = in.Settings.NetworkPolicy == config.PolicyAudit
+	n.flows.apply(update, in, wants)
 	n.loaded = true
-	n.policies = update.Policies
-	n.hostWants = hostVersion{store: store, version: update.HostVersion, audit: audit}
+	n.problems = update.Problems
+	n.hostWants = hostVersion{store: store, version: update.HostVersion, audit: update.Policies.Audit}
 	n.waiter.compiled(in.Pods, n.hostWants)
-	n.since = cmp.Or(n.since, update.Since)
-}
-
-// followAllPods starts or stops their watch.
-func (n *netpol) followAllPods(store *policy.Store, needed, compiled bool) {
-	now := time.Now()
-	switch {
-	case needed && !compiled:
-		n.blocked, n.wantedUntil = cmp.Or(n.blocked, now), now.Add(retryTime)
-	case needed:
-		n.blocked, n.wantedUntil = time.Time{}, time.Time{}
-	default:
-		n.blocked = time.Time{}
+	n.waiter.lackPeers = nil
+	if !update.Policies.Audit {
+		n.waiter.lackPeers = update.Waiting
 	}
-	switch wanted := needed || now.Before(n.wantedUntil); {
-	case !wanted:
-		n.wantedUntil = time.Time{}
-		n.allPods.stop()
-	case !n.allPods.running():
-		n.allPods = n.tasks.start(func(ctx context.Context) { n.deps.Kube.FollowAllPods(ctx, store) })
-	}
+	n.eventSince = cmp.Or(n.eventSince, update.Since)
 }
 
 func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
-	if result.Committed && !n.since.IsZero() {
-		n.latency.Observe(time.Since(n.since).Seconds())
+	if result.Committed && !n.eventSince.IsZero() {
+		n.latency.Observe(time.Since(n.eventSince).Seconds())
 	}
 	if result.InSync {
-		n.since = time.Time{}
+		n.eventSince = time.Time{}
 	}
 	if result.Programmed {
 		n.wantHostRules(in)
 	}
 
-	report := engine.Report{Incomplete: !n.loaded && !n.inherited}
-	if !n.loaded && n.deps.Kube != nil {
-		report.Fault(n.deps.Kube.Trouble())
-	}
-	if !n.loaded {
-		report.Fault(policy.ErrNotLoaded)
-	}
-	if n.loaded && !n.blocked.IsZero() && time.Since(n.blocked) > slowList {
-		report.Warn("PoliciesStale", "changes to NetworkPolicies, and new pods, wait for the list of all Pods from the API server")
+	report := engine.Report{Incomplete: !n.loaded && !n.inherited, Waiting: n.waiter.waiting(in.Pods, n.host.enforced())}
+	n.reportOnWatches(&report)
+	for _, problem := range keep.Abridge(n.problems) {
+		report.Warn("PolicyRefused", problem)
 	}
 	report.Require(n.host.reconciler)
-	report.Waiting = n.waiter.waiting(in.Pods, n.host.enforced())
 	return report
+}
+
+func (n *netpol) reportOnWatches(report *engine.Report) {
+	var trouble error
+	if src := n.source.Load(); src != nil {
+		trouble = src.watch.Trouble()
+	}
+	switch {
+	case !n.loaded:
+		report.Fault(trouble)
+		report.Fault(policy.ErrNotLoaded)
+	case trouble != nil:
+		report.Warn("PoliciesStale", fmt.Sprintf("%v; the last known policies stay in force", trouble))
+	case !n.lacksPodsSince.IsZero() && time.Since(n.lacksPodsSince) > slowList:
+		report.Warn("PoliciesStale", "some NetworkPolicies, and the new pods that they select, wait for the list of all Pods")
+	}
 }
 
 // wantHostRules falls back on what the bridge remembers, until the policies are known.

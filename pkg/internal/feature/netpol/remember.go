@@ -2,6 +2,7 @@ package netpol
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/plait-net/plait/flows"
@@ -56,6 +57,12 @@ func splitAddresses(list string) (addrs []netip.Addr) {
 	return addrs
 }
 
+// The owners of the flows that stand in for the policies until those are known.
+var (
+	adoptedDropsOwner = engine.Owner{Kind: "the isolation that was found"}
+	adoptedRulesOwner = engine.Owner{Kind: "the policy rules that were found"}
+)
+
 // Adopt keeps the rules that the switch holds, until the policies are known.
 // If it has lost them, the pods that the bridge names stay closed.
 func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.Wants) {
@@ -64,15 +71,20 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 	}
 	n.inherited = len(found) > 0
 	audit := in.Settings.NetworkPolicy == config.PolicyAudit
-	kept := isolationOf(in.Bridge.Labels).policies(audit).Flows()
+	remembered := isolationOf(in.Bridge.Labels).policies(audit).Flows()
+	var drops, rules []openflow.Flow
 	taken := map[openflow.Key]bool{}
-	for _, flow := range kept {
+	for _, flow := range slices.Concat(remembered, found) {
+		if !flows.OfPolicies(flow) || taken[flow.Key()] {
+			continue
+		}
 		taken[flow.Key()] = true
-	}
-	for _, flow := range found {
-		if flows.OfPolicies(flow) && !taken[flow.Key()] {
-			kept = append(kept, flow)
+		if flows.KindOf(flow.Cookie) == flows.KindPolicy {
+			rules = append(rules, flow)
+		} else {
+			drops = append(drops, flow)
 		}
 	}
-	wants.SetEssential(rulesOwner, kept)
+	wants.SetEssential(adoptedDropsOwner, drops)
+	wants.SetFlows(adoptedRulesOwner, rules)
 }

@@ -15,17 +15,17 @@ func (n *netpol) AddRoutes(mux *http.ServeMux) {
 }
 
 func (n *netpol) listPolicies(*http.Request) ([]api.Policy, error) {
-	if store := n.store.Load(); store != nil {
-		return store.InForce(), nil
+	if src := n.source.Load(); src != nil {
+		return src.store.InForce(), nil
 	}
 	return []api.Policy{}, nil
 }
 
 func (n *netpol) egressRule(r *http.Request) (uint32, error) {
 	c, err := server.Decode[api.Connection](r)
-	store := n.store.Load()
-	if err != nil || store == nil {
+	src := n.source.Load()
+	if err != nil || src == nil {
 		return 0, err
 	}
-	return store.Allows(c.Source, c.Destination, policy.ParseProtocol(strings.ToUpper(c.Protocol))), nil
+	return src.store.Allows(c.Source, c.Destination, policy.ParseProtocol(strings.ToUpper(c.Protocol))), nil
 }

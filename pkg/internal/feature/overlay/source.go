@@ -54,7 +54,7 @@ func (s *source) load(data []byte) error {
 // trouble returns why the view may be out of date.
 func (s *source) trouble() error {
 	if s.deps.Kube != nil {
-		return s.deps.Kube.Trouble()
+		return s.deps.Kube.NodesTrouble()
 	}
 	if err := s.fileErr.Load(); err != nil {
 		return *err

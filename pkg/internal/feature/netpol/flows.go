@@ -1,0 +1,94 @@
+package netpol
+
+import (
+	"net/netip"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/pods"
+	"github.com/plait-net/plait/pkg/internal/policy"
+)
+
+// The owners of the policies' flows. Only those of isolation drop, so without any of the others less is allowed.
+var (
+	bypassOwner = engine.Owner{Kind: "what passes all policies"}
+	rulesOwner  = engine.Owner{Kind: "the policies' rules"}
+	blocksOwner = engine.Owner{Kind: "the policies' ipBlocks"}
+)
+
+func memberOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the policies' peer", addr) }
+
+func isolationOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the isolation of", addr) }
+
+// switchRules knows which flows the engine has been asked for.
+type switchRules struct {
+	// The flows of isolation were made for this mode and these pods.
+	audit       bool
+	podsVersion int
+
+	isolated, members map[netip.Addr]bool
+}
+
+// clear withdraws those that the first update of a store would not replace.
+func (r *switchRules) clear(wants *engine.Wants) {
+	for addr := range r.members {
+		wants.SetFlows(memberOwner(addr), nil)
+	}
+	r.members = map[netip.Addr]bool{}
+	wants.SetFlows(adoptedDropsOwner, nil)
+	wants.SetFlows(adoptedRulesOwner, nil)
+}
+
+func (r *switchRules) apply(update policy.Update, in *engine.Inputs, wants *engine.Wants) {
+	p := update.Policies
+	if update.Changed {
+		wants.SetFlows(bypassOwner, p.BypassFlows())
+		wants.SetFlows(rulesOwner, p.RuleFlows())
+		setIsolationLabels(p, wants)
+	}
+	if update.BlocksChanged {
+		wants.SetFlows(blocksOwner, p.BlockFlows())
+	}
+	if update.Changed || p.Audit != r.audit || in.PodsVersion != r.podsVersion {
+		r.audit = p.Audit
+		r.podsVersion = in.PodsVersion
+		r.isolate(isolationFlows(p), in.Pods, wants)
+	}
+	for addr, rules := range update.Members {
+		wants.SetFlows(memberOwner(addr), p.Member(addr, rules))
+		if len(rules) == 0 {
+			delete(r.members, addr)
+		} else {
+			r.members[addr] = true
+		}
+	}
+}
+
+func isolationFlows(p flows.Policies) map[netip.Addr][]openflow.Flow {
+	byAddress := map[netip.Addr][]openflow.Flow{}
+	for _, d := range []flows.Direction{flows.Ingress, flows.Egress} {
+		for _, addr := range p.Isolated[d] {
+			byAddress[addr] = append(byAddress[addr], p.IsolationFlow(d, addr))
+		}
+	}
+	return byAddress
+}
+
+// isolate makes each address's flows the guard of its pod's port, so that no pod is ever on the switch without them.
+func (r *switchRules) isolate(byAddress map[netip.Addr][]openflow.Flow, local []pods.Pod, wants *engine.Wants) {
+	for addr := range r.isolated {
+		if byAddress[addr] == nil {
+			wants.SetFlows(isolationOwner(addr), nil)
+		}
+	}
+	r.isolated = map[netip.Addr]bool{}
+	for _, pod := range local {
+		for _, addr := range pod.Addresses {
+			if guard := byAddress[addr]; guard != nil {
+				wants.SetGuard(isolationOwner(addr), pod.Link, guard)
+				r.isolated[addr] = true
+			}
+		}
+	}
+}

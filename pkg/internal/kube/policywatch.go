@@ -1,0 +1,133 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/plait-net/plait/pkg/internal/policy"
+)
+
+const (
+	policiesPath   = "/apis/networking.k8s.io/v1/networkpolicies"
+	namespacesPath = "/api/v1/namespaces"
+	podsPath       = "/api/v1/pods"
+)
+
+// PolicyWatch reads what one node's NetworkPolicies depend on.
+type PolicyWatch struct {
+	client *Client
+	node   string
+
+	policies, namespaces, ownPods health
+	// allPods is nil while they are not watched.
+	allPods atomic.Pointer[health]
+}
+
+// NewPolicyWatch returns the watch for a node. It sends nothing.
+func (c *Client) NewPolicyWatch(node string) *PolicyWatch { return &PolicyWatch{client: c, node: node} }
+
+// Follow feeds a store with NetworkPolicies, Namespaces and the node's own Pods, until ctx ends.
+func (w *PolicyWatch) Follow(ctx context.Context, store *policy.Store) {
+	policies := resourceOf(w, &w.policies, "NetworkPolicies", policiesPath, decodePolicy)
+	policies.relistAfterGap = true
+	namespaces := resourceOf(w, &w.namespaces, "Namespaces", namespacesPath, decodeNamespace)
+	ownPods := resourceOf(w, &w.ownPods, "Pods", podsPath, decodePod)
+	ownPods.selector = fields.OneTermEqualSelector("spec.nodeName", w.node).String()
+
+	var watches sync.WaitGroup
+	watches.Go(func() { policies.follow(ctx, store.Policies()) })
+	watches.Go(func() { namespaces.follow(ctx, store.Namespaces()) })
+	watches.Go(func() { ownPods.follow(ctx, store.OwnPods()) })
+	watches.Wait()
+}
+
+// FollowAllPods feeds a sink with the cluster's Pods, until ctx ends.
+func (w *PolicyWatch) FollowAllPods(ctx context.Context, sink policy.Sink[*policy.Pod]) {
+	h := &health{}
+	w.allPods.Store(h)
+	defer w.allPods.CompareAndSwap(h, nil)
+	withoutUID := func(d *decoder, b []byte) *policy.Pod {
+		pod := decodePod(d, b)
+		pod.UID = ""
+		return pod
+	}
+	resourceOf(w, h, "Pods", podsPath, withoutUID).follow(ctx, sink)
+}
+
+func resourceOf[T any](w *PolicyWatch, h *health, kind, path string, decode func(*decoder, []byte) T) resource[T] {
+	return resource[T]{client: w.client, kind: kind, path: path, decode: decode, health: h, vouch: w.requireNode}
+}
+
+// requireNode refuses the lists of a cluster that lacks this node, such as one whose etcd has come back empty.
+// Taking them would end every policy while the pods still run.
+func (w *PolicyWatch) requireNode(ctx context.Context, h *health) error {
+	const pollEvery, patience = 100 * time.Millisecond, time.Minute
+	before := w.client.Self()
+	own := resource[struct{}]{
+		client:   w.client,
+		kind:     "Nodes",
+		path:     nodesPath,
+		selector: fields.OneTermEqualSelector("metadata.name", w.node).String(),
+		decode:   func(*decoder, []byte) struct{} { return struct{}{} },
+		health:   h,
+	}
+	found, err := own.list(ctx, metav1.ListOptions{})
+	if err != nil || len(found.(*list).Items) > 0 {
+		return err
+	}
+	err = fmt.Errorf("the cluster has no Node %q, so its policies are not read", w.node)
+	h.setContentErr(err)
+	// The list is out of date after this wait, so the error stands and brings a new one.
+	appeared := func(context.Context) (bool, error) { return w.client.Self() != before, nil }
+	_ = wait.PollUntilContextTimeout(ctx, pollEvery, patience, true, appeared)
+	return err
+}
+
+// Trouble returns why one of the watches is failing, or nil if none is.
+func (w *PolicyWatch) Trouble() error {
+	err := cmp.Or(w.policies.trouble(), w.namespaces.trouble(), w.ownPods.trouble())
+	if h := w.allPods.Load(); err == nil && h != nil {
+		return h.trouble()
+	}
+	return err
+}
+
+// Behind reports whether the API server may have policies that the store lacks.
+// Unless the server is down, it waits for their watch to catch up until ctx ends.
+func (w *PolicyWatch) Behind(ctx context.Context) bool {
+	const pollEvery = 10 * time.Millisecond
+	if w.policies.current() {
+		return false
+	}
+	// The first probe may fail only because it went over a connection from before an outage.
+	const probes = 2
+	for range probes {
+		if !w.serverIsDown(ctx) {
+			caughtUp := func(context.Context) (bool, error) { return w.policies.current(), nil }
+			return wait.PollUntilContextCancel(ctx, pollEvery, true, caughtUp) != nil
+		}
+	}
+	return false
+}
+
+// serverIsDown reports whether the API server cannot take new policies from anyone.
+// One that throttles or refuses this agent, or is slow to answer, is not down.
+func (w *PolicyWatch) serverIsDown(ctx context.Context) bool {
+	err := w.client.rest.Get().AbsPath(policiesPath).Param("limit", "1").MaxRetries(0).Do(ctx).Error()
+	var refusal apierrors.APIStatus
+	if errors.As(err, &refusal) {
+		return refusal.Status().Code >= http.StatusInternalServerError
+	}
+	return err != nil && ctx.Err() == nil
+}

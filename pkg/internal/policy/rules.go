@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/plait-net/plait/flows"
+)
+
+// rule is a grant as it applies to this node. One with named ports gives a rule for each of their numbers.
+type rule struct {
+	flows.Rule
+	grant *grant
+	// named is the named port that it stands for, if any.
+	named NamedPort
+}
+
+// needsPort reports whether its peers must have the named port. Only pods have one.
+func (r *rule) needsPort() bool { return r.Direction == flows.Egress && r.named.Number != 0 }
+
+// matches returns how many flows it is part of, apart from those of peers that selectors pick.
+func (r *rule) matches() int { return len(r.Pods) + len(r.Ports) + r.grant.blocks.count }
+
+// ruleBuilder makes a node's rules, and counts what they come to.
+type ruleBuilder struct {
+	// clusterPorts has the numbers of each named port in the cluster, and localPorts those on this node.
+	clusterPorts map[PortName]map[uint16]int
+	localPorts   servers
+
+	rules          []*rule
+	count, matches *budget
+}
+
+// servers has, for each named port and each of its numbers, the addresses of the pods that have it.
+type servers map[PortName]map[uint16][]netip.Addr
+
+func serversOf(pods []*Pod) servers {
+	s := servers{}
+	for _, pod := range pods {
+		for _, port := range pod.Ports {
+			if s[port.PortName] == nil {
+				s[port.PortName] = map[uint16][]netip.Addr{}
+			}
+			if have := s[port.PortName][port.Number]; !slices.Contains(have, pod.Addresses[0]) {
+				s[port.PortName][port.Number] = append(have, pod.Addresses...)
+			}
+		}
+	}
+	return s
+}
+
+// buildRules returns the rules of the policies that are not refused, in a fixed order and without ids.
+// It refuses those that would take the node past its limits.
+func (s *Store) buildRules(pods []*localPod) []*rule {
+	all := make([]*Pod, len(pods))
+	for i, pod := range pods {
+		all[i] = pod.Pod
+	}
+	localPorts := serversOf(all)
+	for {
+		b := ruleBuilder{
+			clusterPorts: s.numbers,
+			localPorts:   localPorts,
+			count:        newBudget("rules", mostRules),
+			matches:      newBudget("matches", mostMatches),
+		}
+		targets := s.targetsOf(pods)
+		for _, p := range slices.SortedFunc(maps.Keys(targets), byName) {
+			b.addPolicy(p, targets[p])
+		}
+		if !s.enforce(b.count) && !s.enforce(b.matches) {
+			return b.rules
+		}
+	}
+}
+
+func (b *ruleBuilder) addPolicy(p *Policy, targets []*Pod) {
+	var addresses []netip.Addr
+	for _, pod := range targets {
+		addresses = append(addresses, pod.Addresses...)
+	}
+	targetPorts := serversOf(targets)
+	for _, g := range p.expand().grants {
+		if g.anyPort || len(g.ports) > 0 {
+			b.add(&rule{grant: g, Rule: flows.Rule{Pods: addresses, Ports: g.ports}})
+		}
+		// A name is looked up in the pod that the connection goes to.
+		for _, name := range g.names {
+			switch {
+			case b.count.farOver():
+				return
+			case g.direction == flows.Ingress:
+				for _, number := range slices.Sorted(maps.Keys(targetPorts[name])) {
+					b.addNamed(g, NamedPort{name, number}, targetPorts[name][number])
+				}
+			default:
+				for _, number := range b.numbersOf(name) {
+					b.addNamed(g, NamedPort{name, number}, addresses)
+				}
+			}
+		}
+	}
+}
+
+// numbersOf returns those that a named port has in any pod, in order.
+func (b *ruleBuilder) numbersOf(name PortName) []uint16 {
+	numbers := slices.Collect(maps.Keys(b.localPorts[name]))
+	numbers = slices.AppendSeq(numbers, maps.Keys(b.clusterPorts[name]))
+	slices.Sort(numbers)
+	return slices.Compact(numbers)
+}
+
+func (b *ruleBuilder) addNamed(g *grant, port NamedPort, pods []netip.Addr) {
+	ports := []flows.Ports{{Protocol: port.Protocol, First: port.Number, Last: port.Number}}
+	b.add(&rule{grant: g, named: port, Rule: flows.Rule{Pods: pods, Ports: ports}})
+}
+
+func (b *ruleBuilder) add(r *rule) {
+	r.Direction = r.grant.direction
+	if !r.needsPort() {
+		r.Blocks = r.grant.blocks.prefixes
+		r.ExceptBlocks = r.grant.blocks.withHoles
+	}
+	b.rules = append(b.rules, r)
+	b.count.add(r.grant.policy, 1)
+	b.matches.add(r.grant.policy, r.matches())
+}
+
+// bandRoom is how many rules may share a band, and so a flow.
+const bandRoom = 4000
+
+// assignIDs gives each rule the hash of its name, so that it keeps its id while others come and go.
+// If that is taken, or its band is full, the rule gets the next id that is neither.
+func assignIDs(rules []*rule, bands int) map[uint32]*rule {
+	byID := make(map[uint32]*rule, len(rules))
+	load := make([]int, bands)
+	band := func(id uint32) uint32 { return id % uint32(bands) }
+	for _, r := range rules {
+		hash := fnv.New32a()
+		g, port := r.grant, r.named
+		hash.Write(fmt.Appendf(nil, "%s %d %d %s %d %d", g.policy.name, g.direction, g.number, port.Name, port.Protocol, port.Number))
+		r.ID = hash.Sum32()
+		for r.ID == 0 || byID[r.ID] != nil || load[band(r.ID)] == bandRoom {
+			r.ID++
+		}
+		byID[r.ID] = r
+		load[band(r.ID)]++
+	}
+	return byID
+}

@@ -1,0 +1,36 @@
+package policy
+
+import (
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+type selector struct {
+	labels.Selector
+}
+
+var everything = selector{labels.Everything()}
+
+// parseSelector takes nil to select everything. With an error it returns one that selects nothing.
+func parseSelector(written *metav1.LabelSelector) (selector, error) {
+	if written == nil {
+		return everything, nil
+	}
+	parsed, err := metav1.LabelSelectorAsSelector(written)
+	if err != nil {
+		return selector{labels.Nothing()}, fmt.Errorf("%.300s", err.Error())
+	}
+	return selector{parsed}, nil
+}
+
+// selects takes labels that are unknown to fit nothing but the empty selector.
+func (s selector) selects(l Labels) bool { return s.Empty() || l.known() && s.Matches(l) }
+
+func (s selector) describe(what string) string {
+	if s.Empty() {
+		return "all " + what
+	}
+	return fmt.Sprintf("%s with %s", what, s.Selector)
+}
