@@ -47,6 +47,10 @@ type State struct {
 // Config is what the database says. It is never changed: each change makes a new one.
 type Config struct {
 	Version string
+	// Datapath is that of Plait's bridge, and Tunnel is its tunnel port. They are zero if those are missing.
+	Datapath  ovs.Datapath
+	Tunnel    ovs.Interface
+	HasUplink bool
 	// Labels and Ports are those of Plait's bridge.
 	Labels map[string]string
 	Ports  map[string]ovs.PortState
@@ -122,6 +126,9 @@ func readConfig(db *ovs.Database) *Config {
 		UserspacePorts: map[string]bool{},
 		Restoring:      db.Restoring(),
 	}
+	config.Datapath = whole.Bridges[api.Bridge]
+	config.Tunnel, _ = db.Interface(api.Tunnel)
+	_, config.HasUplink = whole.Bridges[api.Uplink]
 	for name, datapath := range whole.Bridges {
 		if name == api.Bridge || name == api.Uplink {
 			continue

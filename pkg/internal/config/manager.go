@@ -36,6 +36,9 @@ type Manager struct {
 	refused error
 	// started is true once the node's labels are known. From then on saved.Fixed stays as it is.
 	started bool
+	// savedIsStale is true if saved.Fixed may not be what is in force. found is then what the bridge shows, if there is one.
+	savedIsStale bool
+	found        *Found
 }
 
 // NewManager starts from the saved settings. An error says that those are
@@ -50,6 +53,7 @@ func NewManager(flags *Flags, hasPods func() bool) (*Manager, error) {
 		m.usable = true
 		return m, nil
 	}
+	m.savedIsStale = !savingWorks(flags)
 	if err := m.load(); err != nil {
 		return m, fmt.Errorf("read %s: %w", flags.SavedFile(), err)
 	}
@@ -91,6 +95,9 @@ func (m *Manager) State(labelsKnown bool) State {
 	defer m.mu.Unlock()
 	state := m.wantedState()
 	wanted := state.Values()
+	if !m.started {
+		m.correctFixed(state.Settings)
+	}
 	if labelsKnown && m.usable && !m.started {
 		m.started = true
 		m.fixDisruptive(wanted)

@@ -11,8 +11,10 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/events"
+	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/plan"
@@ -42,6 +44,19 @@ func NewRig() *Rig {
 	r := &Rig{Engine: engine.New(deps), Switch: NewSwitch(), Deps: deps, Logs: logs}
 	r.Switch.wake = r.Wake
 	return r
+}
+
+// FeatureDeps returns what a feature gets from the agent, without the bridge, nftables and the API server.
+func (r *Rig) FeatureDeps(flags *config.Flags) feature.Deps {
+	return feature.Deps{
+		Flags:   flags,
+		Log:     r.Deps.Log,
+		Events:  r.Deps.Events,
+		Metrics: r.Deps.Metrics,
+		Keep:    keep.Deps{Journal: r.Deps.Journal, Log: r.Deps.Log, Changed: r.Wake},
+		Engine:  r.Engine,
+		Host:    &feature.HostWatch{},
+	}
 }
 
 // Start runs the engine until the test ends, and returns once it has nothing to do.

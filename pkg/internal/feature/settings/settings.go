@@ -8,9 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/bridge"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
@@ -26,8 +28,11 @@ type settings struct {
 	manager     *config.Manager
 	fileChanged *feature.Signal
 	// saver writes the last good settings to disk. Its wanted value is their version.
-	saver   *keep.Reconciler[int]
-	hasPods bool
+	saver      *keep.Reconciler[int]
+	hasPods    bool
+	bridgeRead bool
+	// informed is true once all is known that decides on a change of a disruptive setting.
+	informed bool
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
@@ -61,12 +66,14 @@ func (s *settings) Run(ctx context.Context) error {
 func (s *settings) Step(in *engine.Inputs, _ *engine.Wants) {
 	fileChanged := s.fileChanged.Take()
 	nodeChanged := s.followNode(in)
-	if !fileChanged && !nodeChanged {
+	bridgeArrived := s.readBridge(in.Bridge)
+	if !fileChanged && !nodeChanged && !bridgeArrived {
 		return
 	}
 	s.hasPods = len(in.Pods) > 0
 	labelsKnown := s.deps.Kube == nil || in.Node != nil
-	in.Settings = s.manager.State(labelsKnown)
+	s.informed = labelsKnown && s.bridgeRead
+	in.Settings = s.manager.State(s.informed)
 	in.SettingsVersion++
 	s.deps.LogLevel.SetLevel(in.Settings.LogLevel)
 }
@@ -85,6 +92,22 @@ func (s *settings) followNode(in *engine.Inputs) (changed bool) {
 	return true
 }
 
+// readBridge tells the manager what an earlier agent has left in force, and reports whether it just did.
+func (s *settings) readBridge(b bridge.State) bool {
+	if s.bridgeRead || b.DatabaseErr != nil {
+		return false
+	}
+	s.bridgeRead = true
+	if tunnel, known := tunnelTypes[b.Tunnel.Type]; known {
+		port, _ := strconv.Atoi(b.Tunnel.Options["dst_port"]) // GRE has none
+		s.manager.SetFound(config.Found{Tunnel: tunnel, Port: port, Datapath: b.Datapath, Uplink: b.HasUplink})
+	}
+	return true
+}
+
+// tunnelTypes has the types of port that a plan can have.
+var tunnelTypes = map[string]config.Tunnel{"vxlan": config.VXLAN, "geneve": config.Geneve, "gre": config.GRE, "ip6gre": config.GRE}
+
 func (s *settings) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	s.saver.Want(in.SettingsVersion)
 	state := in.Settings
@@ -95,8 +118,11 @@ func (s *settings) Report(in *engine.Inputs, result engine.Result) engine.Report
 	case state.Refused != nil:
 		report.Warn("SettingsRefused", fmt.Sprintf("%v; the last good settings stay in force", state.Refused))
 	}
-	for _, pending := range state.Pending {
-		report.Warn("SettingsPending", pending)
+	// Until then, a change that is about to be made would seem to wait.
+	if s.informed {
+		for _, pending := range state.Pending {
+			report.Warn("SettingsPending", pending)
+		}
 	}
 	report.Mention(result, s.saver)
 	return report
