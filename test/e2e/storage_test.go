@@ -50,6 +50,7 @@ func TestAgentStartsWithAReadOnlyLeaseFolderAndSparesRunningPods(t *testing.T) {
 
 	east.StartAgent()
 	east.WaitStatus("knows the pods", func(s api.Status) error { return lab.Expect(s.Pods == 2, "it has %d", s.Pods) })
+	east.WaitUnready(lab.LeaseDir, "read-only file system")
 	running.MustReach(unleased.Addresses...)
 	mustFail(t, east.Sandbox("refused").Add(), lab.LeaseDir, "read-only file system")
 

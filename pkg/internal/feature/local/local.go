@@ -35,9 +35,10 @@ type local struct {
 	changed  *feature.Signal
 	cniTime  *prometheus.HistogramVec
 
-	files  *keep.Reconciler[host.CNI]
-	links  *keep.Reconciler[struct{}]
-	leases *keep.Reconciler[struct{}]
+	files   *keep.Reconciler[host.CNI]
+	links   *keep.Reconciler[struct{}]
+	leases  *keep.Reconciler[struct{}]
+	storage *keep.Reconciler[struct{}]
 
 	// The rest belongs to the engine's goroutine.
 	ports ports
@@ -61,6 +62,8 @@ func newFeature(deps feature.Deps) (engine.Feature, error) {
 	l.files = keep.NewReconciler(deps.Keep, "CNI files", filesEvery, new(host.Installer).Keep)
 	l.links = keep.NewReconciler(deps.Keep, "pod links", 2*feature.PollEvery, l.repairLinks)
 	l.leases = keep.NewReconciler(deps.Keep, "leases", feature.CheckEvery, l.freeLeases).Unpausable()
+	l.storage = keep.NewReconciler(deps.Keep, "lease folder", feature.PollEvery, l.checkStorage).Unpausable()
+	l.storage.Want(struct{}{})
 	l.links.Want(struct{}{})
 	l.leases.Want(struct{}{})
 	deps.Host.Subscribe(host.ChangedPodLinks, l.links.Trigger)
@@ -69,7 +72,7 @@ func newFeature(deps feature.Deps) (engine.Feature, error) {
 }
 
 func (l *local) Run(ctx context.Context) error {
-	keep.RunAll(ctx, l.files, l.links, l.leases)
+	keep.RunAll(ctx, l.files, l.links, l.leases, l.storage)
 	return nil
 }
 
@@ -97,6 +100,7 @@ func (l *local) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	if len(report.Faults) > 0 {
 		l.filesErr = report.Faults[0]
 	}
+	report.Require(l.storage)
 	report.Mention(result, l.links, l.leases)
 	reportOnPods(in, result, &report)
 	return report
@@ -144,6 +148,10 @@ func outdatedReason(pod pods.Pod, p plan.Plan) string {
 func (l *local) repairLinks(_ context.Context, _ struct{}, out *keep.Outcome) (err error) {
 	out.Changes, err = l.registry.Repair()
 	return err
+}
+
+func (l *local) checkStorage(context.Context, struct{}, *keep.Outcome) error {
+	return l.registry.CheckStorage()
 }
 
 // freeLeases frees the addresses of pods that vanished without a DEL.
