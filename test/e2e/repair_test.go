@@ -64,10 +64,6 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 	east := l.Nodes[0]
 	want := mustState(t, east)
 	for _, fault := range lab.Faults(web) {
-		// Without a restart, so many faults that cost the routes would count as a fight.
-		if strings.Count(east.Agent.Log(), "repaired the routes") >= 3 {
-			east.RestartAgent(syscall.SIGTERM)
-		}
 		before, logged := east.Status().Counters.Repairs, len(east.Agent.Log())
 		subjects := subjectsOf(fault)
 		counted := repairsMetric(t, east, subjects)
@@ -84,6 +80,9 @@ func TestTrafficResumesAfterEachOutsideChange(t *testing.T) {
 		waitState(t, east, "the node is as before "+fault.Name, want)
 		web.WaitPing(db.Addresses[0])
 		east.WaitPing(db.Addresses[1])
+	}
+	if strings.Contains(east.Agent.Log(), "RepairFight") {
+		t.Error("unrelated faults were taken for a fight")
 	}
 	east.Run("ip link set plait-tun0 mtu 1400")
 	waitState(t, east, "OVS has put the gateway's MTU back", want)

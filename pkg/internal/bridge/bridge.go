@@ -62,7 +62,7 @@ func New(runDir string, deps keep.Deps) *Bridge {
 	b.openflow = newSession("ovs-vswitchd", b.openBridge, b.onConnectionChange)
 	b.rows = keep.NewReconciler(deps, Subject, time.Minute, (&rowWriter{bridge: b}).apply).Quiet()
 	b.restore = keep.NewReconciler(deps, "flow-restore-wait", time.Minute, b.endRestore).Unpausable()
-	b.uplink = keep.NewReconciler(deps, "uplink bridge", 3*time.Second, b.keepUplink)
+	b.uplink = keep.NewReconciler(deps, "uplink bridge", 3*time.Second, b.keepUplink).UndoneByRestarts()
 	b.workarounds = keep.NewReconciler(deps, "workarounds", time.Minute, (&workarounds{bridge: b}).apply).Unpausable()
 	return b
 }

@@ -55,6 +55,7 @@ func NewManager(flags *Flags, hasPods func() bool) (*Manager, error) {
 	}
 	m.savedIsStale = !savingWorks(flags)
 	if err := m.load(); err != nil {
+		m.savedIsStale = true
 		return m, fmt.Errorf("read %s: %w", flags.SavedFile(), err)
 	}
 	return m, nil

@@ -7,7 +7,6 @@ import (
 
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/bridge"
-	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
 // dump is a reading of the switch, made on a goroutine of its own while the loop goes on.
@@ -85,5 +84,5 @@ func describeDrift(drift openflow.Changes, found int) (changes []string) {
 		changes = append(changes, "removed "+flow.String())
 	}
 	slices.Sort(changes)
-	return keep.Abridge(changes)
+	return changes
 }

@@ -143,13 +143,20 @@ func (e *Engine) loop(ctx context.Context) {
 // are the same thing. It returns how soon the next is due.
 func (e *Engine) step(ctx context.Context) time.Duration {
 	e.inputs.Bridge = e.sw.State()
+	e.deps.Journal.SetSwitchDown(e.switchDown())
 	sent, syncErr := e.converge(ctx)
 	if ctx.Err() != nil {
 		return stepEvery
 	}
+	e.deps.Journal.SetSwitchDown(e.switchDown())
 	e.sendRows()
 	dumpDue := e.startDump(ctx)
 	return soonest(stepEvery, dumpDue, e.publish(sent, syncErr))
+}
+
+// switchDown is true from the end of a connection until the flows are right over the next.
+func (e *Engine) switchDown() bool {
+	return e.inputs.Bridge.ConnErr != nil || e.inputs.Bridge.Session != e.sync.session
 }
 
 // converge asks the features what they want and commits it, leaving out what the switch rejects.

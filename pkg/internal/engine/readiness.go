@@ -14,6 +14,8 @@ import (
 const (
 	faultPatience = 500 * time.Millisecond
 	startPatience = 10 * time.Second
+	// restartPatience covers a planned restart of OVS, as when its pod is replaced.
+	restartPatience = 30 * time.Second
 )
 
 // readinessLog tells when the agent becomes ready, and why it is not.
@@ -28,6 +30,9 @@ type readinessLog struct {
 	since  time.Time
 	// warned is the reason that it last warned of.
 	warned string
+	// switchLostAt is when an agent that was ready lost its switch, or zero. mentioned is the last reason logged since.
+	switchLostAt time.Time
+	mentioned    string
 }
 
 // note returns how soon it wants to see the state again, or 0.
@@ -35,6 +40,9 @@ func (l *readinessLog) note(s *State) time.Duration {
 	if s.Unready == nil {
 		l.noteReady(s)
 		return 0
+	}
+	if l.saidReady && l.switchLostAt.IsZero() && s.SwitchDown {
+		l.switchLostAt = time.Now()
 	}
 	if l.reason != s.Unready.Error() {
 		l.reason = s.Unready.Error()
@@ -47,6 +55,10 @@ func (l *readinessLog) note(s *State) time.Duration {
 	if wait := patience - time.Since(l.since); wait > 0 {
 		return wait
 	}
+	if wait := restartPatience - time.Since(l.switchLostAt); wait > 0 {
+		l.mention()
+		return wait
+	}
 	if l.warned != l.reason {
 		l.warned = l.reason
 		l.saidReady = false
@@ -55,13 +67,21 @@ func (l *readinessLog) note(s *State) time.Duration {
 	return 0
 }
 
+// mention logs the reason without a warning.
+func (l *readinessLog) mention() {
+	if l.mentioned != l.reason {
+		l.mentioned = l.reason
+		l.log.Info(events.OneLine("not ready: " + l.reason))
+	}
+}
+
 func (l *readinessLog) noteReady(s *State) {
-	if !l.saidReady {
+	if !l.saidReady || l.mentioned != "" {
 		status := s.Status()
 		l.log.Info("ready", zap.Int("peers", status.Peers), zap.Int("pods", status.Pods), zap.Int("flows", status.Flows))
+	}
+	if !l.saidReady {
 		l.events.Announce("PlaitReady", "Plait serves pods on this node")
 	}
-	l.saidReady = true
-	l.reason = ""
-	l.warned = ""
+	*l = readinessLog{log: l.log, events: l.events, saidReady: true}
 }

@@ -165,10 +165,15 @@ func (e *Engine) resync(ctx context.Context, b *bundle, found []openflow.Flow) e
 		return err
 	}
 	s := &e.sync
-	if s.session != 0 && drift.Len() > 0 {
+	newSession := s.session != e.inputs.Bridge.Session
+	switch {
+	case s.session == 0 || drift.Len() == 0:
+	case newSession && len(found) == 0:
+		e.deps.Log.Info("the switch has restarted; " + describeDrift(drift, 0)[0])
+	default:
 		e.deps.Journal.Record(Subject, describeDrift(drift, len(found)))
 	}
-	if s.session != e.inputs.Bridge.Session {
+	if newSession {
 		s.session = e.inputs.Bridge.Session
 		s.sessionSince = time.Now()
 	}

@@ -27,7 +27,7 @@ func (f *Firewall) Keep(want Rules, out *keep.Outcome) error {
 	if err != nil {
 		return err
 	}
-	reportTable(tableName, result, out)
+	reportTable(tableName, f.Keeper, result, out)
 	if result == nft.Restored {
 		f.hasUntranslated = true
 	}
@@ -42,8 +42,11 @@ func (f *Firewall) Keep(want Rules, out *keep.Outcome) error {
 }
 
 // reportTable leaves changes of elements out of the log, since each node or pod that comes or goes makes one.
-func reportTable(name string, result nft.Result, out *keep.Outcome) {
-	if result == nft.Replaced || result == nft.Restored {
+func reportTable(name string, table *nft.Keeper, result nft.Result, out *keep.Outcome) {
+	switch part := table.Touched(); {
+	case result == nft.Restored && part != "":
+		out.Changed("wrote nftables table inet %s, after a change to %s", name, part)
+	case result == nft.Restored || result == nft.Replaced:
 		out.Changed("wrote nftables table inet %s", name)
 	}
 	out.Expected = result != nft.Restored

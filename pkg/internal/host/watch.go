@@ -24,12 +24,14 @@ const (
 	ChangedLinks           // any other link, or an address
 	ChangedGateway
 	ChangedRoutes
+	// ChangedGatewayLink comes with ChangedGateway, when the kernel may have dropped the gateway's routes.
+	ChangedGatewayLink
 )
 
 const (
 	changedEverything = ^Change(0)
 	// changedGatewayLink includes the routes, since the kernel drops a link's routes without a message.
-	changedGatewayLink = ChangedGateway | ChangedRoutes
+	changedGatewayLink = ChangedGatewayLink | ChangedGateway | ChangedRoutes
 )
 
 // Watcher is notified of changes to links, addresses, routes and policy rules.

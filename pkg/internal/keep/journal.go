@@ -32,6 +32,9 @@ type Journal struct {
 	paused   time.Time
 	count    int
 	subjects map[string]*history
+	// switchDown is true from the end of a connection to the switch until its flows are right again. restarts counts those spells.
+	switchDown bool
+	restarts   int
 	// triggers has one for each reconciler.
 	triggers []func()
 }
@@ -50,9 +53,11 @@ func NewJournal(report func(Repair)) *Journal {
 	return &Journal{report: report, subjects: map[string]*history{}}
 }
 
-// Record notes a repair.
+// Record notes a repair. The same text again and again makes a fight, so each change must name what it undid.
 func (j *Journal) Record(subject string, changes []string) {
-	j.report(Repair{subject, changes, j.record(subject, changes, time.Now())})
+	const mostRemembered = 100
+	hold := j.record(subject, changes[:min(len(changes), mostRemembered)], time.Now())
+	j.report(Repair{Subject: subject, Changes: changes, Hold: hold})
 }
 
 func (j *Journal) record(subject string, changes []string, now time.Time) time.Duration {
@@ -117,6 +122,30 @@ func (j *Journal) Pause(d time.Duration) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.paused = time.Now().Add(d)
+	j.triggerAll()
+}
+
+// SetSwitchDown says whether the switch is restarting. What that undoes is no other program's doing.
+func (j *Journal) SetSwitchDown(down bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if down == j.switchDown {
+		return
+	}
+	j.switchDown = down
+	if !down {
+		j.restarts++
+		j.triggerAll()
+	}
+}
+
+func (j *Journal) switchState() (restarts int, down bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.restarts, j.switchDown
+}
+
+func (j *Journal) triggerAll() {
 	for _, trigger := range j.triggers {
 		trigger()
 	}

@@ -70,6 +70,9 @@ type Reconciler[W any] struct {
 	later *time.Timer
 	// pausable is false for work that is no repair.
 	pausable bool
+	// onSwitch is true if a restart of the switch may undo its work. restarts is the journal's count at the last success.
+	onSwitch bool
+	restarts int
 	// level is that at which wanted changes are logged.
 	level zapcore.Level
 
@@ -94,6 +97,12 @@ func NewReconciler[W any](deps Deps, subject string, interval time.Duration, app
 		err:      fmt.Errorf("%w the %s", ErrPending, subject),
 	}
 	deps.Journal.subscribe(r.Trigger)
+	return r
+}
+
+// UndoneByRestarts marks a new reconciler whose work a restart of the switch may undo. Doing it again is then no repair.
+func (r *Reconciler[W]) UndoneByRestarts() *Reconciler[W] {
+	r.onSwitch = true
 	return r
 }
 
@@ -188,10 +197,17 @@ func (r *Reconciler[W]) Run(ctx context.Context) {
 func (r *Reconciler[W]) attempt(ctx context.Context, want *W, isRepair bool) error {
 	limited, cancel := context.WithTimeout(ctx, applyTimeout)
 	defer cancel()
+	restartsBefore, _ := r.deps.Journal.switchState()
 	var outcome Outcome
 	err := r.apply(limited, *want, &outcome)
 	if ctx.Err() != nil || errors.Is(err, ErrStale) {
 		return ErrStale
+	}
+	if restarts, down := r.deps.Journal.switchState(); r.onSwitch && (down || restarts != r.restarts) {
+		outcome.Expected = true
+	}
+	if err == nil {
+		r.restarts = restartsBefore
 	}
 	switch {
 	case len(outcome.Changes) == 0:

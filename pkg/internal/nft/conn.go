@@ -118,6 +118,7 @@ func (c *Conn) dispatch(messages []netlink.Message, lost bool) {
 	}
 	for _, m := range messages {
 		if keeper := c.keepers[tableOf(m.Data)]; keeper != nil {
+			keeper.touched.Store(new(partOf(m)))
 			keeper.notify(tableChanged)
 		}
 	}
@@ -130,6 +131,20 @@ func tableOf(event []byte) string {
 		return ""
 	}
 	return unix.ByteSliceToString(findAttribute(event, tableAttribute))
+}
+
+// partOf returns the name of the chain or set that an event is about, or "".
+func partOf(event netlink.Message) string {
+	var attribute uint16
+	switch event.Header.Type {
+	case messageType(unix.NFT_MSG_NEWRULE), messageType(unix.NFT_MSG_DELRULE):
+		attribute = unix.NFTA_RULE_CHAIN
+	case messageType(unix.NFT_MSG_NEWSETELEM), messageType(unix.NFT_MSG_DELSETELEM):
+		attribute = unix.NFTA_SET_ELEM_LIST_SET
+	default:
+		return ""
+	}
+	return unix.ByteSliceToString(findAttribute(event.Data, attribute))
 }
 
 // commit applies all of a batch, or none of it.

@@ -2,6 +2,7 @@ package nft
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 )
 
@@ -19,6 +20,8 @@ type Keeper struct {
 	changed func()
 	// events has the kinds of event that have come since the table was last written.
 	events atomic.Uint32
+	// touched is what partOf makes of the last event.
+	touched atomic.Pointer[string]
 	// written is what the kernel holds, or nil if that is not known.
 	written *Table
 	// takenOver is false while the table is still the one that an earlier process left.
@@ -37,6 +40,21 @@ func (c *Conn) Keeper(table string, changed func()) *Keeper {
 func (k *Keeper) notify(event uint32) {
 	k.events.Or(event)
 	k.changed()
+}
+
+// Touched returns the chain or set of the written table that another program changed last.
+// It is "" if the last change was to anything else, such as the table as a whole.
+func (k *Keeper) Touched() string {
+	name := k.touched.Load()
+	if name == nil || k.written == nil {
+		return ""
+	}
+	isChain := slices.ContainsFunc(k.written.Chains, func(chain *Chain) bool { return chain.Name == *name })
+	isSet := slices.ContainsFunc(k.written.Sets, func(set Set) bool { return set.name == *name })
+	if !isChain && !isSet {
+		return ""
+	}
+	return *name
 }
 
 // Result is what Sync had to do.

@@ -45,8 +45,6 @@ type local struct {
 	cni   host.CNI
 	// filesErr is the fault of the CNI files in the last report.
 	filesErr error
-	// session is the switch's, when the pods' links were last checked for its sake.
-	session int
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
@@ -60,7 +58,8 @@ func newFeature(deps feature.Deps) (engine.Feature, error) {
 		deps.Events.Warn("LeaseDamaged", note)
 	}
 	l.files = keep.NewReconciler(deps.Keep, "CNI files", filesEvery, new(host.Installer).Keep)
-	l.links = keep.NewReconciler(deps.Keep, "pod links", 2*feature.PollEvery, l.repairLinks)
+	// A restart of OVS deletes the links' qdiscs.
+	l.links = keep.NewReconciler(deps.Keep, "pod links", 2*feature.PollEvery, l.repairLinks).UndoneByRestarts()
 	l.leases = keep.NewReconciler(deps.Keep, "leases", feature.CheckEvery, l.freeLeases).Unpausable()
 	l.storage = keep.NewReconciler(deps.Keep, "lease folder", feature.PollEvery, l.checkStorage).Unpausable()
 	l.storage.Want(struct{}{})
@@ -86,10 +85,6 @@ func (l *local) Step(in *engine.Inputs, wants *engine.Wants) {
 }
 
 func (l *local) Report(in *engine.Inputs, result engine.Result) engine.Report {
-	if result.InSync && l.session != in.Bridge.Session {
-		l.session = in.Bridge.Session
-		l.links.Trigger() // a restart of OVS deletes their qdiscs, and no event tells of that
-	}
 	subnets := in.Plan.Subnets
 	report := engine.Report{Describe: func(status *api.Status) {
 		status.Pods = len(l.registry.List())
@@ -139,7 +134,8 @@ func outdatedReason(pod pods.Pod, p plan.Plan) string {
 			return fmt.Sprintf("has no address in the node's subnet %s", subnet)
 		}
 	}
-	if p.Valid() && pod.MTU != p.MTU {
+	// A lower MTU only costs some speed.
+	if p.Valid() && pod.MTU > p.MTU {
 		return fmt.Sprintf("has the old MTU %d in place of %d", pod.MTU, p.MTU)
 	}
 	return ""

@@ -28,14 +28,15 @@ func newHostNetwork(deps feature.Deps, source *source) *hostNetwork {
 	h := &hostNetwork{source: source, root: deps.Flags.HostRoot}
 	routes := &routeKeeper{deps: deps, view: source.view}
 	firewall := &firewallKeeper{view: source.view, table: host.NewFirewall(deps.NFT, func() { h.firewall.Trigger() })}
-	h.gateway = keep.NewReconciler(deps.Keep, "gateway", feature.PollEvery, host.KeepGateway)
-	h.routes = keep.NewReconciler(deps.Keep, "routes", feature.CheckEvery, routes.apply)
+	h.gateway = keep.NewReconciler(deps.Keep, "gateway", feature.PollEvery, host.KeepGateway).UndoneByRestarts()
+	h.routes = keep.NewReconciler(deps.Keep, "routes", feature.CheckEvery, routes.apply).UndoneByRestarts()
 	h.firewall = keep.NewReconciler(deps.Keep, "firewall", feature.CheckEvery, firewall.apply)
 	h.firewalld = keep.NewReconciler(deps.Keep, "firewalld check", feature.PollEvery, new(firewalldCheck).apply).Unpausable()
 	h.forwarding = keep.NewReconciler(deps.Keep, "FORWARD chain", feature.PollEvery, onlyWarn(new(host.Forwarding).Keep))
 	h.dropIns = keep.NewReconciler(deps.Keep, "drop-ins", feature.PollEvery, new(host.DropIns).Keep)
 	h.dropIns.Want(h.root)
 	deps.Host.Subscribe(host.ChangedGateway, h.gateway.Trigger)
+	deps.Host.Subscribe(host.ChangedGatewayLink, func() { routes.gatewayChanged.Store(true) })
 	deps.Host.Subscribe(host.ChangedRoutes, h.routes.Trigger)
 	return h
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 
@@ -24,6 +25,8 @@ type routing struct {
 type routeKeeper struct {
 	deps feature.Deps
 	view *cluster.View
+	// gatewayChanged is set when the gateway's link or addresses have changed, which costs it its routes.
+	gatewayChanged atomic.Bool
 }
 
 func (k *routeKeeper) apply(ctx context.Context, want routing, out *keep.Outcome) error {
@@ -40,7 +43,14 @@ func (k *routeKeeper) apply(ctx context.Context, want routing, out *keep.Outcome
 	if all.Complete {
 		all.ClusterCIDRs = k.freeOfHosts(ctx, want.clusterCIDRs, want.apiServer)
 	}
-	return k.deps.Host.Routes.Keep(all, out)
+	// The gateway's repair is the one to report then. Counting this one too would make a fight out of unrelated faults.
+	changedBefore := k.gatewayChanged.Swap(false)
+	err := k.deps.Host.Routes.Keep(all, out)
+	out.Expected = out.Expected || changedBefore || k.gatewayChanged.Load()
+	if err != nil && changedBefore {
+		k.gatewayChanged.Store(true)
+	}
+	return err
 }
 
 // freeOfHosts returns the cluster CIDRs that may be routed whole. One that holds a node or
