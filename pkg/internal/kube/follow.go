@@ -64,7 +64,9 @@ func (r resource[T]) follow(ctx context.Context, sink Sink[T]) {
 func wantsList(o metav1.ListOptions) bool { return o.SendInitialEvents != nil && *o.SendInitialEvents }
 
 func (r resource[T]) open(ctx context.Context, o metav1.ListOptions) (io.ReadCloser, error) {
-	request := r.client.rest.Get().AbsPath(r.path)
+	// The reflector must see each refusal at once. A server whose etcd has gone back in time
+	// asks for a retry of what can never succeed, and the reflector knows to start afresh.
+	request := r.client.rest.Get().AbsPath(r.path).MaxRetries(0)
 	param := func(name, value string, given bool) {
 		if given {
 			request.Param(name, value)
