@@ -58,8 +58,8 @@ type Bridge struct {
 // New returns the bridge of the switch whose sockets lie in runDir. It calls deps.Changed when its State may differ.
 func New(runDir string, deps keep.Deps) *Bridge {
 	b := &Bridge{runDir: runDir, deps: deps, config: &Config{}}
-	b.database = newSession("ovsdb-server", b.openDatabase, b.onDatabaseChange)
-	b.openflow = newSession("ovs-vswitchd", b.openBridge, b.onConnectionChange)
+	b.database = newSession("ovsdb-server", deps.Log, b.openDatabase, b.onDatabaseChange)
+	b.openflow = newSession("ovs-vswitchd", deps.Log, b.openBridge, b.onConnectionChange)
 	b.rows = keep.NewReconciler(deps, Subject, time.Minute, (&rowWriter{bridge: b}).apply).Quiet()
 	b.restore = keep.NewReconciler(deps, "flow-restore-wait", time.Minute, b.endRestore).Unpausable()
 	b.uplink = keep.NewReconciler(deps, "uplink bridge", 3*time.Second, b.keepUplink).UndoneByRestarts()

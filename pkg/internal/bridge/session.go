@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"go.uber.org/zap"
 )
 
 const (
@@ -23,6 +25,7 @@ type connection interface {
 // session keeps one connection open.
 type session[C connection] struct {
 	daemon  string
+	log     *zap.Logger
 	dial    func(context.Context) (C, error)
 	changed func()
 	hurry   chan struct{}
@@ -35,9 +38,12 @@ type session[C connection] struct {
 }
 
 // newSession returns a session that calls changed, which must not block, when get has another result.
-func newSession[C connection](daemon string, dial func(context.Context) (C, error), changed func()) *session[C] {
+func newSession[C connection](
+	daemon string, log *zap.Logger, dial func(context.Context) (C, error), changed func(),
+) *session[C] {
 	return &session[C]{
 		daemon:  daemon,
+		log:     log,
 		dial:    dial,
 		changed: changed,
 		hurry:   make(chan struct{}, 1),
@@ -136,6 +142,7 @@ func (s *session[C]) ping(ctx context.Context, conn C) error {
 		return err
 	case <-time.After(AnswerTime):
 	}
+	s.log.Info(fmt.Sprintf("%s has been silent for %s; waiting for it", s.daemon, AnswerTime))
 	s.setDown(fmt.Errorf("it has been silent for %s", AnswerTime))
 	if err := <-answer; err != nil {
 		return err

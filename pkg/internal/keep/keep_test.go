@@ -120,3 +120,20 @@ func TestWishIsMetOnlyOnceItIsApplied(t *testing.T) {
 		}
 	})
 }
+
+func TestWhatARestartOfTheSwitchUndoesIsNoRepair(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		r.UndoneByRestarts()
+		r.journal.SetSwitchDown(true)
+		during := r.disturb(7)
+		r.value.Store(8) // no event tells of this one
+		r.journal.SetSwitchDown(false)
+		synctest.Wait()
+		if !during || r.value.Load() != 1 || len(r.repairs) != 0 {
+			t.Errorf("the value is %d after %d repairs", r.value.Load(), len(r.repairs))
+		}
+		if !r.disturb(9) || len(r.repairs) != 1 {
+			t.Error("a later change is no repair either")
+		}
+	})
+}

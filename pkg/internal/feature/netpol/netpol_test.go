@@ -1,0 +1,323 @@
+package netpol
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	networkingv1 "k8s.io/api/networking/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs"
+	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/engine/enginetest"
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/pods"
+	"github.com/plait-net/plait/pkg/internal/policy"
+)
+
+// fakeAPI hands the feature's sinks to the test, which feeds them.
+type fakeAPI struct {
+	mu    sync.Mutex
+	store *policy.Store
+	// allPods is nil while they are not watched, and lists counts their watches.
+	allPods policy.Sink[*policy.Pod]
+	lists   int
+	trouble error
+}
+
+func (a *fakeAPI) locked(do func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	do()
+}
+
+func (a *fakeAPI) Follow(_ context.Context, store *policy.Store) {
+	a.locked(func() { a.store = store })
+}
+func (a *fakeAPI) Behind(context.Context) bool { return false }
+
+func (a *fakeAPI) Trouble() (err error) {
+	a.locked(func() { err = a.trouble })
+	return err
+}
+
+func (a *fakeAPI) FollowAllPods(ctx context.Context, sink policy.Sink[*policy.Pod]) {
+	a.locked(func() {
+		a.allPods = sink
+		a.lists++
+	})
+	<-ctx.Done()
+	a.locked(func() { a.allPods = nil })
+}
+
+// noTable is a host that takes any rules.
+type noTable struct{}
+
+func (noTable) Keep(flows.Policies, *keep.Outcome) error { return nil }
+func (noTable) Covers(flows.Policies) bool               { return false }
+
+// rig is the feature on an engine, beside a script that stands for the other features.
+type rig struct {
+	*enginetest.Rig
+	t      *testing.T
+	api    *fakeAPI
+	others *enginetest.Script
+}
+
+func run(t *testing.T, prepare func(*enginetest.Model), test func(rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, others: &enginetest.Script{}}
+		r.Switch.Change(prepare)
+		n := newNetpol(r.FeatureDeps(&config.Flags{}), func(feature.Deps, func()) hostTable { return noTable{} })
+		n.newWatch = func() watch { return r.api }
+		r.others.Add(func(in *engine.Inputs, _ *engine.Wants) {
+			in.Plan = enginetest.Plan
+			in.Settings = config.State{Usable: true, Settings: config.Settings{NetworkPolicy: config.PolicyEnforce}}
+		})
+		r.Start(t, r.others, n)
+		test(r)
+	})
+}
+
+// runLoaded is run on an empty switch, after the empty lists of a cluster have arrived.
+func runLoaded(t *testing.T, test func(rig)) {
+	run(t, func(*enginetest.Model) {}, func(r rig) {
+		r.load()
+		test(r)
+	})
+}
+
+func (r rig) load() {
+	r.api.store.Namespaces().Replace(nil)
+	r.api.store.OwnPods().Replace(nil)
+	r.api.store.Policies().Replace(nil)
+	synctest.Wait()
+}
+
+func (r rig) after(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// policy makes the policy of a namespace.
+func (r rig) policy(namespace, spec string) *policy.Policy {
+	var parsed networkingv1.NetworkPolicySpec
+	if err := yaml.UnmarshalStrict([]byte(spec), &parsed); err != nil {
+		r.t.Fatal(err)
+	}
+	encoded, _ := parsed.Marshal()
+	p := policy.Decode(namespace, "p", spec, encoded)
+	r.api.store.Policies().Put(p)
+	synctest.Wait()
+	return p
+}
+
+// addPod starts the pod of a namespace, with the given last byte of its address.
+func (r rig) addPod(namespace string, host byte) pods.Pod {
+	pod := pods.Pod{Link: namespace, Name: namespace + "/pod", Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 244, 1, host})}}
+	r.api.store.OwnPods().Put(&policy.Pod{Namespace: namespace, Name: pod.Name, Labels: policy.MakeLabels(nil)})
+	r.Do(r.others, func(in *engine.Inputs, w *engine.Wants) {
+		in.Pods = append(slices.Clone(in.Pods), pod)
+		in.PodsVersion++
+		w.SetPort(engine.Port{Row: ovs.Port{Name: pod.Link}, Flows: func(number openflow.Port, _ bool) []openflow.Flow {
+			return flows.Pod{Port: number, Addresses: pod.Addresses}.Flows()
+		}})
+	})
+	return pod
+}
+
+func (r rig) removePods() {
+	r.Do(r.others, func(in *engine.Inputs, w *engine.Wants) {
+		for _, pod := range in.Pods {
+			w.RemovePort(pod.Link)
+		}
+		in.Pods = nil
+		in.PodsVersion++
+	})
+}
+
+// mustHave checks whether any flow's text holds a part.
+func (r rig) mustHave(want bool, part string) {
+	r.t.Helper()
+	var texts []string
+	for _, flow := range r.Switch.Model().Flows {
+		texts = append(texts, flow.String())
+	}
+	if all := strings.Join(texts, "\n"); strings.Contains(all, part) != want {
+		r.t.Errorf("a flow with %q should be there: %t; the switch has:\n%s", part, want, all)
+	}
+}
+
+func (r rig) mustIsolate(want bool, pod pods.Pod) {
+	r.t.Helper()
+	r.mustHave(want, fmt.Sprintf("table=60,priority=50,ip,ip_dst=%s actions=drop", pod.Addresses[0]))
+}
+
+func (r rig) mustStart(want bool, pod pods.Pod) {
+	r.t.Helper()
+	if err := r.State().Unstartable(pod); (err == nil) != want {
+		r.t.Errorf("%s should start: %t; it waits because of %v", pod, want, err)
+	}
+}
+
+func (r rig) mustWarn(part string) {
+	r.t.Helper()
+	if warnings := fmt.Sprint(r.State().Status().Warnings); !strings.Contains(warnings, part) {
+		r.t.Errorf("the warnings are %s, want %q", warnings, part)
+	}
+}
+
+const (
+	denyAll   = `{podSelector: {}}`
+	fromPods  = `{podSelector: {}, ingress: [{from: [{namespaceSelector: {}}]}]}`
+	port80    = `{podSelector: {}, ingress: [{ports: [{port: 80}]}]}`
+	remoteSrc = "ip_src=10.244.2.2 "
+)
+
+var remote = &policy.Pod{
+	Namespace: "far", Name: "far/pod", Labels: policy.MakeLabels(nil), Addresses: []netip.Addr{netip.MustParseAddr("10.244.2.2")},
+}
+
+func TestPodIsIsolatedNoLaterThanItIsAttached(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.policy("shop", denyAll)
+		r.mustStart(true, r.addPod("shop", 2))
+		if first := fmt.Sprint(r.Switch.Model().Bundles[0]); !strings.Contains(first, "table=60,priority=50,ip,ip_dst=10.244.1.2") {
+			r.t.Errorf("the first bundle is %s", first)
+		}
+	})
+}
+
+func TestOnlyPodsThatNeedTheListOfAllPodsWaitForIt(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		running := r.addPod("running", 2)
+		r.policy("running", fromPods)
+		r.policy("job", fromPods)
+		r.policy("other", denyAll)
+		job, other := r.addPod("job", 3), r.addPod("other", 4)
+		r.mustStart(true, other)
+		r.mustIsolate(true, other)
+		r.mustStart(false, job)
+		r.mustIsolate(true, job)
+		r.mustIsolate(false, running) // or its peers would be cut off
+
+		r.api.allPods.Replace([]*policy.Pod{remote})
+		synctest.Wait()
+		r.mustStart(true, job)
+		r.mustIsolate(true, running)
+		r.mustHave(true, remoteSrc)
+	})
+}
+
+func TestPolicyWhoseListNeverComesFailsClosed(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		running := r.addPod("running", 2)
+		r.policy("running", fromPods)
+		r.after(policy.DeferTime - time.Second)
+		r.mustWarn("wait for the list of all Pods")
+		r.mustIsolate(false, running)
+		r.api.locked(func() { r.api.trouble = errors.New("pods is forbidden") })
+		r.after(2 * time.Second)
+		r.mustWarn("pods is forbidden")
+		r.mustIsolate(true, running)
+	})
+}
+
+func TestWatchOfAllPodsLingersBetweenTheRunsOfAJob(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		watched := func(want bool, lists int) {
+			r.t.Helper()
+			r.api.locked(func() {
+				if (r.api.allPods != nil) != want || r.api.lists != lists {
+					r.t.Errorf("after %d lists, they are watched: %t; want %t after %d", r.api.lists, !want, want, lists)
+				}
+			})
+		}
+		p := r.policy("job", fromPods)
+		watched(false, 0)
+		r.addPod("job", 2)
+		r.api.allPods.Replace([]*policy.Pod{remote})
+		r.removePods()
+		r.after(time.Hour)
+		r.mustStart(true, r.addPod("job", 3))
+		r.removePods()
+		watched(true, 1)
+		r.after(lingerTime + time.Second)
+		watched(false, 1)
+
+		r.addPod("job", 4)
+		watched(true, 2)
+		r.api.store.Policies().Delete(p)
+		synctest.Wait()
+		watched(false, 2)
+	})
+}
+
+func TestPolicyThatTheSwitchRejectsIsRefusedWithoutAGapForOthers(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.addPod("good", 2)
+		bad := r.addPod("bad", 3)
+		r.policy("good", port80)
+		r.Change(func(m *enginetest.Model) {
+			m.Rejects = func(f openflow.Flow) bool { return strings.Contains(f.String(), "tcp_dst=666") }
+			m.Bundles = nil
+		})
+		r.policy("bad", `{podSelector: {}, ingress: [{ports: [{port: 666}, {port: 667}]}]}`)
+		r.after(2 * reconsiderEvery)
+		r.mustWarn("NetworkPolicy bad/p is refused")
+		r.mustIsolate(true, bad)
+		r.mustHave(false, "tcp_dst=667")
+		if bundles := r.Switch.Model().Bundles; len(bundles) != 1 || bundles[0].Len() != 1 {
+			r.t.Errorf("it took the bundles %v", bundles)
+		}
+
+		r.Change(func(m *enginetest.Model) { m.Rejects = nil })
+		r.after(reconsiderEvery)
+		r.mustHave(true, "tcp_dst=667")
+	})
+}
+
+func TestPodWhoseIsolationIsRejectedLeavesTheSwitch(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		other, pod := r.addPod("other", 2), r.addPod("shop", 3)
+		r.Change(func(m *enginetest.Model) {
+			m.Rejects = func(f openflow.Flow) bool { return flows.KindOf(f.Cookie) == flows.KindDrop && flows.OfPolicies(f) }
+		})
+		r.policy("shop", denyAll)
+		r.mustHave(false, "10.244.1.3")
+		r.mustStart(false, pod)
+		r.mustStart(true, other)
+	})
+}
+
+func TestFlowsThatWereFoundStandInUntilThePoliciesAreKnown(t *testing.T) {
+	isolated := pods.Pod{Addresses: []netip.Addr{netip.MustParseAddr("10.244.1.2")}}
+	found := flows.Policies{}.Member(remote.Addresses[0], []*flows.Rule{{ID: 1}})[0]
+	prepare := func(m *enginetest.Model) {
+		m.Flows[found.Key()] = found
+		m.Config.Labels = map[string]string{labelIngress: "10.244.1.2"}
+	}
+	run(t, prepare, func(r rig) {
+		r.mustIsolate(true, isolated)
+		r.mustHave(true, remoteSrc)
+		if r.State().Unready == nil {
+			r.t.Error("it is ready without the policies")
+		}
+		r.load()
+		if m := r.Switch.Model(); len(m.Flows) > 0 || m.Config.Labels[labelIngress] != "" || r.State().Unready != nil {
+			r.t.Errorf("without any policy, the switch has %v and %v: %v", m.Flows, m.Config.Labels, r.State().Unready)
+		}
+	})
+}

@@ -1,0 +1,46 @@
+package kube
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/plait-net/plait/pkg/internal/policy"
+)
+
+func TestAnswerThatCannotBeDecodedIsShownAndKeepsPodsWaiting(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write([]byte("<html>a proxy's page</html>"))
+	}))
+	t.Cleanup(server.Close)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	if err := os.WriteFile(kubeconfig, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	client, err := Connect(kubeconfig, server.URL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	watch := client.NewPolicyWatch("east")
+	go watch.Follow(t.Context(), policy.NewStore(func() {}))
+
+	shown := func(context.Context) (bool, error) {
+		err := watch.Trouble()
+		return err != nil && strings.Contains(err.Error(), "NetworkPolicies from the API server: malformed protobuf"), nil
+	}
+	if wait.PollUntilContextTimeout(t.Context(), time.Millisecond, time.Minute, true, shown) != nil {
+		t.Fatalf("the trouble is %v", watch.Trouble())
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if !watch.Behind(ended) {
+		t.Error("the policies count as current")
+	}
+}
