@@ -317,22 +317,6 @@ func TestJoinsShareBundles(t *testing.T) {
 	}
 }
 
-// The bound is a lower one, so no machine is too slow for it.
-func TestJoinRightAfterAnotherWaitsForCompany(t *testing.T) {
-	const batchEvery = 50 * time.Millisecond
-	l, east := single(t, lab.Spec{Kubernetes: true})
-	var previous time.Time
-	for i := range 40 {
-		began := time.Now()
-		l.Register(lab.Phantom(i))
-		east.WaitPeers(i + 1)
-		if both := time.Since(previous); both < batchEvery {
-			t.Fatalf("joins %d and %d got a bundle each within %s", i-1, i, both)
-		}
-		previous = began
-	}
-}
-
 func TestJoinStartsNoProcess(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{})

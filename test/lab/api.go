@@ -33,6 +33,7 @@ type API struct {
 	Client *rest.RESTClient
 
 	lab      *Lab
+	etcd     *Process
 	dir      string
 	token    string
 	services uint16
@@ -45,16 +46,7 @@ func startAPI(l *Lab) *API {
 	a := &API{lab: l, dir: filepath.Join(l.dir, "api"), token: rand.Text()}
 	Must(l.t, errors.Join(os.Mkdir(a.dir, 0o700), a.writeCredentials()))
 	a.Kubeconfig = a.writeKubeconfig(apiPort)
-	// A quick heartbeat brings etcd up soon, but costs an emulated processor a tenth of its time.
-	heartbeat := 20
-	if Slow() {
-		heartbeat = 500
-	}
-	l.Underlay.Start("etcd", "--data-dir", filepath.Join(a.dir, "etcd"), "--logger=zap", "--log-level=warn",
-		fmt.Sprint("--heartbeat-interval=", heartbeat), fmt.Sprint("--election-timeout=", 5*heartbeat),
-		"--listen-peer-urls=http://127.0.0.1:2380",
-		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
-	Eventually(l.t, "etcd listens", func() error { return l.Underlay.Handshake(etcdAddress) })
+	a.startEtcd()
 
 	config, err := clientcmd.BuildConfigFromFlags("", a.Kubeconfig)
 	Must(l.t, err)

@@ -4,15 +4,44 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"syscall"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
 var etcdAddress = netip.MustParseAddrPort("127.0.0.1:2379")
+
+func (a *API) startEtcd() {
+	l := a.lab
+	l.t.Helper()
+	// A quick heartbeat brings etcd up soon, but costs an emulated processor a tenth of its time.
+	heartbeat := 20
+	if Slow() {
+		heartbeat = 500
+	}
+	a.etcd = l.Underlay.Start("etcd", "--data-dir", filepath.Join(a.dir, "etcd"), "--logger=zap", "--log-level=warn",
+		fmt.Sprint("--heartbeat-interval=", heartbeat), fmt.Sprint("--election-timeout=", 5*heartbeat),
+		"--listen-peer-urls=http://127.0.0.1:2380",
+		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379")
+	Eventually(l.t, "etcd listens", func() error { return l.Underlay.Handshake(etcdAddress) })
+}
+
+// Wipe restarts the API server on an empty etcd.
+func (a *API) Wipe() {
+	a.lab.t.Helper()
+	a.Stop()
+	a.etcd.Stop(syscall.SIGKILL)
+	Must(a.lab.t, os.RemoveAll(filepath.Join(a.dir, "etcd")))
+	a.startEtcd()
+	a.Start()
+}
 
 // StorePods writes the Pods numbered from first until end straight into etcd,
 // which is far quicker than creating them, and restarts the API server on them.
