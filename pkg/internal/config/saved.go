@@ -9,7 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/plait-net/plait/pkg/internal/host/atomicfile"
+	"github.com/plait-net/plait/pkg/internal/atomicfile"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/plait-net/plait/pkg/api"
-	"github.com/plait-net/plait/pkg/internal/host/atomicfile"
+	"github.com/plait-net/plait/pkg/internal/atomicfile"
 )
 
 const (
