@@ -38,9 +38,11 @@ func TestNumbersOfABlockStandForExactlyItsAddresses(t *testing.T) {
 					number, longest = uint64(i+1), p.Bits()
 				}
 			}
+			hasAddress := func(p netip.Prefix) bool { return p.Contains(a) }
+			hasNumber := func(s span) bool { return s.first <= number && number <= s.last }
 			for _, block := range blocks {
-				want := block.CIDR.Contains(a) && !slices.ContainsFunc(block.Except, func(p netip.Prefix) bool { return p.Contains(a) })
-				got := slices.ContainsFunc(numbers.spansOf(block), func(s span) bool { return s.first <= number && number <= s.last })
+				want := block.CIDR.Contains(a) && !slices.ContainsFunc(block.Except, hasAddress)
+				got := slices.ContainsFunc(numbers.spansOf(block), hasNumber)
 				if got != want {
 					t.Fatalf("among %v, %v holds %s: %t", numbers, block, a, got)
 				}

@@ -25,9 +25,16 @@ const (
 // Tables returns the name of each table.
 func Tables() map[of.Table]string {
 	return map[of.Table]string{
-		tableClassify: "Classify", tableGuard: "Guard", tableARP: "ARP", tableTrack: "Track", tableSteer: "Steer",
-		tableRoute: "Route", tableEgressPolicy: "EgressPolicy", tableIngressPolicy: "IngressPolicy",
-		tableCommit: "Commit", tableOutput: "Output",
+		tableClassify:      "Classify",
+		tableGuard:         "Guard",
+		tableARP:           "ARP",
+		tableTrack:         "Track",
+		tableSteer:         "Steer",
+		tableRoute:         "Route",
+		tableEgressPolicy:  "EgressPolicy",
+		tableIngressPolicy: "IngressPolicy",
+		tableCommit:        "Commit",
+		tableOutput:        "Output",
 	}
 }
 

@@ -21,7 +21,8 @@ var (
 // Flows returns the two flows that a peer's subnet costs: one admits packets
 // from it, and one sends packets to it.
 func (p Peer) Flows() []of.Flow {
-	inner, outer := familyOf(p.Subnet.Addr()), familyOf(p.Address)
+	inner := familyOf(p.Subnet.Addr())
+	outer := familyOf(p.Address)
 	r := rules{cookie: PeerCookie(p.Subnet), flows: make([]of.Flow, 0, 2)}
 	packets := inner.packets()
 	r.add(tableGuard, priorityNormal, of.Where(packets, inner.src.Prefix(p.Subnet), outer.tunSrc.Addr(p.Address)), admit)

@@ -20,17 +20,19 @@ func (p Pod) Flows() []of.Flow { return p.flows(of.Goto(tableTrack)).flows }
 func (p Pod) flows(send of.Instructions) *rules {
 	r := &rules{cookie: PodCookie(p.Addresses[0])}
 	mac := PodMAC(p.Addresses[0])
-	port, ownMAC := of.InPort.Is(uint64(p.Port)), of.EthSrc.MAC(mac)
+	port := inPort(p.Port)
+	ownMAC := of.EthSrc.MAC(mac)
+	deliver := of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(regPort.Is(uint64(p.Port))), of.Set(to(sidePod)))
 	r.add(tableClassify, priorityNormal, of.Where(port), enter(sidePod))
 	for _, addr := range p.Addresses {
 		f := familyOf(addr)
 		r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, f.packets(), f.src.Addr(addr)), send)
 		if addr.Is4() {
-			r.add(tableGuard, priorityNormal, of.Where(port, ownMAC, arpPackets, of.ARPSha.MAC(mac), of.ARPSpa.Addr(addr)), of.Goto(tableARP))
+			ownARP := of.Where(port, ownMAC, arpPackets, of.ARPSha.MAC(mac), of.ARPSpa.Addr(addr))
+			r.add(tableGuard, priorityNormal, ownARP, of.Goto(tableARP))
 			r.answerARP(addr, mac)
 		}
-		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(addr)),
-			of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(regPort.Is(uint64(p.Port))), of.Set(to(sidePod))).Goto(tableEgressPolicy))
+		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(addr)), deliver.Goto(tableEgressPolicy))
 	}
 	return r
 }

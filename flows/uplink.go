@@ -8,7 +8,7 @@ import (
 
 // Uplink is a userspace bridge that shares the node's link with the host. The
 // host keeps its addresses there and hears every packet itself, so the node stays
-// reachable without OVS. The bridge only sends and ends tunnel packets.
+// reachable without OVS. The bridge only encapsulates and decapsulates.
 type Uplink struct {
 	Port    of.Port
 	MAC     of.MAC
@@ -21,7 +21,8 @@ type Uplink struct {
 func (u Uplink) Flows() []of.Flow {
 	const udp, gre, icmpv6 = 17, 47, 58
 	r := &rules{cookie: KindPipeline.Cookie()}
-	link, f := of.InPort.Is(uint64(u.Port)), familyOf(u.Address)
+	link := inPort(u.Port)
+	f := familyOf(u.Address)
 	// What OVS sends enters by the port of the link that the host's route names.
 	r.add(tableClassify, priorityHigh, of.Where(link, of.EthSrc.MAC(u.MAC)), of.Do(of.Output(of.PortIngress)))
 	// On the way to the bridge's own port, OVS unwraps tunnel packets and learns neighbours.

@@ -60,7 +60,8 @@ func TestSwitchHoldsTheWantedFlowsWhateverCameBefore(t *testing.T) {
 			want[f.Key()] = f
 		}
 		if err == nil && !maps.Equal(want, held.flows) || table.Len() != len(want) || held.waste > 0 {
-			t.Fatalf("step %d: the switch holds %v in place of %v; %d flows were sent needlessly", step, held.flows, want, held.waste)
+			t.Fatalf("step %d: the switch holds %v in place of %v; %d flows were sent needlessly",
+				step, held.flows, want, held.waste)
 		}
 	}
 }

@@ -33,20 +33,26 @@ const (
 
 // Output sends the packet out of a port.
 func Output(port Port) Action {
-	b := be.AppendUint32(begin(make([]byte, 0, 16), actionOutput), uint32(port))
-	return Action{finish(be.AppendUint16(b, 0))}
+	b := begin(make([]byte, 0, 16), actionOutput)
+	b = be.AppendUint32(b, uint32(port))
+	b = be.AppendUint16(b, 0) // how much of the packet a controller would get
+	return Action{finish(b)}
 }
 
 // OutputTo sends the packet out of the port whose number a register holds.
 func OutputTo(register Field) Action {
-	b := be.AppendUint16(beginNicira(nxOutputReg), uint16(register.size()*8-1))
+	const wholePacket = 0xffff
+	b := beginNicira(nxOutputReg)
+	b = be.AppendUint16(b, uint16(register.size()*8-1)) // the offset 0, and the width less one
 	b = be.AppendUint32(b, uint32(register))
-	return Action{finish(be.AppendUint16(b, 0xffff))}
+	b = be.AppendUint16(b, wholePacket)
+	return Action{finish(b)}
 }
 
 // Set writes a value into a field.
 func Set(t Term) Action {
-	return Action{finish(t.append(begin(make([]byte, 0, 48), actionSetField)))}
+	b := begin(make([]byte, 0, 48), actionSetField)
+	return Action{finish(t.append(b))}
 }
 
 // Move copies one field into another of the same size.
@@ -65,7 +71,10 @@ func Move(from, to Field) Action {
 // Conjunction makes a flow one alternative of a clause, counted from 1. A packet
 // that fits every clause is looked up again with ConjID set to id.
 func Conjunction(id uint32, clause, clauses uint8) Action {
-	return Action{finish(be.AppendUint32(append(beginNicira(nxConjunction), clause-1, clauses), id))}
+	b := beginNicira(nxConjunction)
+	b = append(b, clause-1, clauses)
+	b = be.AppendUint32(b, id)
+	return Action{finish(b)}
 }
 
 // Resubmit looks the packet up in a table, which may be the present one or an earlier one.
@@ -84,7 +93,8 @@ func conntrack(flags uint16, zone Zone, next Table, nested []Action) Action {
 	b := be.AppendUint16(beginNicira(nxConntrack), flags)
 	b = be.AppendUint32(b, 0) // the zone is immediate
 	b = be.AppendUint16(b, uint16(zone))
-	b = append(b, byte(next), 0, 0, 0, 0, 0)
+	b = append(b, byte(next), 0, 0, 0) // with its padding
+	b = be.AppendUint16(b, 0)          // no helper, such as FTP's
 	for _, a := range nested {
 		b = append(b, a.wire...)
 	}
@@ -101,7 +111,8 @@ func Do(actions ...Action) Instructions {
 	if len(actions) == 0 {
 		return Instructions{} // as OVS reports an empty list
 	}
-	b := be.AppendUint32(begin(make([]byte, 0, 128), instructionApply), 0)
+	b := begin(make([]byte, 0, 128), instructionApply)
+	b = be.AppendUint32(b, 0) // padding
 	for _, a := range actions {
 		b = append(b, a.wire...)
 	}
@@ -189,7 +200,9 @@ func elements(b []byte) iter.Seq2[uint16, []byte] {
 func begin(b []byte, kind uint16) []byte { return append(be.AppendUint16(b, kind), 0, 0) }
 
 func beginNicira(subtype uint16) []byte {
-	return be.AppendUint16(be.AppendUint32(begin(make([]byte, 0, 48), actionVendor), vendorNicira), subtype)
+	b := begin(make([]byte, 0, 48), actionVendor)
+	b = be.AppendUint32(b, vendorNicira)
+	return be.AppendUint16(b, subtype)
 }
 
 func finish(b []byte) string {

@@ -70,7 +70,7 @@ func (c *Conn) fillBundle(k *call, changes Changes) error {
 		}
 		b = b[:0]
 	}
-	return c.exchange(k, appendMessage(b, typeBarrierRequest, k.last-1, nil))
+	return c.exchange(k, appendBarrier(b, k.last-1))
 }
 
 func checkSizes(flows []Flow) error {

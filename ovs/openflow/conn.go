@@ -52,7 +52,8 @@ func open(ctx context.Context, sock net.Conn) (*Conn, error) {
 	c.workers.Go(c.answerEchoes)
 	// A switch that cannot speak 1.3 answers the hello with an error and hangs up.
 	err := c.request(ctx, func(xid uint32) []byte {
-		return appendMessage(appendMessage(nil, typeHello, xid, nil), typeEchoRequest, xid, nil)
+		hello := appendMessage(nil, typeHello, xid, nil)
+		return appendMessage(hello, typeEchoRequest, xid, nil)
 	}, func(m message) (bool, error) { return m.kind == typeEchoReply, nil })
 	if err != nil {
 		c.Close()
@@ -125,7 +126,7 @@ func (c *Conn) answerEchoes() {
 func (c *Conn) dispatch(m message) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if m.xid == 0 {
+	if m.xid == 0 { // the switch has sent it unasked
 		update := m.kind == typeMultipartReply && foreignUpdate(m.body)
 		if c.changed != nil && (update || m.isVendor(vendorONF, onfMonitorResumed)) {
 			c.changed()

@@ -49,7 +49,8 @@ func TestDumpThatIsCutShortIsAnError(t *testing.T) {
 func TestMatchIgnoresOrderAndNeedlessMasks(t *testing.T) {
 	addr := netip.MustParseAddr("10.1.2.3")
 	a := Where(Reg0.Is(1), IPv4Src.Addr(addr), EthType.Is(EthTypeIPv4))
-	b := Where(EthType.Is(EthTypeIPv4), IPv4Dst.Prefix(netip.PrefixFrom(addr, 0)), IPv4Src.Prefix(netip.PrefixFrom(addr, 32)), Reg0.Masked(1, 0xffffffff))
+	b := Where(EthType.Is(EthTypeIPv4), IPv4Dst.Prefix(netip.PrefixFrom(addr, 0)),
+		IPv4Src.Prefix(netip.PrefixFrom(addr, 32)), Reg0.Masked(1, 0xffffffff))
 	if a != b {
 		t.Errorf("%s differs from %s", Names{}.Match(a), Names{}.Match(b))
 	}
@@ -89,7 +90,9 @@ func TestMalformedMessageFailsTheCall(t *testing.T) {
 		"entry past the end":    func(m []byte) []byte { return slices.Concat(m[:16], []byte{255, 255}, m[18:]) },
 		"of another version":    func(m []byte) []byte { return slices.Concat([]byte{1}, m[1:]) },
 	} {
-		conn := scripted(t, func(xid uint32) []byte { return spoil(appendMessage(nil, typeMultipartReply, xid, dumpReply(sample))) })
+		conn := scripted(t, func(xid uint32) []byte {
+			return spoil(appendMessage(nil, typeMultipartReply, xid, dumpReply(sample)))
+		})
 		if entries, err := conn.Dump(t.Context(), 0, 0); err == nil {
 			t.Errorf("a reply that is %s gives %v", name, entries)
 		}

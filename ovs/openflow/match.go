@@ -48,10 +48,12 @@ func (m Match) Get(f Field) (Term, bool) {
 
 func entryLen(oxm []byte) int { return 4 + int(oxm[3]) }
 
+const matchTypeOXM = 1
+
 // append writes an ofp_match.
 func (m Match) append(b []byte) []byte {
 	start := len(b)
-	b = be.AppendUint16(b, 1) // OFPMT_OXM
+	b = be.AppendUint16(b, matchTypeOXM)
 	b = be.AppendUint16(b, uint16(4+len(m.oxm)))
 	return pad8(append(b, m.oxm...), start)
 }
@@ -64,7 +66,7 @@ func parseMatch(b []byte) (Match, []byte, error) {
 	}
 	length := int(be.Uint16(b[2:]))
 	padded := (length + 7) &^ 7
-	if be.Uint16(b) != 1 || length < 4 || padded > len(b) {
+	if be.Uint16(b) != matchTypeOXM || length < 4 || padded > len(b) {
 		return Match{}, nil, fmt.Errorf("%w: match of type %d claims %d of %d bytes", errMalformed, be.Uint16(b), length, len(b))
 	}
 	entries := make([][]byte, 0, 8)

@@ -20,9 +20,7 @@ type Meter struct {
 const typeMeterMod messageType = 29
 
 const (
-	multipartMeterConfig = 10
-	multipartMore        = 1
-	allMeters            = 0xffffffff
+	allMeters = 0xffffffff
 
 	// Commands of a meter mod.
 	meterAdd    = 0
@@ -36,9 +34,8 @@ const (
 
 	meterBandDrop = 1
 
-	multipartHeaderLen = 8
-	meterHeaderLen     = 8
-	meterBandLen       = 16
+	meterHeaderLen = 8
+	meterBandLen   = 16
 )
 
 // Metered returns in, preceded by a meter. The switch refuses a flow whose meter it lacks.
@@ -81,8 +78,7 @@ func (c *Conn) changeMeter(ctx context.Context, command uint16, id MeterID, band
 	body = be.AppendUint32(body, uint32(id))
 	body = append(body, bands...)
 	err := c.request(ctx, func(xid uint32) []byte {
-		// Only a failure is answered, so a barrier shows success.
-		return appendMessage(appendMessage(nil, typeMeterMod, xid, body), typeBarrierRequest, xid, nil)
+		return appendBarrier(appendMessage(nil, typeMeterMod, xid, body), xid)
 	}, anyReply)
 	if err != nil {
 		return fmt.Errorf("change meter %d: %w", id, err)
@@ -99,17 +95,18 @@ func (m Meter) band() []byte {
 }
 
 func metersRequest(xid uint32) []byte {
-	body := pad8(be.AppendUint16(nil, multipartMeterConfig), 0)
-	body = pad8(be.AppendUint32(body, allMeters), 0)
-	return appendMessage(nil, typeMultipartRequest, xid, body)
+	b := appendMultipartHeader(nil, xid, multipartMeterConfig)
+	b = be.AppendUint32(b, allMeters)
+	return seal(pad8(b, 0), 0)
 }
 
 // parseMeters adds each ofp_meter_config of a multipart reply, and reports whether more replies follow.
 func parseMeters(meters map[MeterID]Meter, body []byte) (more bool, err error) {
-	if len(body) < multipartHeaderLen {
-		return false, fmt.Errorf("%w: multipart reply of %d bytes", errMalformed, len(body))
+	rest, more, err := splitMultipart(body)
+	if err != nil {
+		return false, err
 	}
-	for rest := body[multipartHeaderLen:]; len(rest) > 0; {
+	for len(rest) > 0 {
 		if len(rest) < meterHeaderLen {
 			return false, fmt.Errorf("%w: meter of %d bytes", errMalformed, len(rest))
 		}
@@ -128,5 +125,5 @@ func parseMeters(meters map[MeterID]Meter, body []byte) (more bool, err error) {
 		meters[id] = meter
 		rest = rest[length:]
 	}
-	return be.Uint16(body[2:])&multipartMore != 0, nil
+	return more, nil
 }

@@ -89,13 +89,18 @@ func (n Names) value(t Term) string {
 		if prefix, ok := t.Prefix(); ok && !t.exact() {
 			return prefix.String()
 		}
-		format = func(b []byte) string { addr, _ := netip.AddrFromSlice(b); return addr.String() }
+		format = addressText
 	case asHex:
 	}
 	if t.exact() {
 		return format(value)
 	}
 	return format(value) + "/" + format(mask)
+}
+
+func addressText(b []byte) string {
+	addr, _ := netip.AddrFromSlice(b)
+	return addr.String()
 }
 
 func hexadecimal(b []byte) string {
@@ -118,7 +123,12 @@ func ctStateText(value, mask uint64) (s string) {
 }
 
 var reservedPorts = map[Port]string{
-	PortIngress: "IN_PORT", 0xfffffffa: "NORMAL", 0xfffffffb: "FLOOD", 0xfffffffc: "ALL", 0xfffffffd: "CONTROLLER", PortLocal: "LOCAL",
+	PortIngress: "IN_PORT",
+	0xfffffffa:  "NORMAL",
+	0xfffffffb:  "FLOOD",
+	0xfffffffc:  "ALL",
+	0xfffffffd:  "CONTROLLER",
+	PortLocal:   "LOCAL",
 }
 
 func (n Names) port(p Port) string {
