@@ -9,7 +9,7 @@ export CGO_ENABLED := 0
 # The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
 RELEASES := d78b36c
 
-.PHONY: help build install image manifests demo test test-upgrade test-kernel test-kind test-vm bench soak fuzz lint tools clean
+.PHONY: help build install image manifests demo test test-unit test-upgrade test-kernel test-kind test-vm bench soak fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
@@ -41,6 +41,10 @@ demo: ## Run a three-node cluster in namespaces; STAY=1 keeps it up for a look a
 test: tools ## Run the unit and lab tests, with the race detector
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 -timeout 20m ./...
 
+# Package nft is tested against the kernel, which needs root.
+test-unit: ## Run the unit tests alone, which need no root, OVS or API server
+	go test -count=1 $$(go list ./flows/... ./ovs/... ./pkg/... | grep -v /pkg/internal/nft$$)
+
 test-upgrade: tools ## Upgrade from each release under traffic, and go back; DATAPATH=kernel does that in QEMU if need be
 	@for release in $(RELEASES); do test/release.sh $$release >/dev/null || exit; done
 ifeq ($(DATAPATH),kernel)
@@ -60,7 +64,7 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,cli,repair,flush picks parts
+bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,cli,repair,flush picks parts
 	@test/tools.sh lab api test new-etcd
 	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)'
 
