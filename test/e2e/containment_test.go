@@ -56,7 +56,8 @@ func TestEtcdThatComesBackEmptyChangesNothing(t *testing.T) {
 	flows, table := n.east.Flows(), n.east.Run("nft --stateless list table inet plait-policy")
 	unchanged := func() {
 		t.Helper()
-		if diff := cmp.Diff(flows, n.east.Flows()); diff != "" || table != n.east.Run("nft --stateless list table inet plait-policy") {
+		diff := cmp.Diff(flows, n.east.Flows())
+		if diff != "" || table != n.east.Run("nft --stateless list table inet plait-policy") {
 			t.Errorf("the policy table or the flows have changed:\n%s", diff)
 		}
 		waitRoutes(t, n.east, lab.Phantom(0))
@@ -212,7 +213,8 @@ func TestTrafficThroughRoutineWorkRaisesNoWarning(t *testing.T) {
 	}
 	web.MustReach(db.Addresses...)
 	s := waitNoWarning(east)
-	if warnings := regexp.MustCompile(`(?m)^\S+\twarn\t.*$`).FindAllString(east.Agent.Log(), -1); len(warnings)+s.Counters.Repairs > 0 {
+	warnings := regexp.MustCompile(`(?m)^\S+\twarn\t.*$`).FindAllString(east.Agent.Log(), -1)
+	if len(warnings)+s.Counters.Repairs > 0 {
 		t.Errorf("the agent counts %d repairs, and warned:\n%s", s.Counters.Repairs, strings.Join(warnings, "\n"))
 	}
 }

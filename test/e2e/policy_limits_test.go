@@ -26,7 +26,8 @@ func openTenants(t *testing.T) tenants {
 	n.good = east.Schedule("good/pod", nil)
 	n.bad = east.Schedule("bad/pod", nil)
 	n.client = east.Schedule("default/client", app("client"))
-	l.API.Policy("good/p", `{podSelector: {}, ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: client}}}]}]}`)
+	const clients = `{namespaceSelector: {}, podSelector: {matchLabels: {app: client}}}`
+	l.API.Policy("good/p", `{podSelector: {}, ingress: [{from: [`+clients+`]}]}`)
 	expect(t, "the good tenant's policy is in force", n.usualCalls()...)
 	return n
 }
@@ -102,7 +103,9 @@ func TestPolicyThatTheSwitchRejectsHarmsOnlyItsOwner(t *testing.T) {
 	n.east.Vsctl("clear Flow_Table IngressPolicy flow_limit")
 	restartSwitch(n.east)
 	waitNoWarning(n.east)
-	lab.Eventually(t, "it is in force once there is room", func() error { return allowed(n.client.Host, to(n.bad, 0)).try("tcp") })
+	lab.Eventually(t, "it is in force once there is room", func() error {
+		return allowed(n.client.Host, to(n.bad, 0)).try("tcp")
+	})
 }
 
 func TestTrafficUnderABlockWithManyExceptions(t *testing.T) {
@@ -123,8 +126,9 @@ func TestTrafficUnderABlockWithManyExceptions(t *testing.T) {
 	if added := n.east.Status().Flows - before; added > 2*1000+20 {
 		t.Errorf("twice 1,000 exceptions take %d flows", added)
 	}
-	ctl(t, n.east.Host, "trace default/client "+n.bad.Addresses[1].String(), 0, "allowed by ingress rule 1 of NetworkPolicy bad/holes")
-	ctl(t, n.east.Host, "trace good/pod "+n.bad.Addresses[1].String(), 1, "in IngressPolicy", "bad/holes isolates")
+	target := n.bad.Addresses[1].String()
+	ctl(t, n.east.Host, "trace default/client "+target, 0, "allowed by ingress rule 1 of NetworkPolicy bad/holes")
+	ctl(t, n.east.Host, "trace good/pod "+target, 1, "in IngressPolicy", "bad/holes isolates")
 	ctl(t, n.east.Host, "flows --diff", 0)
 
 	t.Log("an agent without the API server keeps them all")

@@ -50,7 +50,12 @@ func (b *Bridge) keepUplink(ctx context.Context, want uplink, out *keep.Outcome)
 	if err != nil {
 		return err
 	}
-	pipeline := flows.Uplink{Port: port.Number, MAC: openflow.MAC(mac), Address: want.underlay.Address, TunnelPort: uint16(want.port)}
+	pipeline := flows.Uplink{
+		Port:       port.Number,
+		MAC:        openflow.MAC(mac),
+		Address:    want.underlay.Address,
+		TunnelPort: uint16(want.port),
+	}
 	return b.keepUplinkFlows(ctx, pipeline.Flows(), out)
 }
 

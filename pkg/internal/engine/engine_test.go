@@ -330,7 +330,8 @@ func TestRefusedMeterCostsOnlyItsOwnPortItsLimit(t *testing.T) {
 	run(t, func(r rig) {
 		limited := func(name string, addr string) engine.Port {
 			pod := func(number openflow.Port) flows.LimitedPod {
-				return flows.LimitedPod{Pod: flows.Pod{Port: number, Addresses: []netip.Addr{netip.MustParseAddr(addr)}}, EgressKbps: 2000}
+				addresses := []netip.Addr{netip.MustParseAddr(addr)}
+				return flows.LimitedPod{Pod: flows.Pod{Port: number, Addresses: addresses}, EgressKbps: 2000}
 			}
 			return engine.Port{
 				Row:    ovs.Port{Name: name},

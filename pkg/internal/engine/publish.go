@@ -39,7 +39,12 @@ func (e *Engine) publish(sent openflow.Changes, syncErr error) time.Duration {
 	if inSync {
 		next.committed = committed{attached: e.ports.attached, pods: in.Pods}
 	}
-	result := Result{InSync: inSync, Committed: sent.Len() > 0, Programmed: e.sync.session != 0, Attached: next.committed.attached}
+	result := Result{
+		InSync:     inSync,
+		Committed:  sent.Len() > 0,
+		Programmed: e.sync.session != 0,
+		Attached:   next.committed.attached,
+	}
 
 	all := Report{}
 	all.Fault(in.Bridge.DatabaseErr)

@@ -32,7 +32,8 @@ type Journal struct {
 	paused   time.Time
 	count    int
 	subjects map[string]*history
-	// switchDown is true from the end of a connection to the switch until its flows are right again. restarts counts those spells.
+	// switchDown is true from the end of a connection to the switch until its flows are right again.
+	// restarts counts those spells.
 	switchDown bool
 	restarts   int
 	// triggers has one for each reconciler.

@@ -25,7 +25,8 @@ func inBubble(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{repairs: make(chan Repair, 1000)}
 		r.journal = NewJournal(func(repair Repair) { r.repairs <- repair })
-		r.Reconciler = NewReconciler(Deps{r.journal, zap.NewNop(), func() {}}, "number", time.Minute, func(_ context.Context, want int32, out *Outcome) error {
+		deps := Deps{Journal: r.journal, Log: zap.NewNop(), Changed: func() {}}
+		r.Reconciler = NewReconciler(deps, "number", time.Minute, func(_ context.Context, want int32, out *Outcome) error {
 			if r.broken.Load() {
 				return errors.New("broken")
 			}

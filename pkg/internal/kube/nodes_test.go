@@ -79,19 +79,27 @@ func randomNode(random *rand.Rand) *corev1.Node {
 		return pick("192.0.2.1", "192.0.2.2", "2001:db8::1", "::ffff:192.0.2.3", "host.example", "")
 	}
 	o := &corev1.Node{ObjectMeta: metav1.ObjectMeta{
-		Name: fmt.Sprint("n", random.Int()), UID: types.UID(pick("a", "")), CreationTimestamp: metav1.NewTime(time.Unix(random.Int64N(1<<32), 0)),
-		Labels: map[string]string{pick("a", corev1.LabelOSStable): pick("", "linux", "windows")}, Annotations: map[string]string{pick(api.AnnotationUnderlay, api.AnnotationTunnel, "other"): address(), api.AnnotationMTU: pick("1450", "")},
+		Name: fmt.Sprint("n", random.Int()), UID: types.UID(pick("a", "")),
+		CreationTimestamp: metav1.NewTime(time.Unix(random.Int64N(1<<32), 0)),
+		Labels:            map[string]string{pick("a", corev1.LabelOSStable): pick("", "linux", "windows")},
+		Annotations: map[string]string{
+			pick(api.AnnotationUnderlay, api.AnnotationTunnel, "other"): address(),
+			api.AnnotationMTU: pick("1450", ""),
+		},
 	}}
 	for range random.IntN(3) {
 		o.Spec.PodCIDRs = append(o.Spec.PodCIDRs, pick("10.1.0.0/24", "10.1.0.9/24", "fd00::/64", "junk"))
 		o.Spec.PodCIDR = o.Spec.PodCIDRs[0]
 	}
 	for range random.IntN(6) {
-		o.Status.Addresses = append(o.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeAddressType(pick("InternalIP", "ExternalIP", "Hostname")), Address: address()})
+		kind := corev1.NodeAddressType(pick("InternalIP", "ExternalIP", "Hostname"))
+		o.Status.Addresses = append(o.Status.Addresses, corev1.NodeAddress{Type: kind, Address: address()})
 		o.Status.Conditions = append(o.Status.Conditions, corev1.NodeCondition{
-			Type: corev1.NodeConditionType(pick("Ready", "NetworkUnavailable")), Status: corev1.ConditionStatus(pick("True", "False")),
+			Type:   corev1.NodeConditionType(pick("Ready", "NetworkUnavailable")),
+			Status: corev1.ConditionStatus(pick("True", "False")),
 		})
-		o.Status.Images = append(o.Status.Images, corev1.ContainerImage{Names: []string{strings.Repeat("x", random.IntN(300))}, SizeBytes: random.Int64()})
+		image := corev1.ContainerImage{Names: []string{strings.Repeat("x", random.IntN(300))}, SizeBytes: random.Int64()}
+		o.Status.Images = append(o.Status.Images, image)
 	}
 	return o
 }
@@ -154,7 +162,8 @@ func FuzzReadList(f *testing.F) {
 }
 
 func TestWhatTheDecoderSkipsCostsNoAllocation(t *testing.T) {
-	o := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "east"}, Spec: corev1.NodeSpec{PodCIDR: "10.1.0.0/24", PodCIDRs: []string{"10.1.0.0/24"}}}
+	o := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "east"}}
+	o.Spec = corev1.NodeSpec{PodCIDR: "10.1.0.0/24", PodCIDRs: []string{"10.1.0.0/24"}}
 	o.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: "192.0.2.1"}}
 	allocations := func() float64 {
 		raw, _ := o.Marshal()

@@ -28,7 +28,8 @@ func (v *names) Replace(nodes []cluster.Node) {
 func TestListThatLacksThisNodeChangesNothingUntilItAppears(t *testing.T) {
 	var view names
 	var trouble error
-	sink := &nodeSink{self: "east", view: &view, own: func(*Self) {}, listed: func() {}, setTrouble: func(err error) { trouble = err }}
+	sink := &nodeSink{self: "east", view: &view, own: func(*Self) {}, listed: func() {}}
+	sink.setTrouble = func(err error) { trouble = err }
 	peer := func(name string) node { return node{Node: cluster.Node{Name: name}} }
 	east := node{Node: cluster.Node{Name: "east"}, self: &Self{}}
 	expect := func(want string, troubled bool) {

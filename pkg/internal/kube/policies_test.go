@@ -20,7 +20,8 @@ import (
 
 // expectedPod is what the agent should make of a Pod that the official decoder has read.
 func expectedPod(o *corev1.Pod) *policy.Pod {
-	pod := &policy.Pod{Namespace: o.Namespace, Name: podname.Of(o.Namespace, o.Name), UID: string(o.UID), Leaving: o.DeletionTimestamp != nil}
+	pod := &policy.Pod{Namespace: o.Namespace, Name: podname.Of(o.Namespace, o.Name), UID: string(o.UID)}
+	pod.Leaving = o.DeletionTimestamp != nil
 	if mirrored, ok := o.Annotations[corev1.MirrorPodAnnotationKey]; ok {
 		pod.UID = mirrored
 	}
@@ -38,12 +39,14 @@ func expectedPod(o *corev1.Pod) *policy.Pod {
 	for _, c := range slices.Concat(o.Spec.Containers, sidecars) {
 		for _, port := range c.Ports {
 			if number := uint16(port.ContainerPort); port.Name != "" && number != 0 {
-				pod.Ports = append(pod.Ports, policy.NamedPort{PortName: policy.PortName{Name: port.Name, Protocol: policy.ParseProtocol(string(port.Protocol))}, Number: number})
+				name := policy.PortName{Name: port.Name, Protocol: policy.ParseProtocol(string(port.Protocol))}
+				pod.Ports = append(pod.Ports, policy.NamedPort{PortName: name, Number: number})
 			}
 		}
 	}
+	ended := o.Status.Phase == corev1.PodSucceeded || o.Status.Phase == corev1.PodFailed
 	for _, ip := range o.Status.PodIPs {
-		if addr := parseAddress([]byte(ip.IP)); addr.IsValid() && !o.Spec.HostNetwork && o.Status.Phase != corev1.PodSucceeded && o.Status.Phase != corev1.PodFailed {
+		if addr := parseAddress([]byte(ip.IP)); addr.IsValid() && !o.Spec.HostNetwork && !ended {
 			pod.Addresses = append(pod.Addresses, addr)
 		}
 	}
@@ -56,7 +59,8 @@ func podMustAgree(t *testing.T, o *corev1.Pod) {
 	rawNamespace, namespaceErr := (&corev1.Namespace{ObjectMeta: o.ObjectMeta}).Marshal()
 	var d decoder
 	got, namespace, want := decodePod(&d, raw), decodeNamespace(&d, rawNamespace), expectedPod(o)
-	if err := errors.Join(podErr, namespaceErr, d.err); err != nil || !reflect.DeepEqual(got, want) || namespace != (policy.Namespace{Name: o.Name, Labels: want.Labels}) {
+	err := errors.Join(podErr, namespaceErr, d.err)
+	if err != nil || !reflect.DeepEqual(got, want) || namespace != (policy.Namespace{Name: o.Name, Labels: want.Labels}) {
 		t.Fatalf("read %+v and %+v in place of %+v: %v", got, namespace, want, err)
 	}
 }
@@ -71,7 +75,8 @@ func randomPod(random *rand.Rand) *corev1.Pod {
 			}
 			for range random.IntN(3) {
 				c.Ports = append(c.Ports, corev1.ContainerPort{
-					Name: pick("", "http", "dns"), Protocol: corev1.Protocol(pick("", "TCP", "UDP", "SCTP")), HostPort: random.Int32N(9), ContainerPort: random.Int32N(1 << 16),
+					Name: pick("", "http", "dns"), Protocol: corev1.Protocol(pick("", "TCP", "UDP", "SCTP")),
+					HostPort: random.Int32N(9), ContainerPort: random.Int32N(1 << 16),
 				})
 			}
 			all = append(all, c)
@@ -80,11 +85,19 @@ func randomPod(random *rand.Rand) *corev1.Pod {
 	}
 	o := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: pick("shop", "ops"), Name: fmt.Sprint("p", random.Int()), UID: types.UID(pick("a", "b")), CreationTimestamp: metav1.NewTime(time.Unix(random.Int64N(1<<32), 0)),
-			Labels: map[string]string{pick("a", "b"): pick("", "c"), pick("a.b/c", "d"): "e"}, Annotations: map[string]string{pick(corev1.MirrorPodAnnotationKey, "other"): "c"},
+			Namespace: pick("shop", "ops"), Name: fmt.Sprint("p", random.Int()), UID: types.UID(pick("a", "b")),
+			CreationTimestamp: metav1.NewTime(time.Unix(random.Int64N(1<<32), 0)),
+			Labels:            map[string]string{pick("a", "b"): pick("", "c"), pick("a.b/c", "d"): "e"},
+			Annotations:       map[string]string{pick(corev1.MirrorPodAnnotationKey, "other"): "c"},
 		},
-		Spec:   corev1.PodSpec{HostNetwork: random.IntN(4) == 0, HostPID: random.IntN(2) == 0, Containers: containers(), InitContainers: containers()},
-		Status: corev1.PodStatus{Phase: corev1.PodPhase(pick("Pending", "Running", "Running", "Succeeded", "Failed")), HostIPs: []corev1.HostIP{{IP: "192.0.2.1"}}},
+		Spec: corev1.PodSpec{
+			HostNetwork: random.IntN(4) == 0, HostPID: random.IntN(2) == 0,
+			Containers: containers(), InitContainers: containers(),
+		},
+		Status: corev1.PodStatus{
+			Phase:   corev1.PodPhase(pick("Pending", "Running", "Running", "Succeeded", "Failed")),
+			HostIPs: []corev1.HostIP{{IP: "192.0.2.1"}},
+		},
 	}
 	if random.IntN(4) == 0 {
 		o.DeletionTimestamp = &o.CreationTimestamp

@@ -130,12 +130,15 @@ func (f Facts) chooseDatapath(underlay host.Underlay) (_ ovs.Datapath, uplink bo
 	if f.DatabaseErr != nil {
 		return "", false, f.DatabaseErr
 	}
-	const loadModule = `load the kernel's openvswitch module ("modprobe openvswitch"; a host's own ovs-vswitchd must then restart)`
-	useBridge := fmt.Sprintf("put the node's address %s on a netdev bridge (the userspaceUplink setting does that)", underlay.Address)
+	const loadModule = `load the kernel's openvswitch module ` +
+		`("modprobe openvswitch"; a host's own ovs-vswitchd must then restart)`
+	useBridge := fmt.Sprintf("put the node's address %s on a netdev bridge (the userspaceUplink setting does that)",
+		underlay.Address)
 	onUserspace := f.UserspacePorts[underlay.Link]
 	switch {
 	case onUserspace && want == ovs.Kernel:
-		return "", false, fmt.Errorf("datapath is system, but the node's address is on %s, a port of a netdev bridge", underlay.Link)
+		return "", false, fmt.Errorf("datapath is system, but the node's address is on %s, a port of a netdev bridge",
+			underlay.Link)
 	case onUserspace:
 		return ovs.Userspace, false, nil
 	case f.Settings.UserspaceUplink:

@@ -60,7 +60,9 @@ func TestPlanFollowsFromTheFacts(t *testing.T) {
 		},
 		"the Node has no address":        func(f *Facts, _ *Plan) { f.Node.Addresses, f.FallbackAddress = nil, address },
 		"only the bridge knows the node": func(f *Facts, _ *Plan) { f.Node, f.BridgeLabels = nil, usual.Labels() },
-		"the switch restarts":            func(f *Facts, _ *Plan) { f.Previous, f.DatabaseErr, f.KernelDatapath = usual, down, false },
+		"the switch restarts": func(f *Facts, _ *Plan) {
+			f.Previous, f.DatabaseErr, f.KernelDatapath = usual, down, false
+		},
 	} {
 		facts, want := usualFacts(), usual
 		change(&facts, &want)
@@ -77,7 +79,9 @@ func TestPlanThatCannotWorkIsRefusedWithTheCause(t *testing.T) {
 		"cannot send tunnel packets":    func(f *Facts) { f.Settings.Datapath = ovs.Userspace },
 		"to announce the underlay":      func(f *Facts) { f.Node.Underlay = address.Next() },
 		"overlaps":                      func(f *Facts) { f.NodeErr = errors.New("its subnet overlaps another") },
-		"the list of nodes":             func(f *Facts) { f.Node, f.BridgeLabels = nil, map[string]string{labelAddress: "192.0.2.11"} },
+		"the list of nodes": func(f *Facts) {
+			f.Node, f.BridgeLabels = nil, map[string]string{labelAddress: "192.0.2.11"}
+		},
 	} {
 		facts := usualFacts()
 		change(&facts)

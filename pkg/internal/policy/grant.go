@@ -119,20 +119,24 @@ func (p *grantParser) parsePorts(g *grant, ports []networkingv1.NetworkPolicyPor
 		case protocol == 0:
 			p.note(g, fmt.Errorf("%.40q is no protocol that Plait knows", name))
 		case port.Port == nil:
-			g.ports = append(g.ports, flows.Ports{Protocol: protocol, Last: math.MaxUint16})
+			g.addPorts(protocol, 0, math.MaxUint16)
 			words = append(words, "any "+name+" port")
 		case port.Port.Type == intstr.String:
 			g.names = append(g.names, PortName{Name: port.Port.StrVal, Protocol: protocol})
 			words = append(words, name+" "+port.Port.StrVal)
 		case port.EndPort != nil:
-			g.ports = append(g.ports, flows.Ports{Protocol: protocol, First: uint16(port.Port.IntVal), Last: uint16(*port.EndPort)})
+			g.addPorts(protocol, port.Port.IntVal, *port.EndPort)
 			words = append(words, fmt.Sprintf("%s %d-%d", name, port.Port.IntVal, *port.EndPort))
 		default:
-			g.ports = append(g.ports, flows.Ports{Protocol: protocol, First: uint16(port.Port.IntVal), Last: uint16(port.Port.IntVal)})
+			g.addPorts(protocol, port.Port.IntVal, port.Port.IntVal)
 			words = append(words, fmt.Sprintf("%s %d", name, port.Port.IntVal))
 		}
 	}
 	return cmp.Or(list(words, ", "), "no port that Plait knows")
+}
+
+func (g *grant) addPorts(protocol flows.Protocol, first, last int32) {
+	g.ports = append(g.ports, flows.Ports{Protocol: protocol, First: uint16(first), Last: uint16(last)})
 }
 
 // list joins as many words as a person will read.

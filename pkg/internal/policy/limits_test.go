@@ -32,7 +32,8 @@ func twoTenants(t *testing.T) (*follower, Node) {
 func mustRefuse(t *testing.T, u Update, cause string, rules int) {
 	t.Helper()
 	if len(u.Problems) == 0 || len(u.Policies.Rules) != rules || len(u.Policies.Isolated[flows.Ingress]) != 4 {
-		t.Errorf("%d rules are left, %v are isolated, and the problems are %q", len(u.Policies.Rules), u.Policies.Isolated, u.Problems)
+		t.Errorf("%d rules are left, %v are isolated, and the problems are %q",
+			len(u.Policies.Rules), u.Policies.Isolated, u.Problems)
 	}
 	for _, problem := range u.Problems {
 		if !strings.Contains(problem, "NetworkPolicy bad/") || !strings.Contains(problem, cause) {

@@ -50,7 +50,8 @@ func (s *Store) Blame(ids []uint32, cause error) bool {
 	if len(suspects) == 0 {
 		return false
 	}
-	largest := slices.MaxFunc(suspects, func(p, q *Policy) int { return cmp.Or(cmp.Compare(weights[p], weights[q]), byName(p, q)) })
+	byWeight := func(p, q *Policy) int { return cmp.Or(cmp.Compare(weights[p], weights[q]), byName(p, q)) }
+	largest := slices.MaxFunc(suspects, byWeight)
 	s.refused[largest] = cause
 	s.rulesStale = true
 	return true

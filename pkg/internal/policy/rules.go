@@ -141,7 +141,8 @@ func assignIDs(rules []*rule, bands int) map[uint32]*rule {
 	for _, r := range rules {
 		hash := fnv.New32a()
 		g, port := r.grant, r.named
-		hash.Write(fmt.Appendf(nil, "%s %d %d %s %d %d", g.policy.name, g.direction, g.number, port.Name, port.Protocol, port.Number))
+		name := fmt.Sprintf("%s %d %d %s %d %d", g.policy.name, g.direction, g.number, port.Name, port.Protocol, port.Number)
+		hash.Write([]byte(name))
 		r.ID = hash.Sum32()
 		for r.ID == 0 || byID[r.ID] != nil || load[band(r.ID)] == bandRoom {
 			r.ID++

@@ -104,7 +104,12 @@ func (s *Server) status() api.Status {
 	flags := s.deps.Flags
 	status.Node = flags.NodeName
 	status.Version = s.deps.Version
-	status.Paths = api.Paths{OVSRunDir: flags.OVSRunDir, CNIConf: flags.CNIConf, CNIBinDir: flags.CNIBinDir, HostRoot: flags.HostRoot}
+	status.Paths = api.Paths{
+		OVSRunDir: flags.OVSRunDir,
+		CNIConf:   flags.CNIConf,
+		CNIBinDir: flags.CNIBinDir,
+		HostRoot:  flags.HostRoot,
+	}
 
 	journal := s.deps.Journal.Summary()
 	status.PausedUntil = journal.PausedUntil

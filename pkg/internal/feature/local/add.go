@@ -71,7 +71,8 @@ func (l *local) addPod(r *http.Request, leased func(api.Interface)) (api.Interfa
 		return api.Interface{}, notAttached(api.CodeUnavailable, pod, err)
 	}
 	if at, _ := state.Attachment(pod.Link); at.MeterErr != nil {
-		return api.Interface{}, server.Errorf(api.CodeInternal, "the switch cannot limit the bandwidth of pod %s: %v", pod, at.MeterErr)
+		return api.Interface{}, server.Errorf(api.CodeInternal,
+			"the switch cannot limit the bandwidth of pod %s: %v", pod, at.MeterErr)
 	}
 	l.deps.Log.Info("added a pod", zap.Stringer("pod", pod), zap.String("link", pod.Link))
 	return interfaceOf(pod, state.Plan), nil

@@ -63,7 +63,8 @@ func TestChangeToAPodTouchesOnlyItsOwnFlows(t *testing.T) {
 			t.Errorf("a limit adds %q and deletes %q", added, deleted)
 		}
 		added, deleted := change(db)
-		if m := rig.Switch.Model(); len(added) > 0 || 2*len(deleted) != len(both) || len(m.Meters) > 0 || len(m.Config.Ports) != 1 {
+		m := rig.Switch.Model()
+		if len(added) > 0 || 2*len(deleted) != len(both) || len(m.Meters) > 0 || len(m.Config.Ports) != 1 {
 			t.Errorf("a pod that leaves adds %q, deletes %q, and leaves %v and %v", added, deleted, m.Meters, m.Config.Ports)
 		}
 	})

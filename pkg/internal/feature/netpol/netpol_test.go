@@ -126,7 +126,8 @@ func (r rig) policy(namespace, spec string) *policy.Policy {
 
 // addPod starts the pod of a namespace, with the given last byte of its address.
 func (r rig) addPod(namespace string, host byte) pods.Pod {
-	pod := pods.Pod{Link: namespace, Name: namespace + "/pod", Addresses: []netip.Addr{netip.AddrFrom4([4]byte{10, 244, 1, host})}}
+	addr := netip.AddrFrom4([4]byte{10, 244, 1, host})
+	pod := pods.Pod{Link: namespace, Name: namespace + "/pod", Addresses: []netip.Addr{addr}}
 	r.api.store.OwnPods().Put(&policy.Pod{Namespace: namespace, Name: pod.Name, Labels: policy.MakeLabels(nil)})
 	r.Do(r.others, func(in *engine.Inputs, w *engine.Wants) {
 		in.Pods = append(slices.Clone(in.Pods), pod)
@@ -194,7 +195,8 @@ func TestPodIsIsolatedNoLaterThanItIsAttached(t *testing.T) {
 	runLoaded(t, func(r rig) {
 		r.policy("shop", denyAll)
 		r.mustStart(true, r.addPod("shop", 2))
-		if first := fmt.Sprint(r.Switch.Model().Bundles[0]); !strings.Contains(first, "table=60,priority=50,ip,ip_dst=10.244.1.2") {
+		first := fmt.Sprint(r.Switch.Model().Bundles[0])
+		if !strings.Contains(first, "table=60,priority=50,ip,ip_dst=10.244.1.2") {
 			r.t.Errorf("the first bundle is %s", first)
 		}
 	})

@@ -164,7 +164,8 @@ func (p *peers) reportRefused(members []cluster.Member) {
 		}
 		refused++
 		if refused <= most {
-			p.deps.Events.WarnAbout(m.Name, "NodeRefused", fmt.Sprintf("node %q is left out of the overlay: %v", m.Name, m.Problem))
+			message := fmt.Sprintf("node %q is left out of the overlay: %v", m.Name, m.Problem)
+			p.deps.Events.WarnAbout(m.Name, "NodeRefused", message)
 		}
 	}
 	if refused > most {

@@ -106,7 +106,12 @@ func (s *settings) readBridge(b bridge.State) bool {
 }
 
 // tunnelTypes has the types of port that a plan can have.
-var tunnelTypes = map[string]config.Tunnel{"vxlan": config.VXLAN, "geneve": config.Geneve, "gre": config.GRE, "ip6gre": config.GRE}
+var tunnelTypes = map[string]config.Tunnel{
+	"vxlan":  config.VXLAN,
+	"geneve": config.Geneve,
+	"gre":    config.GRE,
+	"ip6gre": config.GRE,
+}
 
 func (s *settings) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	s.saver.Want(in.SettingsVersion)
