@@ -25,7 +25,8 @@ type part struct {
 
 var parts = []part{
 	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
-	{"policy", (*bench).policy}, {"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairEgressPolicy},
+	{"policy", (*bench).policy}, {"limits", (*bench).limits},
+	{"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairEgressPolicy},
 }
 
 func main() {

@@ -127,7 +127,7 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int) (peak, far, n
 // relabel takes a pod out of its app and puts it back, and returns the milliseconds of each change.
 func (b *bench) relabel(l *lab.Lab, pod int) (took samples) {
 	for _, app := range []string{"none", labelsOf(pod)["app"]} {
-		took = append(took, b.commit(l.Nodes[0], "plait_policy_to_switch_seconds", 0, func() {
+		took = append(took, b.commit(l.Nodes[0], policySeconds, 0, func() {
 			l.API.Patch(lab.PodPath(nameOf(pod)), `{"metadata": {"labels": {"app": %q}}}`, app)
 		}))
 	}
