@@ -4,6 +4,7 @@ package keep
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -42,7 +43,7 @@ type Journal struct {
 
 // history is the recent repairs of one subject.
 type history struct {
-	// repairs has the times at which each change was made.
+	// repairs has the times at which each was made, by its text.
 	repairs map[string][]time.Time
 	// hold is how long the subject is left alone in a fight, and until is when that ends.
 	hold  time.Duration
@@ -54,14 +55,13 @@ func NewJournal(report func(Repair)) *Journal {
 	return &Journal{report: report, subjects: map[string]*history{}}
 }
 
-// Record notes a repair. The same text again and again makes a fight, so each change must name what it undid.
+// Record notes a repair. The same changes again and again make a fight, so each must name what it undid.
 func (j *Journal) Record(subject string, changes []string) {
-	const mostRemembered = 100
-	hold := j.record(subject, changes[:min(len(changes), mostRemembered)], time.Now())
+	hold := j.record(subject, strings.Join(Abridge(changes), "\n"), time.Now())
 	j.report(Repair{Subject: subject, Changes: changes, Hold: hold})
 }
 
-func (j *Journal) record(subject string, changes []string, now time.Time) time.Duration {
+func (j *Journal) record(subject, repair string, now time.Time) time.Duration {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.count++
@@ -71,7 +71,7 @@ func (j *Journal) record(subject string, changes []string, now time.Time) time.D
 		j.subjects[subject] = h
 	}
 	h.forget(now.Add(-fightWindow - h.hold))
-	if h.add(changes, now) {
+	if h.add(repair, now) {
 		h.hold = min(max(2*h.hold, shortestHold), longestHold)
 	} else {
 		h.hold = 0
@@ -82,29 +82,24 @@ func (j *Journal) record(subject string, changes []string, now time.Time) time.D
 
 // forget drops the repairs from before a time.
 func (h *history) forget(before time.Time) {
-	for change, times := range h.repairs {
+	for repair, times := range h.repairs {
 		times = slices.DeleteFunc(times, before.After)
 		if len(times) == 0 {
-			delete(h.repairs, change)
+			delete(h.repairs, repair)
 		} else {
-			h.repairs[change] = times
+			h.repairs[repair] = times
 		}
 	}
 }
 
 // add notes a repair, and reports whether it begins or continues a fight.
-func (h *history) add(changes []string, now time.Time) (fight bool) {
+func (h *history) add(repair string, now time.Time) (fight bool) {
 	enough := fightRepairs
 	if h.hold > 0 {
 		enough = 2 // in a fight, one repetition shows that it goes on
 	}
-	for _, change := range changes {
-		h.repairs[change] = append(h.repairs[change], now)
-		if len(h.repairs[change]) >= enough {
-			fight = true
-		}
-	}
-	return fight
+	h.repairs[repair] = append(h.repairs[repair], now)
+	return len(h.repairs[repair]) >= enough
 }
 
 // Wait returns how long a subject must still be left alone.

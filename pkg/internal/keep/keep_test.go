@@ -138,3 +138,13 @@ func TestWhatARestartOfTheSwitchUndoesIsNoRepair(t *testing.T) {
 		}
 	})
 }
+
+func TestRepairsThatShareOneChangeAreNoFight(t *testing.T) {
+	journal := NewJournal(func(Repair) {})
+	for i := range 2 * fightRepairs {
+		journal.Record("gateway", []string{fmt.Sprint("undid fault ", i), "pinned the neighbour"})
+	}
+	if s := journal.Summary(); len(s.Fights) > 0 {
+		t.Errorf("they give %+v", s)
+	}
+}
