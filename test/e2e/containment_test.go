@@ -21,15 +21,12 @@ import (
 
 func TestFailedTunnelPortHoldsUpNoOtherFlow(t *testing.T) {
 	n := openTenants(t)
-	// OVS takes only one port for each kind of tunnel, and the pause lets the rival be first.
 	lab.Must(t, n.east.Client.Pause(t.Context(), lab.Patience()))
-	n.east.Vsctl("del-port plait-tunnel -- add-port plait0 rival -- set interface rival type=vxlan ofport_request=50 " +
-		"options:remote_ip=flow options:local_ip=flow options:key=flow options:dst_port=4789")
-	lab.Must(t, n.east.Client.Pause(t.Context(), 0))
+	n.east.Vsctl("set interface plait-tunnel type=unknown")
 	n.east.WaitUnready("cannot add port plait-tunnel")
 	n.API.Policy("bad/deny", `{podSelector: {}}`)
 	expect(t, "a new denial is in force", append(n.usualCalls(), denied(n.client.Host, to(n.bad, 0)))...)
-	n.east.Vsctl("del-port rival")
+	lab.Must(t, n.east.Client.Pause(t.Context(), 0))
 	n.east.WaitReady()
 }
 
