@@ -90,7 +90,9 @@ func (b *bench) onePolicy(l *lab.Lab, name, spec string) (took, flows float64) {
 		adds = append(adds, b.bystanderAdds(n)...)
 		memory = append(memory, b.peak(n))
 		l.API.Policy("big/p", "")
-		n.WaitStatus("is as before", func(s api.Status) error { return lab.Expect(s.Flows == before, "it has %d flows", s.Flows) })
+		n.WaitStatus("is as before", func(s api.Status) error {
+			return lab.Expect(s.Flows == before, "it has %d flows", s.Flows)
+		})
 	}
 	show(name+": flows", "", samples{flows})
 	show(name+": peak memory", "MiB", memory)
