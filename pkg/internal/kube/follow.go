@@ -45,11 +45,20 @@ type resource[T any] struct {
 // follow feeds sink until ctx ends. client-go's reflector does the retries and relists.
 func (r resource[T]) follow(ctx context.Context, sink Sink[T]) {
 	backoff := wait.Backoff{Duration: 400 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 10, Cap: 10 * time.Second}
-	source := &cache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: r.watch}
+	var latest watch.Interface
+	openWatch := func(ctx context.Context, options metav1.ListOptions) (_ watch.Interface, err error) {
+		latest, err = r.watch(ctx, options)
+		return latest, err
+	}
+	source := &cache.ListWatch{ListWithContextFunc: r.list, WatchFuncWithContext: openWatch}
 	options := cache.ReflectorOptions{Name: r.path, TypeDescription: r.path, Backoff: &backoff}
 	replace := func(all []T) error {
 		if r.vouch != nil {
 			if err := r.vouch(ctx, r.health); err != nil {
+				// The reflector would leave open the watch that began with this list.
+				if latest != nil {
+					latest.Stop()
+				}
 				return err
 			}
 		}

@@ -70,7 +70,7 @@ func resourceOf[T any](w *PolicyWatch, h *health, kind, path string, decode func
 }
 
 // requireNode refuses the lists of a cluster that lacks this node, such as one whose etcd has come back empty.
-// Taking them would end every policy while the pods still run.
+// Taking them would end every policy while the pods still run. h is that of the list's watch, which shows why it waits.
 func (w *PolicyWatch) requireNode(ctx context.Context, h *health) error {
 	const pollEvery, patience = 100 * time.Millisecond, time.Minute
 	before := w.client.Self()
@@ -88,7 +88,7 @@ func (w *PolicyWatch) requireNode(ctx context.Context, h *health) error {
 	}
 	err = fmt.Errorf("the cluster has no Node %q, so its policies are not read", w.node)
 	h.setContentErr(err)
-	// The list is out of date after this wait, so the error stands and brings a new one.
+	// The error makes the reflector list again, which is of no use until the Node is back.
 	appeared := func(context.Context) (bool, error) { return w.client.Self() != before, nil }
 	_ = wait.PollUntilContextTimeout(ctx, pollEvery, patience, true, appeared)
 	return err
