@@ -24,8 +24,10 @@ func TestFailedTunnelPortHoldsUpNoOtherFlow(t *testing.T) {
 	lab.Must(t, n.east.Client.Pause(t.Context(), lab.Patience()))
 	n.east.Vsctl("set interface plait-tunnel type=unknown")
 	n.east.WaitUnready("cannot add port plait-tunnel")
-	n.API.Policy("bad/deny", `{podSelector: {}}`)
-	expect(t, "a new denial is in force", append(n.usualCalls(), denied(n.client.Host, to(n.bad, 0)))...)
+	// This isolates no further pod. That would change the bridge's rows, and so mend the port.
+	n.API.Policy("good/p", `{podSelector: {}}`)
+	expect(t, "a new denial is in force", denied(n.client.Host, to(n.good, 0)), allowed(n.client.Host, to(n.bad, 0)))
+	n.east.WaitUnready("cannot add port plait-tunnel")
 	lab.Must(t, n.east.Client.Pause(t.Context(), 0))
 	n.east.WaitReady()
 }
