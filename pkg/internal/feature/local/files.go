@@ -10,6 +10,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/ipam"
+	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
@@ -39,4 +40,24 @@ func removePods(_ context.Context, flags *config.Flags) error {
 		return err
 	}
 	return errors.Join(pods.DeleteShapers(flags.LeaseDir), ipam.Remove(flags.LeaseDir))
+}
+
+// cniFault is a fault of the CNI files, as opposed to one that they wait for.
+type cniFault struct {
+	error
+}
+
+func (f cniFault) Unwrap() error { return f.error }
+
+// cniWorker marks the error of the CNI files' reconciler as a cniFault.
+type cniWorker struct {
+	keep.Worker
+}
+
+func (w cniWorker) State() (warnings []string, err error) {
+	warnings, err = w.Worker.State()
+	if err != nil {
+		err = cniFault{err}
+	}
+	return warnings, err
 }

@@ -43,8 +43,6 @@ type local struct {
 	// The rest belongs to the engine's goroutine.
 	ports ports
 	cni   host.CNI
-	// filesErr is the fault of the CNI files in the last report.
-	filesErr error
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
@@ -90,11 +88,7 @@ func (l *local) Report(in *engine.Inputs, result engine.Result) engine.Report {
 		status.Pods = len(l.registry.List())
 		status.FreeAddresses = l.registry.Free(subnets)
 	}}
-	report.Require(l.files)
-	l.filesErr = nil
-	if len(report.Faults) > 0 {
-		l.filesErr = report.Faults[0]
-	}
+	report.Require(cniWorker{l.files})
 	report.Require(l.storage)
 	report.Mention(result, l.links, l.leases)
 	reportOnPods(in, result, &report)
@@ -105,7 +99,7 @@ func (l *local) Report(in *engine.Inputs, result engine.Result) engine.Report {
 // Once written, they stay: without them, a runtime cannot even delete a pod.
 func (l *local) Follow(state *engine.State) {
 	for _, fault := range state.Faults {
-		if !errors.Is(fault, l.filesErr) {
+		if !errors.As(fault, new(cniFault)) {
 			return
 		}
 	}
