@@ -26,7 +26,7 @@ func (p Policies) Bands() int {
 	return min(1+len(p.Rules)/usualLoad, priorityHigh-priorityNormal)
 }
 
-// RuleFlows returns those of Flows that match the rules' pods and ports, and that pass what fits a whole rule.
+// RuleFlows returns those of Flows that match the rules' pods, and that pass what fits a whole rule.
 func (p Policies) RuleFlows() []of.Flow {
 	c := p.clauses()
 	r := &rules{}
@@ -37,11 +37,19 @@ func (p Policies) RuleFlows() []of.Flow {
 		for _, addr := range rule.Pods {
 			c.add(rule, clausePods, rule.Direction.pod(addr))
 		}
-		for _, f := range rule.families() {
-			c.addPorts(rule, f)
-		}
 	}
 	return append(r.flows, c.flows()...)
+}
+
+// PortFlows returns those of Flows that match the rules' ports. Of the rules' pods, only the address families matter to them.
+func (p Policies) PortFlows() []of.Flow {
+	c := p.clauses()
+	for i := range p.Rules {
+		for _, f := range p.Rules[i].families() {
+			c.addPorts(&p.Rules[i], f)
+		}
+	}
+	return c.flows()
 }
 
 // BlockFlows returns those of Flows that match the rules' Blocks and ExceptBlocks.

@@ -48,7 +48,7 @@ type Policies struct {
 
 // Flows returns all flows of the policies but those of members.
 func (p Policies) Flows() []of.Flow {
-	all := slices.Concat(p.BypassFlows(), p.RuleFlows(), p.BlockFlows())
+	all := slices.Concat(p.BypassFlows(), p.RuleFlows(), p.PortFlows(), p.BlockFlows())
 	for _, d := range directions {
 		for _, addr := range p.Isolated[d] {
 			all = append(all, p.IsolationFlow(d, addr))

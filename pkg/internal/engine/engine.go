@@ -150,8 +150,12 @@ func (e *Engine) step(ctx context.Context) time.Duration {
 	}
 	e.deps.Journal.SetSwitchDown(e.switchDown())
 	e.sendRows()
-	dumpDue := e.startDump(ctx)
-	return soonest(stepEvery, dumpDue, e.publish(sent, syncErr))
+	untilDump, wanted := e.nextDump()
+	if wanted && untilDump <= 0 {
+		e.startDump(ctx)
+	}
+	untilWanted := e.publish(sent, syncErr)
+	return soonest(stepEvery, untilDump, untilWanted)
 }
 
 // switchDown is true from the end of a connection until the flows are right over the next.
@@ -180,14 +184,12 @@ func (e *Engine) converge(ctx context.Context) (openflow.Changes, error) {
 }
 
 func (e *Engine) collectWants() {
-	held := len(e.table.held)
 	for i, feature := range e.features {
 		feature.Step(&e.inputs, e.wants[i])
 	}
 	e.rejections = nil
 	config := e.inputs.Bridge.Config
-	released := len(e.table.held) < held // which may have been the guard of a port
-	if e.ports.stale || released || config != e.portsFrom {
+	if e.ports.stale || e.table.holdsChanged || config != e.portsFrom {
 		e.portsFrom = config
 		e.ports.update(config.Ports)
 	}
@@ -221,7 +223,7 @@ func (e *Engine) Flows(ctx context.Context) ([]openflow.Flow, error) {
 	}
 }
 
-// soonest returns the shortest of the waits that are not zero.
+// soonest returns the shortest of the waits that are above zero.
 func soonest(waits ...time.Duration) (shortest time.Duration) {
 	for _, wait := range waits {
 		if wait > 0 && (shortest == 0 || wait < shortest) {

@@ -74,6 +74,7 @@ func (t *portTable) remove(name string) {
 // update brings the ports' flows and meters in line with their rows in the database.
 func (t *portTable) update(rows map[string]ovs.PortState) {
 	t.stale = false
+	t.flows.holdsChanged = false
 	t.attached = make(map[string]Attachment, len(t.wanted))
 	t.problems = map[string]error{}
 	t.meters.wanted = map[openflow.MeterID]openflow.Meter{}

@@ -78,32 +78,32 @@ func (e *Engine) takeDump() *dump {
 		e.deps.Journal.Record(Subject, drift)
 	}
 	e.table.releaseAll()
-	e.ports.stale = true
+	e.ports.stale = true // refused meters get another chance too
 	return d
 }
 
-// startDump begins to read the switch if that is due. Otherwise it may say how soon it will be.
-func (e *Engine) startDump(ctx context.Context) (wait time.Duration) {
+// nextDump returns how soon the switch should be read, which is at once if that is not above 0.
+// It returns false if there is no reason or no way to.
+func (e *Engine) nextDump() (wait time.Duration, wanted bool) {
 	s, b := &e.sync, e.inputs.Bridge
-	if s.dump != nil || b.ConnErr != nil || !e.inputs.Plan.Valid() {
-		return 0
-	}
 	interval := checkEvery
 	if b.Unmonitored {
 		interval = pollEvery
 	}
-	suspect := s.foreignChanges != b.ForeignChanges || time.Since(s.dumpedAt) >= interval
 	switch {
-	case s.known && !suspect:
-		return 0
+	case s.dump != nil || b.ConnErr != nil || !e.inputs.Plan.Valid():
+		return 0, false
 	case s.known:
-		wait = e.deps.Journal.Wait(Subject)
+		suspect := s.foreignChanges != b.ForeignChanges || time.Since(s.dumpedAt) >= interval
+		return e.deps.Journal.Wait(Subject), suspect
 	case s.failedSession == b.Session:
-		wait = stepEvery - time.Since(s.failedAt)
+		return stepEvery - time.Since(s.failedAt), true
 	}
-	if wait > 0 {
-		return wait
-	}
+	return 0, true
+}
+
+func (e *Engine) startDump(ctx context.Context) {
+	s, b := &e.sync, e.inputs.Bridge
 	d := &dump{session: b.Session, done: make(chan struct{})}
 	s.dump = d
 	s.dumpedAt = time.Now()
@@ -113,7 +113,6 @@ func (e *Engine) startDump(ctx context.Context) (wait time.Duration) {
 		d.read(ctx, b.Conn)
 		e.Wake()
 	})
-	return 0
 }
 
 // canCommit returns why the switch must be left alone for now. It takes the dump that has just arrived, or nil.
@@ -199,7 +198,6 @@ func (e *Engine) holdBack(err error, sent openflow.Changes) bool {
 		return false
 	}
 	e.rejections = e.table.holdBack(rejected, sent.Add)
-	e.ports.stale = true
 	return len(e.rejections) > 0
 }
 

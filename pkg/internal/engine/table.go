@@ -33,6 +33,8 @@ type flowTable struct {
 	// active has the flows that should be in the switch.
 	active ovs.FlowTable[ownerKey]
 	held   map[ownerKey]hold
+	// holdsChanged is set until the ports have been fitted to held, which may have their guards.
+	holdsChanged bool
 	// special has the owners with a role.
 	special map[ownerKey]specialOwner
 }
@@ -57,6 +59,7 @@ func (t *flowTable) set(key ownerKey, flows []openflow.Flow, r role) {
 			return
 		}
 		delete(t.held, key)
+		t.holdsChanged = true
 	}
 	t.active.Set(key, flows)
 }
@@ -67,6 +70,7 @@ func (t *flowTable) releaseAll() {
 		t.active.Set(key, h.flows)
 	}
 	clear(t.held)
+	t.holdsChanged = true
 }
 
 // heldGuards returns the ports whose guard is held back, and why it is.
@@ -108,7 +112,8 @@ func (t *flowTable) holdBack(rejected *openflow.RejectedError, sent []openflow.F
 	}
 	rejections := map[int][]Rejection{}
 	for key, found := range blamed {
-		rejections[key.feature] = append(rejections[key.feature], Rejection{Flow: found.flow, Err: rejected})
+		rejection := Rejection{Flow: found.flow, Err: rejected, NoRoom: errors.Is(rejected, errTableFull)}
+		rejections[key.feature] = append(rejections[key.feature], rejection)
 		t.hold(key, found.all, rejected)
 	}
 	for key, found := range t.ownersOf(alsoWithoutRoom(rejected, sent)) {
@@ -121,6 +126,7 @@ func (t *flowTable) holdBack(rejected *openflow.RejectedError, sent []openflow.F
 
 func (t *flowTable) hold(key ownerKey, flows []openflow.Flow, err error) {
 	t.held[key] = hold{flows: flows, err: err}
+	t.holdsChanged = true
 	t.active.Set(key, nil)
 }
 

@@ -86,17 +86,19 @@ func (w *Wants) SetLabel(key, value string) {
 
 // Retry gives every owner that is held back another chance, for when a change may have made room for them.
 // Otherwise each gets one when its flows change, and once a minute.
-func (w *Wants) Retry() {
-	w.engine.table.releaseAll()
-	w.engine.ports.stale = true
-}
+func (w *Wants) Retry() { w.engine.table.releaseAll() }
 
 // Rejection is a flow that the switch would not take.
 type Rejection struct {
 	Flow openflow.Flow
 	Err  error
+	// NoRoom is true if the flow is right, but its table is full.
+	NoRoom bool
 }
 
-// Rejections returns those of the feature's flows since the last Step. Nothing has been committed
-// meanwhile, so a feature that can tell what is to blame may still want something else.
+// Rejections returns those of the feature's flows since the last Step.
+//
+// When the switch rejects a bundle, the engine holds back the owners of the flows that it objects to, calls
+// every Step again, and sends a new bundle. A feature whose owner serves many users can so find the one to
+// blame, and set that owner's flows without that user's, before the others have lost anything.
 func (w *Wants) Rejections() []Rejection { return w.engine.rejections[w.feature] }

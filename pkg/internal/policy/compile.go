@@ -1,17 +1,12 @@
 package policy
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/plait-net/plait/flows"
 )
-
-// DeferTime is how long running pods keep their policies while new ones wait for the list of all Pods.
-// After that the new ones hold without those peers.
-const DeferTime = time.Minute
 
 // Local is a pod that is attached to this node.
 type Local struct {
@@ -26,23 +21,29 @@ type Local struct {
 type Node struct {
 	Subnets []netip.Prefix
 	Pods    []Local
+	// Impatient is true once the wait for the list of all Pods has lasted too long.
+	// Policies that need it then hold without those peers, for running pods too.
+	Impatient bool
 }
 
 func (n Node) equal(other Node) bool {
 	samePod := func(a, b Local) bool {
 		return a.Name == b.Name && a.UID == b.UID && slices.Equal(a.Addresses, b.Addresses)
 	}
-	return slices.Equal(n.Subnets, other.Subnets) && slices.EqualFunc(n.Pods, other.Pods, samePod)
+	return n.Impatient == other.Impatient &&
+		slices.Equal(n.Subnets, other.Subnets) &&
+		slices.EqualFunc(n.Pods, other.Pods, samePod)
 }
 
 // Update is the result of a Compile.
 type Update struct {
-	// Policies is as it is now. Changed is false if its flows are as before, and BlocksChanged if its BlockFlows are.
-	Policies               flows.Policies
-	Changed, BlocksChanged bool
+	// Policies is as it is now. Changed is false if its flows are as before,
+	// and the other two if its BlockFlows or its PortFlows are.
+	Policies                             flows.Policies
+	Changed, BlocksChanged, PortsChanged bool
 	// Members has the rules of each address whose flows may differ.
 	Members map[netip.Addr][]*flows.Rule
-	// Problems says, for each policy that is not wholly in force here, what is wrong with it.
+	// Problems says what is wrong with the policies that are not wholly in force here.
 	Problems []string
 
 	// NeedsPods is true while a rule needs the Pods of the whole cluster.
@@ -68,71 +69,53 @@ type compiled struct {
 	policies flows.Policies
 	// hosts has the rules with an ipBlock of one address.
 	hosts map[netip.Addr][]uint32
-	// candidates remembers the rules that may have peers in a namespace.
-	candidates map[string][]candidate
-	needsPods  bool
-	waiting    []netip.Addr
-	problems   []string
+	// podPeers has the grants whose peers are pods, with their rules.
+	podPeers []*podPeers
+	// namespaces has those of the local pods.
+	namespaces map[string]bool
+	// namesEgressPorts is true if the rules follow from the named ports in the cluster.
+	namesEgressPorts bool
+	needsPods        bool
+	waiting          []netip.Addr
+	problems         []string
 }
 
-// Compile works out what has changed. While it lacks a list that it needs for every pod,
-// it changes nothing and returns ErrNotLoaded, with NeedsPods set.
+// Compile works out what has changed.
+//
+// The first needs every list that the node's policies need, since its result replaces the flows that an
+// earlier agent left. Until then it returns ErrNotLoaded, with NeedsPods and Waiting set.
 func (s *Store) Compile(node Node) (Update, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.hasLists() {
+	before := s.compiled
+	isFirst := before.rules == nil
+	if isFirst && !s.hasFirstLists() {
 		return Update{}, ErrNotLoaded
 	}
-	before := s.compiled
-	mayDefer := s.waitingSince.IsZero() || time.Since(s.waitingSince) < DeferTime
-	u := Update{Since: s.since}
-	u.Changed = s.rulesStale || !node.equal(before.node) || mayDefer != s.deferring
-	s.deferring = mayDefer
-	for {
-		if u.Changed {
-			next := s.compileRules(node)
-			// At the start, no pod has policies to keep meanwhile.
-			if len(next.waiting) > 0 && before.rules == nil {
-				return Update{NeedsPods: true}, ErrNotLoaded
-			}
-			s.replaceRules(next)
+	changed := s.rulesStale || !node.equal(before.node)
+	if changed {
+		next := s.compileRules(node)
+		if isFirst && len(next.waiting) > 0 {
+			return Update{NeedsPods: true, Waiting: next.waiting}, ErrNotLoaded
 		}
-		members, withinLimit := s.findMembers()
-		if withinLimit {
-			u.Members = s.replaceMembers(members)
-			break
-		}
-		u.Changed = true // a policy has been refused
+		s.replaceRules(next)
 	}
-	s.finish(&u, &before)
-	return u, nil
-}
-
-// hasLists reports whether it can be said which policies select which local pods.
-func (s *Store) hasLists() bool {
-	if s.policies.objects == nil {
-		return false
+	members, exceeded := s.findMembers()
+	for exceeded != nil {
+		s.enforce(exceeded)
+		s.replaceRules(s.compileRules(node))
+		changed = true
+		members, exceeded = s.findMembers()
 	}
-	return len(s.policies.objects) == 0 || s.own.objects != nil && s.namespaces.objects != nil
-}
 
-func (s *Store) finish(u *Update, before *compiled) {
 	c := &s.compiled
+	u := Update{Changed: changed, Members: s.replaceMembers(members), Since: s.since}
 	s.rulesStale = false
 	s.since = time.Time{}
-	switch {
-	case len(c.waiting) == 0:
-		s.waitingSince = time.Time{}
-	case s.waitingSince.IsZero():
-		s.waitingSince = time.Now()
-	}
-	if u.Changed {
-		u.BlocksChanged = !sameBlocks(before, c)
-		for _, p := range slices.SortedFunc(maps.Keys(c.isolated), byName) {
-			if problem := s.problemOf(p); problem != "" {
-				c.problems = append(c.problems, problem)
-			}
-		}
+	if changed {
+		u.BlocksChanged = !sameUses(&before, c, hasBlocks)
+		u.PortsChanged = !sameUses(&before, c, hasPorts)
+		c.problems = s.problems()
 	}
 	u.Policies = c.policies
 	u.Problems = c.problems
@@ -140,6 +123,15 @@ func (s *Store) finish(u *Update, before *compiled) {
 	u.MayNeedPods = len(s.neededPods) > 0
 	u.Waiting = c.waiting
 	u.HostVersion = s.hostVersion
+	return u, nil
+}
+
+// hasFirstLists reports whether it can be said which policies select which local pods.
+func (s *Store) hasFirstLists() bool {
+	if s.policies.objects == nil {
+		return false
+	}
+	return len(s.policies.objects) == 0 || s.own.objects != nil && s.namespaces.objects != nil
 }
 
 func (s *Store) compileRules(node Node) compiled {
@@ -149,7 +141,7 @@ func (s *Store) compileRules(node Node) compiled {
 		isolated:   map[*Policy][]netip.Addr{},
 		expanded:   map[*Policy]bool{},
 		hosts:      map[netip.Addr][]uint32{},
-		candidates: map[string][]candidate{},
+		namespaces: map[string]bool{},
 	}
 	pods := s.selectPods(node)
 	s.enforceWrittenLimits(pods)
@@ -159,8 +151,8 @@ func (s *Store) compileRules(node Node) compiled {
 			s.neededPods[p.name] = true
 		}
 	}
-	if s.all.objects == nil {
-		c.waiting = s.awaitPods(pods, s.deferring)
+	if s.all.objects == nil || s.namespaces.objects == nil {
+		c.waiting = s.awaitPeers(pods, !node.Impatient)
 	}
 	for _, pod := range pods {
 		c.addPod(pod)
@@ -171,11 +163,13 @@ func (s *Store) compileRules(node Node) compiled {
 	c.addRules(s.buildRules(pods))
 	for p := range s.targetsOf(pods) {
 		c.expanded[p] = true
+		c.namesEgressPorts = c.namesEgressPorts || slices.ContainsFunc(p.expand().grants, (*grant).namesEgressPorts)
 	}
 	return c
 }
 
 func (c *compiled) addPod(pod *localPod) {
+	c.namespaces[pod.Namespace] = true
 	for _, addr := range pod.Addresses {
 		c.local[addr] = pod
 	}
@@ -192,6 +186,7 @@ func (c *compiled) addPod(pod *localPod) {
 func (c *compiled) addRules(rules []*rule) {
 	c.policies.Rules = make([]flows.Rule, len(rules))
 	c.rules = assignIDs(rules, c.policies.Bands())
+	c.podPeers = groupByGrant(rules)
 	for i, r := range rules {
 		c.policies.Rules[i] = r.Rule
 		if r.needsPort() {
@@ -219,7 +214,7 @@ func (s *Store) replaceRules(next compiled) {
 
 // touchDifferences touches the addresses that concern the pods and rules which one has, and the other lacks.
 func (s *Store) touchDifferences(one, other *compiled) {
-	// For more rules than this, one look at every address is quicker than a search for each rule's peers.
+	// For more selectors than this, one look at every address is quicker than a search for each one's pods.
 	const mostSearches = 16
 	for addr, pod := range one.local {
 		if twin := other.local[addr]; twin == nil || twin.Name != pod.Name || !twin.equal(pod.Pod) {
@@ -231,9 +226,7 @@ func (s *Store) touchDifferences(one, other *compiled) {
 		if twin := other.rules[id]; twin != nil && twin.grant == r.grant && twin.named == r.named {
 			continue
 		}
-		if len(r.grant.peers) > 0 {
-			searches++
-		}
+		searches += len(r.grant.peers)
 		if searches > mostSearches {
 			s.membersStale = true
 		}
@@ -241,18 +234,24 @@ func (s *Store) touchDifferences(one, other *compiled) {
 	}
 }
 
-// sameBlocks reports whether two sets of rules have the same BlockFlows, without the cost of making those.
-func sameBlocks(a, b *compiled) bool {
+func hasBlocks(r *rule) bool { return len(r.Blocks) > 0 || len(r.ExceptBlocks) > 0 }
+func hasPorts(r *rule) bool  { return len(r.Ports) > 0 }
+
+// sameUses reports whether the rules that count are the same in two compiles, but for their pods.
+// Their flows for blocks or ports are then the same too, and need not be made again.
+func sameUses(a, b *compiled, counts func(*rule) bool) bool {
 	type use struct {
 		id         uint32
 		grant      *grant
+		named      NamedPort
 		ipv4, ipv6 bool
 	}
 	uses := func(c *compiled) (all []use) {
-		for _, r := range c.policies.Rules {
-			if len(r.Blocks) > 0 || len(r.ExceptBlocks) > 0 {
-				ipv4, ipv6 := slices.ContainsFunc(r.Pods, netip.Addr.Is4), slices.ContainsFunc(r.Pods, netip.Addr.Is6)
-				all = append(all, use{id: r.ID, grant: c.rules[r.ID].grant, ipv4: ipv4, ipv6: ipv6})
+		for _, listed := range c.policies.Rules {
+			if r := c.rules[listed.ID]; counts(r) {
+				ipv4 := slices.ContainsFunc(r.Pods, netip.Addr.Is4)
+				ipv6 := slices.ContainsFunc(r.Pods, netip.Addr.Is6)
+				all = append(all, use{id: r.ID, grant: r.grant, named: r.named, ipv4: ipv4, ipv6: ipv6})
 			}
 		}
 		return all

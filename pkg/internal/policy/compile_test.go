@@ -20,10 +20,10 @@ import (
 // ones is for the lab to judge, with a real switch.
 type follower struct {
 	*Store
-	rules, blocks []openflow.Flow
-	flows         map[netip.Addr][]openflow.Flow
-	host          flows.Policies
-	hostVersion   int
+	rules, blocks, ports []openflow.Flow
+	flows                map[netip.Addr][]openflow.Flow
+	host                 flows.Policies
+	hostVersion          int
 }
 
 func follow(from *Store) *follower {
@@ -44,6 +44,9 @@ func (f *follower) compile(t *testing.T, node Node) Update {
 	if u.Changed {
 		f.rules = u.Policies.RuleFlows()
 	}
+	if u.PortsChanged {
+		f.ports = u.Policies.PortFlows()
+	}
 	if u.BlocksChanged {
 		f.blocks = u.Policies.BlockFlows()
 	}
@@ -57,7 +60,7 @@ func (f *follower) compile(t *testing.T, node Node) Update {
 }
 
 func (f *follower) all() []openflow.Flow {
-	return slices.Concat(append(slices.Collect(maps.Values(f.flows)), f.rules, f.blocks)...)
+	return slices.Concat(append(slices.Collect(maps.Values(f.flows)), f.rules, f.blocks, f.ports)...)
 }
 
 func (f *follower) lines() (lines []string) {
@@ -160,7 +163,8 @@ func change[T any](sink Sink[T], object T, gone bool) {
 }
 
 func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
-	f, node := follow(NewStore(nil)), Node{subnets, []Local{{"x/db", "", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	f := follow(NewStore(nil))
+	node := Node{Subnets: subnets, Pods: []Local{{"x/db", "", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
 	for i := range 200 {
 		f.AllPods().Put(remotePod("x", i, fmt.Sprint("k=n", i%20)))
 	}
@@ -174,7 +178,8 @@ func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
 }
 
 func TestPodThatOutlivesItsObjectKeepsItsLabels(t *testing.T) {
-	f, node := follow(NewStore(nil)), Node{subnets, []Local{{"x/web", "first", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
+	f := follow(NewStore(nil))
+	node := Node{Subnets: subnets, Pods: []Local{{"x/web", "first", []netip.Addr{netip.MustParseAddr("10.0.0.2")}}}}
 	f.Policies().Put(parse(t, "x", "p", 1, "{podSelector: {matchLabels: {app: db}}}"))
 	pod := &Pod{Namespace: "x", Name: "x/web", UID: "first", Labels: MakeLabels([]string{"app=web"})}
 	namesake := &Pod{Namespace: "x", Name: "x/web", UID: "second", Labels: MakeLabels([]string{"app=db"})}

@@ -21,7 +21,9 @@ type grant struct {
 	// number counts the rules of that direction from 1.
 	number int
 	peers  []peer
-	blocks blocks
+	// namespaceSelectors counts the peers that have one.
+	namespaceSelectors int
+	blocks             blocks
 	// anyPort is true if no port is listed.
 	anyPort bool
 	ports   []flows.Ports
@@ -36,9 +38,9 @@ type peer struct {
 }
 
 // needsPods reports whether it takes the cluster's pods to say whom the grant allows.
-func (g *grant) needsPods() bool {
-	return len(g.peers) > 0 || g.direction == flows.Egress && len(g.names) > 0
-}
+func (g *grant) needsPods() bool { return len(g.peers) > 0 || g.namesEgressPorts() }
+
+func (g *grant) namesEgressPorts() bool { return g.direction == flows.Egress && len(g.names) > 0 }
 
 // grantParser reads the rules of one policy.
 type grantParser struct {
@@ -82,6 +84,7 @@ func (p *grantParser) parsePeers(g *grant, peers []networkingv1.NetworkPolicyPee
 		case written.NamespaceSelector != nil:
 			namespaces := p.parseSelector(g, written.NamespaceSelector)
 			pods := p.parseSelector(g, written.PodSelector)
+			g.namespaceSelectors++
 			g.peers = append(g.peers, peer{namespaces: &namespaces, pods: pods})
 			words = append(words, pods.describe("pods")+" in "+namespaces.describe("namespaces"))
 		case written.PodSelector != nil:
@@ -110,6 +113,7 @@ func (p *grantParser) parsePorts(g *grant, ports []networkingv1.NetworkPolicyPor
 		return "any port"
 	}
 	var words []string
+	named := map[PortName]bool{}
 	for _, port := range ports {
 		name := "TCP"
 		if port.Protocol != nil {
@@ -122,7 +126,11 @@ func (p *grantParser) parsePorts(g *grant, ports []networkingv1.NetworkPolicyPor
 			g.addPorts(protocol, 0, math.MaxUint16)
 			words = append(words, "any "+name+" port")
 		case port.Port.Type == intstr.String:
-			g.names = append(g.names, PortName{Name: port.Port.StrVal, Protocol: protocol})
+			portName := PortName{Name: port.Port.StrVal, Protocol: protocol}
+			if !named[portName] {
+				named[portName] = true
+				g.names = append(g.names, portName)
+			}
 			words = append(words, name+" "+port.Port.StrVal)
 		case port.EndPort != nil:
 			g.addPorts(protocol, port.Port.IntVal, *port.EndPort)

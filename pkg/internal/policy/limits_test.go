@@ -117,8 +117,12 @@ func TestExceptionCostsAFewFlows(t *testing.T) {
 		t.Errorf("1,000 exceptions take %d flows, with the problems %q", len(f.all())-before, u.Problems)
 	}
 	node.Pods = append(node.Pods, Local{Name: "good/another", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.9")}})
-	if f.compile(t, node).BlocksChanged {
-		t.Error("another tenant's pod has those flows made anew")
+	if u := f.compile(t, node); u.BlocksChanged || u.PortsChanged {
+		t.Error("another tenant's pod has the flows of blocks or ports made anew")
+	}
+	f.Policies().Put(decode(t, "far", "p", 1, spec{}))
+	if f.compile(t, node).Changed {
+		t.Error("a policy of a namespace without a pod here has the rules made anew")
 	}
 }
 
@@ -181,12 +185,97 @@ func TestPolicyWithTooManyPeersIsRefusedAsTheyArrive(t *testing.T) {
 func TestRejectedFlowIsBlamedOnTheLargestPolicyThatItServes(t *testing.T) {
 	f, node := twoTenants(t)
 	f.Policies().Put(decode(t, "bad", "larger", 1, emptyRules(3)))
-	f.compile(t, node)
-	f.Blame(nil, errors.New("no room"))
-	mustRefuse(t, f.compile(t, node), "no room", 1)
+	f.Policies().Put(decode(t, "good", "uninvolved", 1, emptyRules(9)))
+	rules := f.compile(t, node).Policies.Rules // in the order of their policies' names
+	if f.Blame(nil, errors.New("a flow of no rule")) {
+		t.Error("a policy is blamed for a flow that serves none")
+	}
+	f.Blame([]uint32{rules[0].ID, rules[3].ID}, errors.New("bad action"))
+	mustRefuse(t, f.compile(t, node), "bad action", 10)
 	f.Reconsider()
-	if u := f.compile(t, node); len(u.Problems) > 0 || len(u.Policies.Rules) != 4 {
+	if u := f.compile(t, node); len(u.Problems) > 0 || len(u.Policies.Rules) != 13 {
 		t.Errorf("after another chance there are %d rules, and the problems %q", len(u.Policies.Rules), u.Problems)
+	}
+}
+
+func TestSelectorsThatTakeTooManyComparisonsAreRefusedUnlessTheyRequireALabel(t *testing.T) {
+	f, node := twoTenants(t)
+	f.mostComparisons = 2000
+	peers := func(format string) (all string) {
+		for i := range 100 {
+			all += fmt.Sprintf("{namespaceSelector: {}, podSelector: {"+format+"}},", i)
+		}
+		return "{ingress: [{from: [" + all + "]}]}"
+	}
+	for i := range 500 {
+		f.AllPods().Put(remotePod("far", i, fmt.Sprint("name=n", i)))
+	}
+	f.Policies().Put(parse(t, "good", "labels", 1, peers("matchLabels: {name: n%d}")))
+	f.Policies().Put(parse(t, "bad", "expressions", 1, peers("matchExpressions: [{key: k%d, operator: Exists}]")))
+	u := f.compile(t, node)
+	mustRefuse(t, u, "over 2000 comparisons", 2)
+	if len(u.Members) != 100 {
+		t.Errorf("the other policy has %d peers", len(u.Members))
+	}
+}
+
+func TestPortNameCostsOneRuleHoweverOftenItIsListed(t *testing.T) {
+	f, node := twoTenants(t)
+	http := []NamedPort{{PortName{"http", flows.TCP}, 80}}
+	f.OwnPods().Put(&Pod{Namespace: "bad", Name: "bad/pod", Labels: MakeLabels(nil), Ports: http})
+	f.Policies().Put(parse(t, "bad", "p", 1, "{ingress: [{ports: ["+strings.Repeat("{port: http},", 1000)+"]}]}"))
+	if rules := len(f.compile(t, node).Policies.Rules); rules != 2 {
+		t.Errorf("there are %d rules", rules)
+	}
+}
+
+func TestAnotherTenantsPortsGetNoPolicyRefused(t *testing.T) {
+	f, node := twoTenants(t)
+	dns, hog := remotePod("system", 1, "app=dns"), remotePod("bad", 2, "app=hog")
+	name := PortName{"dns", flows.TCP}
+	dns.Ports = []NamedPort{{name, 5353}}
+	for number := range uint16(60_000) {
+		hog.Ports = append(hog.Ports, NamedPort{name, 1 + number})
+	}
+	f.AllPods().Put(dns)
+	f.AllPods().Put(hog)
+	f.Policies().Put(parse(t, "good", "dns", 1, "{egress: [{ports: [{port: dns}]}]}"))
+	u := f.compile(t, node)
+	if len(u.Problems) > 0 || len(u.Policies.Rules) != mostNumbers+2 || len(u.Members[dns.Addresses[0]]) != 1 {
+		t.Errorf("there are %d rules, and the problems %q", len(u.Policies.Rules), u.Problems)
+	}
+}
+
+func TestEgressPortsThatManyChainsRepeatAreRefused(t *testing.T) {
+	f, node := twoTenants(t)
+	many := []networkingv1.NetworkPolicyEgressRule{{Ports: make([]networkingv1.NetworkPolicyPort, 10_000)}}
+	f.Policies().Put(decode(t, "bad", "ports", 1, spec{Egress: many}))
+	for i := range 4 {
+		name := fmt.Sprint("bad/pod-", i)
+		addr := netip.AddrFrom4([4]byte{10, 0, 0, byte(10 + i)})
+		node.Pods = append(node.Pods, Local{Name: name, Addresses: []netip.Addr{addr}})
+		f.OwnPods().Put(&Pod{Namespace: "bad", Name: name, Labels: MakeLabels([]string{fmt.Sprint("id=n", i)})})
+	}
+	if problems := f.compile(t, node).Problems; len(problems) > 0 {
+		t.Errorf("while its pods share a chain, the problems are %q", problems)
+	}
+	for i := range 4 {
+		own := fmt.Sprintf("{podSelector: {matchLabels: {id: n%d}}, egress: [{}]}", i)
+		f.Policies().Put(parse(t, "bad", fmt.Sprint("own-", i), 1, own))
+	}
+	if problems := f.compile(t, node).Problems; len(problems) != 1 || !strings.Contains(problems[0], "bad/ports") {
+		t.Errorf("with a chain for each pod, the problems are %q", problems)
+	}
+}
+
+func TestProblemsOfOneNamespaceHideNoOthers(t *testing.T) {
+	f, node := twoTenants(t)
+	for i := range 50 {
+		f.Policies().Put(decode(t, "bad", fmt.Sprint("p", i), 1, emptyRules(2_001)))
+	}
+	f.Policies().Put(decode(t, "good", "p", 1, emptyRules(2_001)))
+	if problems := f.compile(t, node).Problems; len(problems) != 7 || !strings.Contains(problems[6], "good/p") {
+		t.Errorf("the problems are %q", problems)
 	}
 }
 

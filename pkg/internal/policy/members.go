@@ -10,23 +10,27 @@ import (
 
 // A member is a single address that is a peer of some rules: a pod's, or an ipBlock of one address.
 
-// candidate is a rule that may have peers in some namespace.
-type candidate struct {
-	rule *rule
-	// pods is nil if the rule's blocks decide.
-	pods *selector
-}
+// staleness is why an address needs another look.
+type staleness uint8
 
-// touch has an address looked at again. Its flows are made anew only if its rules differ then.
+const (
+	// mayHaveOtherRules needs new flows only if the ids of its rules differ.
+	mayHaveOtherRules staleness = 1 + iota
+	// needsNewFlows does in any case, since an id may mean another rule now.
+	needsNewFlows
+)
+
+// touch has some addresses looked at again.
 func (s *Store) touch(addrs ...netip.Addr) {
+	if s.membersStale {
+		return
+	}
 	for _, addr := range addrs {
-		if !s.membersStale && !s.staleAddresses[addr] {
-			s.staleAddresses[addr] = false
-		}
+		s.staleAddresses[addr] = max(s.staleAddresses[addr], mayHaveOtherRules)
 	}
 }
 
-// touchPeers has the flows of a rule's peers made anew, since its id may mean another rule now.
+// touchPeers has the flows of a rule's peers made anew.
 func (s *Store) touchPeers(r *rule, c *compiled) {
 	if r.byPortAlone() {
 		s.membersStale = true
@@ -37,32 +41,31 @@ func (s *Store) touchPeers(r *rule, c *compiled) {
 	touchIfSelected := func(p peer, pod *Pod) {
 		if p.pods.selects(pod.Labels) {
 			for _, addr := range pod.Addresses {
-				s.staleAddresses[addr] = true
+				s.staleAddresses[addr] = needsNewFlows
 			}
 		}
 	}
 	for _, p := range r.grant.peers {
 		for namespace, pods := range s.inNamespace {
-			if s.looksIn(r, p, namespace) {
+			if s.looksIn(r.grant, p, namespace) {
 				for pod := range pods {
 					touchIfSelected(p, pod)
 				}
 			}
 		}
 		for _, pod := range c.local {
-			if s.looksIn(r, p, pod.Namespace) {
+			if s.looksIn(r.grant, p, pod.Namespace) {
 				touchIfSelected(p, pod.Pod)
 			}
 		}
 	}
 	for _, addr := range r.grant.blocks.hosts {
-		s.staleAddresses[addr] = true
+		s.staleAddresses[addr] = needsNewFlows
 	}
 }
 
 // touchNamespace is for when its labels have changed.
 func (s *Store) touchNamespace(name string) {
-	delete(s.compiled.candidates, name)
 	for pod := range s.inNamespace[name] {
 		s.touch(pod.Addresses...)
 	}
@@ -75,27 +78,26 @@ func (s *Store) touchNamespace(name string) {
 
 // touchAll has the flows of every address made anew.
 func (s *Store) touchAll() {
-	clear(s.compiled.candidates)
 	for addr := range s.members {
-		s.staleAddresses[addr] = true
+		s.staleAddresses[addr] = needsNewFlows
 	}
 	for addr := range s.compiled.hosts {
-		s.staleAddresses[addr] = true
+		s.staleAddresses[addr] = needsNewFlows
 	}
 	for addr := range s.compiled.local {
-		s.staleAddresses[addr] = true
+		s.staleAddresses[addr] = needsNewFlows
 	}
 	for addr := range s.claims {
-		s.staleAddresses[addr] = true
+		s.staleAddresses[addr] = needsNewFlows
 	}
 }
 
 // byPortAlone reports whether any pod within the rule's blocks is a peer if it has the named port.
 func (r *rule) byPortAlone() bool { return r.needsPort() && r.grant.blocks.count > 0 }
 
-func (s *Store) looksIn(r *rule, p peer, namespace string) bool {
+func (s *Store) looksIn(g *grant, p peer, namespace string) bool {
 	if p.namespaces == nil {
-		return r.grant.policy.namespace == namespace
+		return g.policy.namespace == namespace
 	}
 	return namespace != "" && p.namespaces.selects(s.namespaces.objects[namespace].Labels)
 }
@@ -123,58 +125,54 @@ func byStrengthOfClaim(a, b *Pod) int {
 	return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
 }
 
-func (s *Store) candidatesIn(namespace string) []candidate {
-	c := &s.compiled
-	found, known := c.candidates[namespace]
-	if known {
-		return found
-	}
-	for _, r := range c.rules {
-		for i, p := range r.grant.peers {
-			if s.looksIn(r, p, namespace) {
-				found = append(found, candidate{rule: r, pods: &r.grant.peers[i].pods})
-			}
-		}
-		if r.byPortAlone() {
-			found = append(found, candidate{rule: r})
-		}
-	}
-	c.candidates[namespace] = found
-	return found
-}
-
-// workload is the pods that no selector can tell apart.
-type workload struct {
-	namespace string
-	labels    Labels
-}
-
-// findMembers returns the rules' ids for each stale address whose flows may differ.
-// If that would take the node past its limit, it refuses policies and returns false.
-func (s *Store) findMembers() (found map[netip.Addr][]uint32, withinLimit bool) {
+// findMembers returns the rules' ids for each stale address, or else a limit of the node that they would exceed.
+// It stops once it is far past one, since what is counted by then shows whom to refuse first.
+func (s *Store) findMembers() (found map[netip.Addr][]uint32, exceeded *budget) {
 	if s.membersStale {
 		s.touchAll()
 	}
 	found = map[netip.Addr][]uint32{}
-	matching := map[workload][]candidate{}
 	// unchanged counts the peers at the addresses that are not stale, and changed those at the others.
 	unchanged, changed := s.peerCount, 0
+	held := map[string][]netip.Addr{}
 	for addr := range s.staleAddresses {
 		unchanged -= len(s.members[addr])
-	}
-	for addr := range s.staleAddresses {
-		found[addr] = s.rulesOf(addr, matching)
+		if pod := s.holder(addr); pod != nil {
+			held[pod.Namespace] = append(held[pod.Namespace], addr)
+			continue
+		}
+		found[addr] = sortedSet(slices.Clone(s.compiled.hosts[addr]))
 		changed += len(found[addr])
-		if changed > 2*s.mostPeers {
-			break // what is counted by now shows whom to refuse first
+	}
+	comparisons := newBudget("comparisons of selectors", s.mostComparisons)
+	farOver := func() bool { return changed > 2*s.mostPeers || comparisons.farOver() }
+	for namespace, addrs := range held {
+		if farOver() {
+			break
+		}
+		matcher := s.newMatcher(namespace, comparisons)
+		for _, addr := range addrs {
+			if farOver() {
+				break
+			}
+			ids := slices.Clone(s.compiled.hosts[addr])
+			found[addr] = sortedSet(matcher.appendRules(ids, s.holder(addr), addr))
+			changed += len(found[addr])
 		}
 	}
-	if unchanged+changed > s.mostPeers {
-		s.enforce(s.countPeers(found))
-		return nil, false
+	switch {
+	case unchanged+changed > s.mostPeers:
+		return nil, s.countPeers(found)
+	case comparisons.total > comparisons.limit:
+		return nil, comparisons
 	}
 	s.peerCount = unchanged + changed
-	return found, true
+	return found, nil
+}
+
+func sortedSet(ids []uint32) []uint32 {
+	slices.Sort(ids)
+	return slices.Compact(ids)
 }
 
 // countPeers takes the rules' ids at stale addresses.
@@ -196,38 +194,6 @@ func (s *Store) countPeers(found map[netip.Addr][]uint32) *budget {
 	return b
 }
 
-// rulesOf returns the sorted ids of the rules that an address is a peer of.
-// matching remembers, for the next call, the candidates that fit each workload.
-func (s *Store) rulesOf(addr netip.Addr, matching map[workload][]candidate) []uint32 {
-	ids := slices.Clone(s.compiled.hosts[addr])
-	if pod := s.holder(addr); pod != nil && len(s.compiled.rules) > 0 {
-		for _, k := range s.candidatesFor(pod, matching) {
-			inBlocks := k.pods != nil || k.rule.grant.blocks.addresses.Contains(addr)
-			hasPort := !k.rule.needsPort() || slices.Contains(pod.Ports, k.rule.named)
-			if inBlocks && hasPort {
-				ids = append(ids, k.rule.ID)
-			}
-		}
-	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-func (s *Store) candidatesFor(pod *Pod, matching map[workload][]candidate) []candidate {
-	key := workload{namespace: pod.Namespace, labels: pod.Labels}
-	fitting, known := matching[key]
-	if known {
-		return fitting
-	}
-	for _, k := range s.candidatesIn(pod.Namespace) {
-		if k.pods == nil || k.pods.selects(pod.Labels) {
-			fitting = append(fitting, k)
-		}
-	}
-	matching[key] = fitting
-	return fitting
-}
-
 // replaceMembers takes what findMembers has found, and returns the rules of the addresses whose flows may differ.
 func (s *Store) replaceMembers(found map[netip.Addr][]uint32) map[netip.Addr][]*flows.Rule {
 	rules := s.compiled.rules
@@ -235,7 +201,7 @@ func (s *Store) replaceMembers(found map[netip.Addr][]uint32) map[netip.Addr][]*
 	changed := map[netip.Addr][]*flows.Rule{}
 	for addr, ids := range found {
 		old := s.members[addr]
-		makeAnew := s.staleAddresses[addr] && len(ids) > 0
+		makeAnew := s.staleAddresses[addr] == needsNewFlows && len(ids) > 0
 		if !makeAnew && slices.Equal(old, ids) {
 			continue
 		}
@@ -253,6 +219,6 @@ func (s *Store) replaceMembers(found map[netip.Addr][]uint32) map[netip.Addr][]*
 		}
 	}
 	s.membersStale = false
-	s.staleAddresses = map[netip.Addr]bool{}
+	s.staleAddresses = map[netip.Addr]staleness{}
 	return changed
 }

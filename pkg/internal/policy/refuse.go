@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/plait-net/plait/flows"
 )
 
 // refusalOf returns why this node goes without a policy's rules, or nil.
@@ -31,44 +33,49 @@ func (s *Store) enforceWrittenLimits(pods []*localPod) {
 	}
 }
 
-// Blame is for when the switch rejects a flow that serves the rules with the given ids, or all rules if there are none.
+// Blame is for when the switch rejects a flow that serves the rules with the given ids.
 // It refuses the largest of their policies, and reports whether there was one.
 func (s *Store) Blame(ids []uint32, cause error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := &s.compiled
-	if len(ids) == 0 {
-		ids = slices.Collect(maps.Keys(c.rules))
-	}
-	weights := s.weights()
-	var suspects []*Policy
+	served := map[*Policy]bool{}
 	for _, id := range ids {
-		if r := c.rules[id]; r != nil {
-			suspects = append(suspects, r.grant.policy)
+		if r := s.compiled.rules[id]; r != nil {
+			served[r.grant.policy] = true
 		}
 	}
-	if len(suspects) == 0 {
-		return false
-	}
-	byWeight := func(p, q *Policy) int { return cmp.Or(cmp.Compare(weights[p], weights[q]), byName(p, q)) }
-	largest := slices.MaxFunc(suspects, byWeight)
-	s.refused[largest] = cause
-	s.rulesStale = true
-	return true
+	return s.refuseLargest(func(r *rule) bool { return served[r.grant.policy] }, cause)
 }
 
-// weights returns how many matches and peers each policy has in the switch.
-func (s *Store) weights() map[*Policy]int {
-	weights := map[*Policy]int{}
+// MakeRoom is for when the table of a direction is full. It refuses the policy
+// that takes the most there, and reports whether there was one.
+func (s *Store) MakeRoom(d flows.Direction, cause error) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refuseLargest(func(r *rule) bool { return r.Direction == d }, cause)
+}
+
+// refuseLargest weighs policies by the matches and peers of the rules that count.
+func (s *Store) refuseLargest(counts func(*rule) bool, cause error) bool {
+	b := newBudget("", 0)
 	for _, r := range s.compiled.rules {
-		weights[r.grant.policy] += r.matches()
+		if counts(r) {
+			b.add(r.grant.policy, r.matches())
+		}
 	}
 	for _, ids := range s.members {
 		for _, id := range ids {
-			weights[s.compiled.rules[id].grant.policy]++
+			if r := s.compiled.rules[id]; counts(r) {
+				b.add(r.grant.policy, 1)
+			}
 		}
 	}
-	return weights
+	for largest := range b.byShare {
+		s.refused[largest] = cause
+		s.rulesStale = true
+		return true
+	}
+	return false
 }
 
 // Reconsider gives the policies that this node has refused another chance, and reports whether there are any.
@@ -85,6 +92,26 @@ func (s *Store) reconsider() bool {
 	clear(s.refused)
 	s.rulesStale = true
 	return true
+}
+
+// problems returns a few for each namespace, so that those of one cannot hide another's.
+func (s *Store) problems() (all []string) {
+	const most = 5
+	counts := map[string]int{}
+	for _, p := range slices.SortedFunc(maps.Keys(s.compiled.isolated), byName) {
+		problem := s.problemOf(p)
+		if problem == "" {
+			continue
+		}
+		counts[p.namespace]++
+		switch count := counts[p.namespace]; {
+		case count <= most:
+			all = append(all, problem)
+		case count == most+1:
+			all = append(all, fmt.Sprintf("more NetworkPolicies of namespace %s are refused, wholly or in part", p.namespace))
+		}
+	}
+	return all
 }
 
 // problemOf says in a sentence what of a policy is not in force here, or is "".

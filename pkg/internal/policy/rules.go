@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plait-net/plait/flows"
 )
@@ -22,16 +23,24 @@ type rule struct {
 func (r *rule) needsPort() bool { return r.Direction == flows.Egress && r.named.Number != 0 }
 
 // matches returns how many flows it is part of, apart from those of peers that selectors pick.
-func (r *rule) matches() int { return len(r.Pods) + len(r.Ports) + r.grant.blocks.count }
+func (r *rule) matches() int {
+	const mostForRange = 30
+	count := len(r.Pods) + r.grant.blocks.count
+	for _, ports := range r.Ports {
+		count += min(1+int(ports.Last-ports.First), mostForRange)
+	}
+	return count
+}
 
 // ruleBuilder makes a node's rules, and counts what they come to.
 type ruleBuilder struct {
-	// clusterPorts has the numbers of each named port in the cluster, and localPorts those on this node.
-	clusterPorts map[PortName]map[uint16]int
-	localPorts   servers
+	// numbersOf returns those that a named port has in any pod, in order.
+	numbersOf func(PortName) []uint16
+	// hostChains has how many chains in nftables repeat each policy's egress rules.
+	hostChains map[*Policy]int
 
-	rules          []*rule
-	count, matches *budget
+	rules                     []*rule
+	count, matches, hostRules *budget
 }
 
 // servers has, for each named port and each of its numbers, the addresses of the pods that have it.
@@ -55,26 +64,47 @@ func serversOf(pods []*Pod) servers {
 // buildRules returns the rules of the policies that are not refused, in a fixed order and without ids.
 // It refuses those that would take the node past its limits.
 func (s *Store) buildRules(pods []*localPod) []*rule {
-	all := make([]*Pod, len(pods))
-	for i, pod := range pods {
-		all[i] = pod.Pod
-	}
-	localPorts := serversOf(all)
+	numbersOf := s.ports.lookup(pods)
 	for {
 		b := ruleBuilder{
-			clusterPorts: s.numbers,
-			localPorts:   localPorts,
-			count:        newBudget("rules", mostRules),
-			matches:      newBudget("matches", mostMatches),
+			numbersOf:  numbersOf,
+			hostChains: s.countHostChains(pods),
+			count:      newBudget("rules", mostRules),
+			matches:    newBudget("matches", mostMatches),
+			hostRules:  newBudget("egress rules in the host", mostHostRules),
 		}
 		targets := s.targetsOf(pods)
 		for _, p := range slices.SortedFunc(maps.Keys(targets), byName) {
 			b.addPolicy(p, targets[p])
 		}
-		if !s.enforce(b.count) && !s.enforce(b.matches) {
+		if !s.enforce(b.count) && !s.enforce(b.matches) && !s.enforce(b.hostRules) {
 			return b.rules
 		}
 	}
+}
+
+// countHostChains goes by the way of the host's table: pods with the same egress policies share a chain for each address family.
+func (s *Store) countHostChains(pods []*localPod) map[*Policy]int {
+	chains := map[*Policy]int{}
+	seen := map[string]bool{}
+	for _, pod := range pods {
+		var policies []*Policy
+		var names []string
+		for _, p := range pod.selectedBy {
+			if p.isolates[flows.Egress] && s.refusalOf(p) == nil {
+				policies = append(policies, p)
+				names = append(names, p.name)
+			}
+		}
+		slices.Sort(names)
+		if key := strings.Join(names, " "); !seen[key] {
+			seen[key] = true
+			for _, p := range policies {
+				chains[p] += len(pod.Addresses)
+			}
+		}
+	}
+	return chains
 }
 
 func (b *ruleBuilder) addPolicy(p *Policy, targets []*Pod) {
@@ -105,14 +135,6 @@ func (b *ruleBuilder) addPolicy(p *Policy, targets []*Pod) {
 	}
 }
 
-// numbersOf returns those that a named port has in any pod, in order.
-func (b *ruleBuilder) numbersOf(name PortName) []uint16 {
-	numbers := slices.Collect(maps.Keys(b.localPorts[name]))
-	numbers = slices.AppendSeq(numbers, maps.Keys(b.clusterPorts[name]))
-	slices.Sort(numbers)
-	return slices.Compact(numbers)
-}
-
 func (b *ruleBuilder) addNamed(g *grant, port NamedPort, pods []netip.Addr) {
 	ports := []flows.Ports{{Protocol: port.Protocol, First: port.Number, Last: port.Number}}
 	b.add(&rule{grant: g, named: port, Rule: flows.Rule{Pods: pods, Ports: ports}})
@@ -127,6 +149,9 @@ func (b *ruleBuilder) add(r *rule) {
 	b.rules = append(b.rules, r)
 	b.count.add(r.grant.policy, 1)
 	b.matches.add(r.grant.policy, r.matches())
+	if r.Direction == flows.Egress {
+		b.hostRules.add(r.grant.policy, max(len(r.Ports), 1)*b.hostChains[r.grant.policy])
+	}
 }
 
 // bandRoom is how many rules may share a band, and so a flow.

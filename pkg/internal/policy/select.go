@@ -65,17 +65,17 @@ func (c *compiled) earlier(pod *Pod) *localPod {
 	return last
 }
 
-// awaitPods is for while the list of all Pods is missing. Policies without their peers would cut connections
-// that they allow, so a running pod that needs the list keeps the policies that it has, if mayDefer is true.
+// awaitPeers is for while the list of all Pods or Namespaces is missing. Policies without their peers would cut
+// connections that they allow, so a running pod that needs the list keeps the policies that it has, if patient is true.
 // It returns the addresses of all pods that need the list.
-func (s *Store) awaitPods(pods []*localPod, mayDefer bool) (waiting []netip.Addr) {
+func (s *Store) awaitPeers(pods []*localPod, patient bool) (waiting []netip.Addr) {
 	for _, pod := range pods {
 		if !slices.ContainsFunc(pod.selectedBy, s.needsPods) {
 			continue
 		}
 		waiting = append(waiting, pod.Addresses...)
 		last := s.compiled.earlier(pod.Pod)
-		if mayDefer && last != nil && !last.lacksPeers {
+		if patient && last != nil && !last.lacksPeers {
 			pod.selectedBy = last.selectedBy
 			pod.isolatedBy = last.isolatedBy
 		} else {

@@ -2,6 +2,8 @@ package policy
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -9,9 +11,11 @@ import (
 
 type selector struct {
 	labels.Selector
+	// requires is one label, as "key=value", that all it selects have. It is "" if matchLabels has none.
+	requires string
 }
 
-var everything = selector{labels.Everything()}
+var everything = selector{Selector: labels.Everything()}
 
 // parseSelector takes nil to select everything. With an error it returns one that selects nothing.
 func parseSelector(written *metav1.LabelSelector) (selector, error) {
@@ -20,9 +24,14 @@ func parseSelector(written *metav1.LabelSelector) (selector, error) {
 	}
 	parsed, err := metav1.LabelSelectorAsSelector(written)
 	if err != nil {
-		return selector{labels.Nothing()}, fmt.Errorf("%.300s", err.Error())
+		return selector{Selector: labels.Nothing()}, fmt.Errorf("%.300s", err.Error())
 	}
-	return selector{parsed}, nil
+	s := selector{Selector: parsed}
+	if len(written.MatchLabels) > 0 {
+		key := slices.Min(slices.Collect(maps.Keys(written.MatchLabels)))
+		s.requires = key + "=" + written.MatchLabels[key]
+	}
+	return s, nil
 }
 
 // selects takes labels that are unknown to fit nothing but the empty selector.

@@ -37,10 +37,16 @@ var limits = [measures]struct {
 const (
 	// mostRules counts a rule with a named port once for each of that port's numbers.
 	mostRules = 50_000
-	// mostMatches counts each rule's local pod addresses, address ranges and ports.
+	// mostMatches counts each rule's local pod addresses, address ranges and ports, and a range of ports as 30.
 	mostMatches = 2_000_000
 	// mostPeers counts each rule's peers that are single addresses.
 	mostPeers = 5_000_000
+	// mostComparisons counts how often a selector is compared with labels in one Compile.
+	mostComparisons = 5_000_000
+	// mostHostRules counts each egress rule's ports, for each group of pods that needs a chain of its own in nftables.
+	mostHostRules = 50_000
+	// mostNumbers is how many numbers of one port name count in a namespace. Others' egress rules pay for each.
+	mostNumbers = 256
 )
 
 // selectorUnit is how many bytes of a long selector count as one more.

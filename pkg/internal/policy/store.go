@@ -19,8 +19,8 @@ var ErrNotLoaded = keep.Pending("waiting for the NetworkPolicies, and the Pods a
 // Compile reads it. Its methods may be called concurrently.
 type Store struct {
 	changed func()
-	// mostPeers is that constant, but for tests.
-	mostPeers int
+	// These are the constants of those names, but in tests.
+	mostPeers, mostComparisons int
 
 	mu         sync.Mutex
 	policies   *collection[*Policy]
@@ -28,15 +28,14 @@ type Store struct {
 	// own has the Pods of this node, and all those of the cluster while they are watched.
 	own, all *collection[*Pod]
 
-	// These index all. claims has the pods that report each address, and numbers how many have each named port.
+	// These index all. claims has the pods that report each address.
 	claims      map[netip.Addr][]*Pod
-	numbers     map[PortName]map[uint16]int
+	ports       portIndex
 	inNamespace map[string]map[*Pod]struct{}
 
-	// What has changed since the last Compile, and since when. A stale address is
-	// true if its flows may differ even under the same rules' ids.
+	// What has changed since the last Compile, and since when.
 	rulesStale, membersStale bool
-	staleAddresses           map[netip.Addr]bool
+	staleAddresses           map[netip.Addr]staleness
 	since                    time.Time
 
 	compiled compiled
@@ -50,21 +49,19 @@ type Store struct {
 
 	// neededPods has the names of the policies that have needed the list of all Pods.
 	neededPods map[string]bool
-	// waitingSince is when pods began to wait for that list, and deferring is false once that was DeferTime ago.
-	waitingSince time.Time
-	deferring    bool
 }
 
 // NewStore returns an empty store, which calls changed when there is something
 // to compile. changed must not block.
 func NewStore(changed func()) *Store {
 	s := &Store{
-		changed:        changed,
-		mostPeers:      mostPeers,
-		staleAddresses: map[netip.Addr]bool{},
-		members:        map[netip.Addr][]uint32{},
-		refused:        map[*Policy]error{},
-		neededPods:     map[string]bool{},
+		changed:         changed,
+		mostPeers:       mostPeers,
+		mostComparisons: mostComparisons,
+		staleAddresses:  map[netip.Addr]staleness{},
+		members:         map[netip.Addr][]uint32{},
+		refused:         map[*Policy]error{},
+		neededPods:      map[string]bool{},
 	}
 	s.policies = &collection[*Policy]{
 		store: s,
@@ -120,7 +117,7 @@ func (s *Store) ForgetAllPods() {
 func (s *Store) emptyAllPods() {
 	s.all = &collection[*Pod]{store: s, key: podKey, equal: (*Pod).equal, swap: s.swapPod}
 	s.claims = map[netip.Addr][]*Pod{}
-	s.numbers = map[PortName]map[uint16]int{}
+	s.ports = portIndex{}
 	s.inNamespace = map[string]map[*Pod]struct{}{}
 }
 
@@ -137,7 +134,10 @@ func (s *Store) record(event func() (changed bool)) {
 }
 
 func (s *Store) swapPolicy(old, next *Policy) {
-	s.rulesStale = true
+	// A pod that comes to this node has the rules made anew in any case.
+	if s.compiled.namespaces[cmp.Or(old, next).namespace] {
+		s.rulesStale = true
+	}
 	if old == nil {
 		return
 	}
@@ -187,25 +187,10 @@ func (s *Store) unindex(pod *Pod) {
 	s.touch(pod.Addresses...)
 }
 
-// countPorts has the rules made anew when a port's name gains or loses a number.
+// countPorts has the rules made anew when a port's name gains or loses a number that they may need.
 func (s *Store) countPorts(pod *Pod, by int) {
-	for _, port := range pod.Ports {
-		if s.numbers[port.PortName] == nil {
-			s.numbers[port.PortName] = map[uint16]int{}
-		}
-		counts := s.numbers[port.PortName]
-		before := counts[port.Number]
-		after := before + by
-		if before == 0 || after == 0 {
-			s.rulesStale = true
-		}
-		counts[port.Number] = after
-		if after == 0 {
-			delete(counts, port.Number)
-		}
-		if len(counts) == 0 {
-			delete(s.numbers, port.PortName)
-		}
+	if s.ports.count(pod, by) && s.compiled.namesEgressPorts {
+		s.rulesStale = true
 	}
 }
 

@@ -50,21 +50,23 @@ type waiter struct {
 	// needs has the first version of the host's rules with each pod. A pod waits for
 	// that one, since in a busy cluster the host never has the latest.
 	needs map[podKey]hostVersion
-	// lackPeers has the addresses of the pods whose policies wait for the list of all Pods.
-	lackPeers []netip.Addr
+	// awaitList has the addresses of the pods whose policies wait for the list of all Pods.
+	awaitList []netip.Addr
 }
 
-// compiled takes the pods that a version of the rules was made for.
-func (w *waiter) compiled(list []pods.Pod, version hostVersion) {
+// compiled takes the pods that a version of the rules was made for, and those of them that wait for the list of all Pods.
+func (w *waiter) compiled(list []pods.Pod, version hostVersion, awaitList []netip.Addr) {
 	needs := make(map[podKey]hostVersion, len(list))
 	for _, pod := range list {
 		first, known := w.needs[keyOf(pod)]
-		if !known || first.store != version.store {
+		lackedPeers := slices.Contains(w.awaitList, pod.Addresses[0])
+		if !known || lackedPeers || first.store != version.store {
 			first = version
 		}
 		needs[keyOf(pod)] = first
 	}
 	w.needs = needs
+	w.awaitList = awaitList
 }
 
 // waiting returns the pods whose policies are not in force, by link.
@@ -73,7 +75,7 @@ func (w *waiter) waiting(list []pods.Pod, enforced hostVersion) map[string]error
 	for _, pod := range list {
 		need, compiled := w.needs[keyOf(pod)]
 		switch {
-		case slices.Contains(w.lackPeers, pod.Addresses[0]):
+		case slices.Contains(w.awaitList, pod.Addresses[0]):
 			waiting[pod.Link] = errLacksPeers
 		case !compiled || !enforced.includes(need):
 			waiting[pod.Link] = errNotInForce

@@ -13,13 +13,17 @@ func TestNewPodWaitsForTheHostsFirstRulesThatKnowItAndNotForTheLatest(t *testing
 	for _, step := range []struct {
 		compiledFor        []pods.Pod
 		compiled, enforced int
+		awaitList          []netip.Addr
 		waits              bool
 	}{
 		{compiledFor: nil, compiled: 1, enforced: 1, waits: true},
 		{compiledFor: list, compiled: 2, enforced: 1, waits: true},
 		{compiledFor: list, compiled: 5, enforced: 3, waits: false},
+		{compiledFor: list, compiled: 6, enforced: 6, awaitList: list[0].Addresses, waits: true},
+		{compiledFor: list, compiled: 7, enforced: 6, waits: true},
+		{compiledFor: list, compiled: 8, enforced: 7, waits: false},
 	} {
-		w.compiled(step.compiledFor, hostVersion{version: step.compiled})
+		w.compiled(step.compiledFor, hostVersion{version: step.compiled}, step.awaitList)
 		if err := w.waiting(list, hostVersion{version: step.enforced})["link"]; (err != nil) != step.waits {
 			t.Errorf("at %+v, it waits because of %v", step, err)
 		}

@@ -14,6 +14,7 @@ import (
 var (
 	bypassOwner = engine.Owner{Kind: "what passes all policies"}
 	rulesOwner  = engine.Owner{Kind: "the policies' rules"}
+	portsOwner  = engine.Owner{Kind: "the policies' ports"}
 	blocksOwner = engine.Owner{Kind: "the policies' ipBlocks"}
 )
 
@@ -47,6 +48,9 @@ func (r *switchRules) apply(update policy.Update, in *engine.Inputs, wants *engi
 		wants.SetFlows(rulesOwner, p.RuleFlows())
 		setIsolationLabels(p, wants)
 	}
+	if update.PortsChanged {
+		wants.SetFlows(portsOwner, p.PortFlows())
+	}
 	if update.BlocksChanged {
 		wants.SetFlows(blocksOwner, p.BlockFlows())
 	}
@@ -63,6 +67,14 @@ func (r *switchRules) apply(update policy.Update, in *engine.Inputs, wants *engi
 			r.members[addr] = true
 		}
 	}
+}
+
+// directionOf returns the direction whose table a policy's flow is in.
+func directionOf(flow openflow.Flow) flows.Direction {
+	if egress := (flows.Policies{}).IsolationFlow(flows.Egress, netip.IPv4Unspecified()); flow.Table == egress.Table {
+		return flows.Egress
+	}
+	return flows.Ingress
 }
 
 func isolationFlows(p flows.Policies) map[netip.Addr][]openflow.Flow {

@@ -18,7 +18,6 @@ import (
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
-	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
@@ -54,8 +53,6 @@ type netpol struct {
 	hostWants hostVersion
 	waiter    waiter
 	problems  []string
-	// lacksPodsSince is since when a policy has been waiting for the list of all Pods, or zero.
-	lacksPodsSince time.Time
 	// eventSince is when the oldest event arrived that is not yet in the switch.
 	eventSince time.Time
 	// Refused policies were last reconsidered at that time, in that session of the switch.
@@ -103,7 +100,7 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 	if src != nil {
 		due = n.reconsider(src.store, in.Bridge.Session) || due
 		due = blame(src.store, wants) || due
-		due = src.waits || due // the wait has a time limit
+		due = src.waiting() || due // the wait has a time limit
 	}
 	if due {
 		n.compile(src, in, wants)
@@ -151,31 +148,26 @@ func blame(store *policy.Store, wants *engine.Wants) (changed bool) {
 		return false
 	}
 	first := rejections[0]
-	ids := first.Flow.Instructions.Conjunctions()
-	if id := flows.RuleOf(first.Flow.Cookie); id != 0 {
-		ids = append(ids, id)
+	if first.NoRoom {
+		changed = store.MakeRoom(directionOf(first.Flow), first.Err)
+	} else {
+		ids := append(first.Flow.Instructions.Conjunctions(), flows.RuleOf(first.Flow.Cookie))
+		changed = store.Blame(ids, first.Err)
 	}
-	if !store.Blame(ids, first.Err) {
-		return false
+	if changed {
+		wants.Retry()
 	}
-	wants.Retry()
-	return true
+	return changed
 }
 
 // compile takes the source, or nil while policies are off.
 func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
-	update := policy.Update{Changed: true, BlocksChanged: true}
+	update := policy.Update{Changed: true, BlocksChanged: true, PortsChanged: true}
 	var store *policy.Store
 	var err error
 	if src != nil {
 		store = src.store
 		update, err = src.compile(in)
-	}
-	switch {
-	case src == nil || !src.waits:
-		n.lacksPodsSince = time.Time{}
-	case n.lacksPodsSince.IsZero():
-		n.lacksPodsSince = time.Now()
 	}
 	if err != nil {
 		return // a list is missing, and its arrival brings another step
@@ -189,11 +181,10 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	n.loaded = true
 	n.problems = update.Problems
 	n.hostWants = hostVersion{store: store, version: update.HostVersion, audit: update.Policies.Audit}
-	n.waiter.compiled(in.Pods, n.hostWants)
-	n.waiter.lackPeers = nil
-	if !update.Policies.Audit {
-		n.waiter.lackPeers = update.Waiting
+	if update.Policies.Audit {
+		update.Waiting = nil // nothing is dropped meanwhile
 	}
+	n.waiter.compiled(in.Pods, n.hostWants, update.Waiting)
 	n.eventSince = cmp.Or(n.eventSince, update.Since)
 }
 
@@ -210,7 +201,7 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 
 	report := engine.Report{Incomplete: !n.loaded && !n.inherited, Waiting: n.waiter.waiting(in.Pods, n.host.enforced())}
 	n.reportOnWatches(&report)
-	for _, problem := range keep.Abridge(n.problems) {
+	for _, problem := range n.problems {
 		report.Warn("PolicyRefused", problem)
 	}
 	report.Require(n.host.reconciler)
@@ -219,8 +210,10 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 
 func (n *netpol) reportOnWatches(report *engine.Report) {
 	var trouble error
+	var slow bool
 	if src := n.source.Load(); src != nil {
 		trouble = src.watch.Trouble()
+		slow = src.waiting() && time.Since(src.waitingSince) > slowList
 	}
 	switch {
 	case !n.loaded:
@@ -228,7 +221,7 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 		report.Fault(policy.ErrNotLoaded)
 	case trouble != nil:
 		report.Warn("PoliciesStale", fmt.Sprintf("%v; the last known policies stay in force", trouble))
-	case !n.lacksPodsSince.IsZero() && time.Since(n.lacksPodsSince) > slowList:
+	case slow:
 		report.Warn("PoliciesStale", "some NetworkPolicies, and the new pods that they select, wait for the list of all Pods")
 	}
 }

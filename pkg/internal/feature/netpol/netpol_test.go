@@ -227,7 +227,7 @@ func TestPolicyWhoseListNeverComesFailsClosed(t *testing.T) {
 	runLoaded(t, func(r rig) {
 		running := r.addPod("running", 2)
 		r.policy("running", fromPods)
-		r.after(policy.DeferTime - time.Second)
+		r.after(waitTime - time.Second)
 		r.mustWarn("wait for the list of all Pods")
 		r.mustIsolate(false, running)
 		r.api.locked(func() { r.api.trouble = errors.New("pods is forbidden") })
@@ -294,13 +294,45 @@ func TestPolicyThatTheSwitchRejectsIsRefusedWithoutAGapForOthers(t *testing.T) {
 func TestPodWhoseIsolationIsRejectedLeavesTheSwitch(t *testing.T) {
 	runLoaded(t, func(r rig) {
 		other, pod := r.addPod("other", 2), r.addPod("shop", 3)
+		r.policy("other", port80)
 		r.Change(func(m *enginetest.Model) {
-			m.Rejects = func(f openflow.Flow) bool { return flows.KindOf(f.Cookie) == flows.KindDrop && flows.OfPolicies(f) }
+			m.Rejects = func(f openflow.Flow) bool { return flows.OfPolicies(f) && strings.Contains(f.String(), "10.244.1.3") }
 		})
 		r.policy("shop", denyAll)
 		r.mustHave(false, "10.244.1.3")
 		r.mustStart(false, pod)
 		r.mustStart(true, other)
+		r.mustHave(true, "tcp_dst=80 ")
+	})
+}
+
+func TestFullTableIsBlamedOnItsLargestUserAndNotOnTheLatest(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.addPod("good", 2)
+		r.addPod("hog", 3)
+		r.policy("good", port80)
+		r.policy("hog", `{podSelector: {}, ingress: [{ports: [{port: 1001, endPort: 65534}]}]}`)
+		r.Change(func(m *enginetest.Model) {
+			for _, flow := range m.Flows {
+				if flows.OfPolicies(flow) {
+					m.TableRoom++
+				}
+			}
+		})
+		r.policy("good", `{podSelector: {}, ingress: [{ports: [{port: 80}, {port: 82}]}]}`)
+		r.mustWarn("NetworkPolicy hog/p is refused")
+		r.mustHave(true, "tcp_dst=82 ")
+	})
+}
+
+func TestFailingWatchOfNamespacesKeepsNoPodOpen(t *testing.T) {
+	run(t, func(*enginetest.Model) {}, func(r rig) {
+		r.api.store.OwnPods().Replace(nil)
+		r.api.store.Policies().Replace(nil)
+		running := r.addPod("shop", 2)
+		r.policy("shop", denyAll)
+		r.mustIsolate(true, running)
+		r.mustStart(true, r.addPod("other", 3))
 	})
 }
 

@@ -12,6 +12,9 @@ import (
 // that needed it exists. It spares each run of an hourly CronJob a new list.
 const lingerTime = 2 * time.Hour
 
+// waitTime is how long running pods keep their policies while new ones wait for the list of all Pods.
+const waitTime = time.Minute
+
 // watch reads the API server, as a *kube.PolicyWatch does.
 type watch interface {
 	Follow(context.Context, *policy.Store)
@@ -31,8 +34,8 @@ type source struct {
 	// needsPods and mayNeedPods are as in the last policy.Update. neededAt is when needsPods was last true.
 	needsPods, mayNeedPods bool
 	neededAt               time.Time
-	// waits is true while that list is needed and has not arrived.
-	waits bool
+	// waitingSince is zero unless that list is needed and has not arrived.
+	waitingSince time.Time
 }
 
 func startSource(w watch, tasks *tasks, changed func()) *source {
@@ -47,16 +50,23 @@ func (s *source) stop() {
 }
 
 func (s *source) compile(in *engine.Inputs) (policy.Update, error) {
-	node := policy.Node{Subnets: in.Plan.Subnets}
+	node := policy.Node{Subnets: in.Plan.Subnets, Impatient: s.waiting() && time.Since(s.waitingSince) >= waitTime}
 	for _, pod := range in.Pods {
 		node.Pods = append(node.Pods, policy.Local{Name: pod.Name, UID: pod.UID, Addresses: pod.Addresses})
 	}
 	update, err := s.store.Compile(node)
 	s.needsPods = update.NeedsPods
 	s.mayNeedPods = update.MayNeedPods
-	s.waits = len(update.Waiting) > 0 || update.NeedsPods && err != nil
+	switch {
+	case len(update.Waiting) == 0:
+		s.waitingSince = time.Time{}
+	case !s.waiting():
+		s.waitingSince = time.Now()
+	}
 	return update, err
 }
+
+func (s *source) waiting() bool { return !s.waitingSince.IsZero() }
 
 // followAllPods starts or stops their watch.
 func (s *source) followAllPods() {
