@@ -49,6 +49,10 @@ func TestFailedPodPortIsNamedAndHarmsNoOtherPod(t *testing.T) {
 
 func TestEtcdThatComesBackEmptyChangesNothing(t *testing.T) {
 	n := openTenants(t)
+	// The new etcd must not soon reach the revision of the old one.
+	for i := range 100 {
+		n.API.Namespace(fmt.Sprint("filler-", i), nil)
+	}
 	n.Register(lab.Phantom(0))
 	n.east.WaitPeers(1)
 	waitRoutes(t, n.east, lab.Phantom(0))
@@ -63,7 +67,7 @@ func TestEtcdThatComesBackEmptyChangesNothing(t *testing.T) {
 	}
 	const noPeers, noPolicies = `no node is named "east"`, `the cluster has no Node "east"`
 	n.API.Wipe()
-	n.east.WaitWarning(noPolicies)
+	n.east.WaitWarning(noPeers, noPolicies)
 	unchanged()
 
 	n.east.Agent.Stop(syscall.SIGKILL)

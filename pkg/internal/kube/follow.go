@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
@@ -31,7 +32,9 @@ type Sink[T any] interface {
 
 // resource is a collection of objects, and the way to read one.
 type resource[T any] struct {
-	client     *Client
+	client *Client
+	// node is the name of the agent's own.
+	node       string
 	kind, path string
 	selector   string
 	decode     func(*decoder, []byte) T
@@ -143,18 +146,38 @@ func (r resource[T]) list(ctx context.Context, options metav1.ListOptions) (runt
 
 func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	const bufferSize = 32 << 10
-	if r.relistAfterGap && !wantsList(options) && r.health.closedTooLong() {
-		return nil, apierrors.NewResourceExpired("the watch was closed for too long")
-	}
 	options.Watch = true
 	stream, err := r.open(ctx, options)
 	if err != nil {
 		return nil, err
 	}
+	// The request itself may have taken long, so the gap is judged after it.
+	if !wantsList(options) && r.health.hadGap() {
+		if err := r.checkResume(ctx, options.ResourceVersion); err != nil {
+			_ = stream.Close()
+			return nil, err
+		}
+	}
 	r.health.watchOpened(wantsList(options))
 	events := &events[T]{resource: r, stream: stream, reader: bufio.NewReaderSize(stream, bufferSize)}
 	reporter := apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
 	return watch.NewStreamWatcher(events, reporter), nil
+}
+
+// checkResume returns an error unless a watch may go on after a gap. If etcd has lost data
+// meanwhile, the watch's version lies in the future, and it would hear nothing without any error.
+func (r resource[T]) checkResume(ctx context.Context, version string) error {
+	if r.relistAfterGap {
+		return apierrors.NewResourceExpired("the watch has had a gap")
+	}
+	fresh, err := r.client.listNode(ctx, r.node, r.health)
+	if err != nil {
+		return err
+	}
+	if order, err := resourceversion.CompareResourceVersion(version, fresh.ResourceVersion); err == nil && order > 0 {
+		return apierrors.NewResourceExpired("the API server has gone back in time")
+	}
+	return nil
 }
 
 // object decodes a value, and the part of its metadata that the reflector needs.

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// longestGap is how long a watch may be closed before its objects are listed anew, if someone needs
-// to know that they are current. A resumed watch replays what it has missed, but nothing tells when it has caught up.
+// longestGap is how long a watch may be closed and still go on without a check.
+// A resumed watch replays what it has missed, but nothing tells when it has caught up.
 const longestGap = time.Second
 
 // health is how the watch of one collection stands.
@@ -20,6 +20,8 @@ type health struct {
 	watching bool
 	// since is when the sink last got a list, or its watch was closed.
 	since time.Time
+	// failed is true if a request has failed since the last list or watch that did not.
+	failed bool
 }
 
 func (h *health) locked(do func()) {
@@ -28,12 +30,19 @@ func (h *health) locked(do func()) {
 	do()
 }
 
-func (h *health) setRequestErr(err error) { h.locked(func() { h.requestErr = err }) }
+func (h *health) setRequestErr(err error) {
+	h.locked(func() {
+		h.requestErr = err
+		h.failed = h.failed || err != nil
+	})
+}
+
 func (h *health) setContentErr(err error) { h.locked(func() { h.contentErr = err }) }
 
 func (h *health) listArrived() {
 	h.locked(func() {
 		h.listed = true
+		h.failed = false
 		h.since = time.Now()
 	})
 }
@@ -42,6 +51,7 @@ func (h *health) listArrived() {
 func (h *health) watchOpened(withList bool) {
 	h.locked(func() {
 		h.watching = true
+		h.failed = false
 		h.listed = h.listed && !withList
 	})
 }
@@ -53,10 +63,10 @@ func (h *health) watchClosed() {
 	})
 }
 
-// closedTooLong reports whether the watch has been closed for more than longestGap.
-func (h *health) closedTooLong() (tooLong bool) {
-	h.locked(func() { tooLong = time.Since(h.since) > longestGap })
-	return tooLong
+// hadGap reports whether the watch has been closed for more than longestGap, or the server was out of reach meanwhile.
+func (h *health) hadGap() (gap bool) {
+	h.locked(func() { gap = h.failed || time.Since(h.since) > longestGap })
+	return gap
 }
 
 // current reports whether the sink has all that the API server has sent.

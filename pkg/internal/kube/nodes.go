@@ -7,6 +7,9 @@ import (
 	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 )
@@ -54,7 +57,24 @@ func (c *Client) FollowNodes(ctx context.Context, self string, view *cluster.Vie
 		setTrouble: c.nodes.setContentErr,
 	}
 	decode := func(d *decoder, b []byte) node { return decodeNode(d, b, self) }
-	resource[node]{client: c, kind: "Nodes", path: nodesPath, decode: decode, health: &c.nodes}.follow(ctx, sink)
+	resource[node]{client: c, node: self, kind: "Nodes", path: nodesPath, decode: decode, health: &c.nodes}.follow(ctx, sink)
+}
+
+// listNode returns an up-to-date list with the Node of that name, or with none. h takes the errors.
+func (c *Client) listNode(ctx context.Context, name string, h *health) (*list, error) {
+	one := resource[struct{}]{
+		client:   c,
+		kind:     "Nodes",
+		path:     nodesPath,
+		selector: fields.OneTermEqualSelector("metadata.name", name).String(),
+		decode:   func(*decoder, []byte) struct{} { return struct{}{} },
+		health:   h,
+	}
+	found, err := one.list(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return found.(*list), nil
 }
 
 // NodesTrouble returns why the view that FollowNodes keeps may be out of date, or nil.

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/wait"
 
@@ -66,7 +65,7 @@ func (w *PolicyWatch) FollowAllPods(ctx context.Context, sink policy.Sink[*polic
 }
 
 func resourceOf[T any](w *PolicyWatch, h *health, kind, path string, decode func(*decoder, []byte) T) resource[T] {
-	return resource[T]{client: w.client, kind: kind, path: path, decode: decode, health: h, vouch: w.requireNode}
+	return resource[T]{client: w.client, node: w.node, kind: kind, path: path, decode: decode, health: h, vouch: w.requireNode}
 }
 
 // requireNode refuses the lists of a cluster that lacks this node, such as one whose etcd has come back empty.
@@ -74,16 +73,8 @@ func resourceOf[T any](w *PolicyWatch, h *health, kind, path string, decode func
 func (w *PolicyWatch) requireNode(ctx context.Context, h *health) error {
 	const pollEvery, patience = 100 * time.Millisecond, time.Minute
 	before := w.client.Self()
-	own := resource[struct{}]{
-		client:   w.client,
-		kind:     "Nodes",
-		path:     nodesPath,
-		selector: fields.OneTermEqualSelector("metadata.name", w.node).String(),
-		decode:   func(*decoder, []byte) struct{} { return struct{}{} },
-		health:   h,
-	}
-	found, err := own.list(ctx, metav1.ListOptions{})
-	if err != nil || len(found.(*list).Items) > 0 {
+	found, err := w.client.listNode(ctx, w.node, h)
+	if err != nil || len(found.Items) > 0 {
 		return err
 	}
 	err = fmt.Errorf("the cluster has no Node %q, so its policies are not read", w.node)
