@@ -70,7 +70,8 @@ func (b *bench) lists(l *lab.Lab) (count float64) {
 	lab.Must(b, err)
 	for line := range strings.Lines(string(text)) {
 		listsNodes := strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`)
-		if strings.HasPrefix(line, "apiserver_request_total{") && listsNodes {
+		listsAll := strings.Contains(line, `scope="cluster"`) // the agent also asks for its own Node alone
+		if strings.HasPrefix(line, "apiserver_request_total{") && listsNodes && listsAll {
 			count += b.number(line, `\} (\S+)`)
 		}
 	}
