@@ -37,6 +37,8 @@ type flowTable struct {
 	holdsChanged bool
 	// special has the owners with a role.
 	special map[ownerKey]specialOwner
+	// specialKeys has the keys of their flows. It is nil until it is needed.
+	specialKeys map[openflow.Key]bool
 }
 
 type specialOwner struct {
@@ -51,8 +53,10 @@ func newFlowTable() flowTable {
 func (t *flowTable) set(key ownerKey, flows []openflow.Flow, r role) {
 	if r != (role{}) && len(flows) > 0 {
 		t.special[key] = specialOwner{role: r, flows: flows}
-	} else {
+		t.specialKeys = nil
+	} else if _, was := t.special[key]; was {
 		delete(t.special, key)
+		t.specialKeys = nil
 	}
 	if old, isHeld := t.held[key]; isHeld {
 		if slices.Equal(old.flows, flows) {
@@ -86,15 +90,17 @@ func (t *flowTable) heldGuards() map[string]error {
 
 // specialFirst moves the flows of owners with a role to the front, so that others cannot take their room in a table.
 func (t *flowTable) specialFirst(flows []openflow.Flow) {
-	special := map[openflow.Key]bool{}
-	for _, owner := range t.special {
-		for _, flow := range owner.flows {
-			special[flow.Key()] = true
+	if t.specialKeys == nil {
+		t.specialKeys = map[openflow.Key]bool{}
+		for _, owner := range t.special {
+			for _, flow := range owner.flows {
+				t.specialKeys[flow.Key()] = true
+			}
 		}
 	}
 	front := 0
 	for i, flow := range flows {
-		if special[flow.Key()] {
+		if t.specialKeys[flow.Key()] {
 			flows[front], flows[i] = flow, flows[front]
 			front++
 		}
