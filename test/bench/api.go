@@ -64,23 +64,22 @@ func (b *bench) list(l *lab.Lab) (took float64) {
 	})
 }
 
-// lists counts the requests for Nodes that the API server has answered with a list.
-func (b *bench) lists(l *lab.Lab) (count float64) {
+// listed returns how many bytes of Nodes the API server has sent in lists.
+func (b *bench) listed(l *lab.Lab) (bytes float64) {
 	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(b))
 	lab.Must(b, err)
 	for line := range strings.Lines(string(text)) {
 		listsNodes := strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`)
-		listsAll := strings.Contains(line, `scope="cluster"`) // the agent also asks for its own Node alone
-		if strings.HasPrefix(line, "apiserver_request_total{") && listsNodes && listsAll {
-			count += b.number(line, `\} (\S+)`)
+		if strings.HasPrefix(line, "apiserver_response_sizes_sum{") && listsNodes {
+			bytes += b.number(line, `\} (\S+)`)
 		}
 	}
-	return count
+	return bytes
 }
 
 // start runs an agent, and returns the milliseconds until its log has each of the lines.
 func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float64) {
-	n, lists := l.Nodes[0], b.lists(l)
+	n, listed := l.Nodes[0], b.listed(l)
 	b.quiet(n, l.API.Server)
 	began := time.Now()
 	feature := fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList)
@@ -88,7 +87,8 @@ func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float
 	for _, line := range lines {
 		took = append(took, milliseconds(b.logged(n, 0, line).Sub(began)))
 	}
-	streamed := b.lists(l) == lists
+	const fewNodes = 100 << 10 // the agent also lists its own Node alone
+	streamed := b.listed(l)-listed < fewNodes
 	lab.Must(b, lab.Expect(streamed == watchList,
 		"WatchList is %t, but the agent did the opposite; is etcd recent enough?", watchList))
 	return took
