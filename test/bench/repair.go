@@ -21,7 +21,8 @@ func (b *bench) repair() {
 			ping := web.Flood(db.Addresses[0])
 			offset := len(east.Agent.Log())
 			began := disturb()
-			took = append(took, max(milliseconds(b.logged(east, offset, "(?:repaired|the switch has restarted).*"+logged).Sub(began)), 0))
+			repaired := b.logged(east, offset, "(?:repaired|the switch has restarted).*"+logged)
+			took = append(took, max(milliseconds(repaired.Sub(began)), 0))
 			east.WaitReady()
 			gaps = append(gaps, milliseconds(ping.Stop().Gap))
 		}
