@@ -2,6 +2,7 @@ package overlay
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 
 	"github.com/plait-net/plait/pkg/internal/engine"
@@ -50,6 +51,10 @@ func (h *hostNetwork) optional() []keep.Worker { return []keep.Worker{h.firewall
 
 // want tells the reconcilers what the plan asks of them.
 func (h *hostNetwork) want(in *engine.Inputs, peers *peers) {
+	// NetworkManager takes over a link that gets an address while it is reading its new drop-in, and never lets go.
+	if _, err := h.dropIns.State(); errors.Is(err, keep.ErrPending) {
+		return
+	}
 	p, settings := in.Plan, in.Settings
 	h.gateway.Want(host.Gateway{Subnets: p.Subnets, TunnelDevice: p.TunnelDevice(), Root: h.root})
 	h.forwarding.Want(p.Subnets)
