@@ -3,6 +3,7 @@ package ipam
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 )
 
@@ -41,11 +42,15 @@ func TestStorageCheckFindsAFileInTheFoldersWay(t *testing.T) {
 }
 
 func TestStorageCheckFindsAFolderWithoutWritePermission(t *testing.T) {
-	if os.Getuid() == 0 {
-		t.Skip("root ignores permissions")
-	}
 	dir := t.TempDir()
-	must(t, os.Chmod(dir, 0o500))
+	must(t, os.Chmod(filepath.Dir(dir), 0o755))
+	must(t, os.Chmod(dir, 0o555))
+	// Root ignores permissions. The check goes by the real user id, so only that has to change.
+	if os.Getuid() == 0 {
+		const nobody, unchanged = 65534, -1
+		must(t, syscall.Setresuid(nobody, unchanged, unchanged))
+		defer func() { must(t, syscall.Setresuid(0, unchanged, unchanged)) }()
+	}
 	expectStorageFault(t, open(t, dir), "permission denied")
 	expectStorageFault(t, open(t, filepath.Join(dir, "missing")), "permission denied")
 }
