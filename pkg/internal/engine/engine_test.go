@@ -204,6 +204,19 @@ func TestRule3RejectedFlowHoldsBackItsOwnerAlone(t *testing.T) {
 	})
 }
 
+func TestRule3FlowThatCannotBeEncodedHoldsBackItsOwnerAlone(t *testing.T) {
+	run(t, func(r rig) {
+		actions := slices.Repeat([]openflow.Action{openflow.Conjunction(1, 1, 2)}, 5000)
+		huge := openflow.Flow{Priority: 2, Instructions: openflow.Do(actions...)}
+		r.first.Add(func(_ *inputs, w *wants) { w.SetFlows(owner("bad"), append(numbered(1), huge)) })
+		r.set(r.second, "good", 9)
+		r.mustHold(9)
+		r.mustSay("", "does not fit in an OpenFlow message")
+		r.Change((*model).Restart)
+		r.mustHold(9)
+	})
+}
+
 func TestRule3PortIsHeldBackWithItsGuard(t *testing.T) {
 	run(t, func(r rig) {
 		r.Do(r.first, func(_ *inputs, w *wants) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 
@@ -159,6 +160,10 @@ func (s *Switch) Commit(ctx context.Context, changes openflow.Changes) error {
 	defer s.mu.Unlock()
 	m := &s.model
 	m.Attempts++
+	if oversized := slices.DeleteFunc(slices.Clone(changes.Add), fitsInAMessage); len(oversized) > 0 {
+		// A real connection refuses these before it sends anything, so it needs no socket.
+		return new(openflow.Conn).Commit(ctx, openflow.Changes{Add: oversized})
+	}
 	bad := slices.DeleteFunc(slices.Clone(changes.Add), func(f openflow.Flow) bool { return m.Rejects == nil || !m.Rejects(f) })
 	if len(bad) > 0 {
 		return &openflow.RejectedError{Flows: bad, Err: ErrBadAction}
@@ -183,6 +188,11 @@ func (s *Switch) Commit(ctx context.Context, changes openflow.Changes) error {
 	m.Flows = next
 	m.Bundles = append(m.Bundles, changes)
 	return nil
+}
+
+func fitsInAMessage(flow openflow.Flow) bool {
+	message, _ := flow.AppendBinary(nil)
+	return len(message) <= math.MaxUint16
 }
 
 func (s *Switch) Meters(context.Context) (map[openflow.MeterID]openflow.Meter, error) {
