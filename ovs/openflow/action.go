@@ -14,10 +14,14 @@ const (
 	actionVendor   = 0xffff
 
 	nxMove        = 6
+	nxMultipath   = 10
 	nxResubmit    = 14
 	nxOutputReg   = 15
+	nxLearn       = 16
 	nxConjunction = 34
 	nxConntrack   = 35
+	nxNAT         = 36
+	nxClear       = 43
 
 	instructionGoto  = 1
 	instructionApply = 4
@@ -25,8 +29,9 @@ const (
 
 	applyHeaderLen = 8
 
-	ctCommit = 1
-	noTable  = 255
+	noTable = 255
+	// hashAddressesAndPorts is the set of fields that OVS calls symmetric_l3l4+udp.
+	hashAddressesAndPorts = 3
 	// samePort leaves in_port as it is in a resubmit.
 	samePort = 0xfff8
 )
@@ -56,15 +61,27 @@ func Set(t Term) Action {
 }
 
 // Move copies one field into another of the same size.
-func Move(from, to Field) Action {
-	b := be.AppendUint16(beginNicira(nxMove), uint16(from.size()*8))
-	b = be.AppendUint32(b, 0) // both offsets
-	for _, f := range []Field{from, to} {
-		if legacy := fields[f].legacy; legacy != 0 {
-			f = legacy
-		}
-		b = be.AppendUint32(b, uint32(f))
-	}
+func Move(from, to Field) Action { return MoveBits(from, 0, from.size()*8, to) }
+
+// MoveBits copies some bits of a field, from the given one up, into the lowest bits of another.
+func MoveBits(from Field, first, count int, to Field) Action {
+	b := be.AppendUint16(beginNicira(nxMove), uint16(count))
+	b = be.AppendUint16(b, uint16(first))
+	b = be.AppendUint16(b, 0) // the offset in to
+	b = be.AppendUint32(b, from.inAction())
+	b = be.AppendUint32(b, to.inAction())
+	return Action{finish(b)}
+}
+
+// Multipath writes a number below count into a register. It follows from a hash of the packet's addresses and ports.
+func Multipath(count uint16, register Field) Action {
+	b := be.AppendUint16(beginNicira(nxMultipath), hashAddressesAndPorts)
+	b = be.AppendUint32(b, 0) // the hash's basis, and padding
+	b = be.AppendUint16(b, 0) // the algorithm modulo_n
+	b = be.AppendUint16(b, count-1)
+	b = append(b, 0, 0, 0, 0, 0, 0)                     // the algorithm's argument, and padding
+	b = be.AppendUint16(b, uint16(register.size()*8-1)) // the offset 0, and the width less one
+	b = be.AppendUint32(b, register.inAction())
 	return Action{finish(b)}
 }
 
@@ -81,24 +98,6 @@ func Conjunction(id uint32, clause, clauses uint8) Action {
 func Resubmit(table Table) Action {
 	b := be.AppendUint16(beginNicira(nxResubmit), samePort)
 	return Action{finish(append(b, byte(table)))}
-}
-
-// Track looks the packet up in a conntrack zone and continues in a table.
-func Track(zone Zone, next Table) Action { return conntrack(0, zone, next, nil) }
-
-// Commit records the packet's connection in a conntrack zone. The actions may set CTMark.
-func Commit(zone Zone, actions ...Action) Action { return conntrack(ctCommit, zone, noTable, actions) }
-
-func conntrack(flags uint16, zone Zone, next Table, nested []Action) Action {
-	b := be.AppendUint16(beginNicira(nxConntrack), flags)
-	b = be.AppendUint32(b, 0) // the zone is immediate
-	b = be.AppendUint16(b, uint16(zone))
-	b = append(b, byte(next), 0, 0, 0) // with its padding
-	b = be.AppendUint16(b, 0)          // no helper, such as FTP's
-	for _, a := range nested {
-		b = append(b, a.wire...)
-	}
-	return Action{finish(b)}
 }
 
 // Instructions is all that a flow does. The zero value drops the packet.

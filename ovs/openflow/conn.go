@@ -27,6 +27,7 @@ type Conn struct {
 	lastXID uint32
 	calls   []*call
 	changed func()
+	ignored func(Cookie) bool
 }
 
 // call is a conversation that owns a range of transaction ids.
@@ -127,7 +128,7 @@ func (c *Conn) dispatch(m message) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if m.xid == 0 { // the switch has sent it unasked
-		update := m.kind == typeMultipartReply && foreignUpdate(m.body)
+		update := m.kind == typeMultipartReply && foreignUpdate(m.body, c.ignored)
 		if c.changed != nil && (update || m.isVendor(vendorONF, onfMonitorResumed)) {
 			c.changed()
 		}

@@ -120,7 +120,7 @@ func FuzzDecode(f *testing.F) {
 				}
 				return
 			}
-			_, _ = foreignUpdate(m.body), parseError(m.body).Error()
+			_, _ = foreignUpdate(m.body, func(Cookie) bool { return true }), parseError(m.body).Error()
 			entries, _, _ := parseDump(nil, m.body)
 			for _, e := range entries {
 				_ = e.String()

@@ -1,6 +1,7 @@
 package openflow
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 )
@@ -20,30 +21,37 @@ const (
 
 // The fields that this package can name.
 const (
-	InPort  Field = classBasic | 0<<9 | 4
-	EthDst  Field = classBasic | 3<<9 | 6
-	EthSrc  Field = classBasic | 4<<9 | 6
-	EthType Field = classBasic | 5<<9 | 2
-	IPProto Field = classBasic | 10<<9 | 1
-	IPv4Src Field = classBasic | 11<<9 | 4
-	IPv4Dst Field = classBasic | 12<<9 | 4
-	TCPDst  Field = classBasic | 14<<9 | 2
-	SCTPDst Field = classBasic | 18<<9 | 2
-	UDPDst  Field = classBasic | 16<<9 | 2
-	ARPOp   Field = classBasic | 21<<9 | 2
-	ARPSpa  Field = classBasic | 22<<9 | 4
-	ARPTpa  Field = classBasic | 23<<9 | 4
-	ARPSha  Field = classBasic | 24<<9 | 6
-	ARPTha  Field = classBasic | 25<<9 | 6
-	IPv6Src Field = classBasic | 26<<9 | 16
-	IPv6Dst Field = classBasic | 27<<9 | 16
-	TunID   Field = classBasic | 38<<9 | 8
+	InPort   Field = classBasic | 0<<9 | 4
+	Metadata Field = classBasic | 2<<9 | 8
+	EthDst   Field = classBasic | 3<<9 | 6
+	EthSrc   Field = classBasic | 4<<9 | 6
+	EthType  Field = classBasic | 5<<9 | 2
+	IPProto  Field = classBasic | 10<<9 | 1
+	IPv4Src  Field = classBasic | 11<<9 | 4
+	IPv4Dst  Field = classBasic | 12<<9 | 4
+	TCPSrc   Field = classBasic | 13<<9 | 2
+	TCPDst   Field = classBasic | 14<<9 | 2
+	UDPSrc   Field = classBasic | 15<<9 | 2
+	UDPDst   Field = classBasic | 16<<9 | 2
+	SCTPSrc  Field = classBasic | 17<<9 | 2
+	SCTPDst  Field = classBasic | 18<<9 | 2
+	ARPOp    Field = classBasic | 21<<9 | 2
+	ARPSpa   Field = classBasic | 22<<9 | 4
+	ARPTpa   Field = classBasic | 23<<9 | 4
+	ARPSha   Field = classBasic | 24<<9 | 6
+	ARPTha   Field = classBasic | 25<<9 | 6
+	IPv6Src  Field = classBasic | 26<<9 | 16
+	IPv6Dst  Field = classBasic | 27<<9 | 16
+	TunID    Field = classBasic | 38<<9 | 8
 
 	Reg0       Field = classNicira | 0<<9 | 4
 	Reg1       Field = classNicira | 1<<9 | 4
 	Reg2       Field = classNicira | 2<<9 | 4
 	Reg3       Field = classNicira | 3<<9 | 4
 	Reg4       Field = classNicira | 4<<9 | 4
+	Reg5       Field = classNicira | 5<<9 | 4
+	Reg6       Field = classNicira | 6<<9 | 4
+	Reg7       Field = classNicira | 7<<9 | 4
 	IPFrag     Field = classNicira | 26<<9 | 1
 	IPTTL      Field = classNicira | 29<<9 | 1
 	ConjID     Field = classNicira | 37<<9 | 4
@@ -98,7 +106,7 @@ const (
 type fieldInfo struct {
 	name     string
 	notation notation
-	// legacy is the header that OVS reports for the field inside a move. Using
+	// legacy is the header that OVS reports for the field inside an action. Using
 	// it keeps our actions byte for byte equal to the ones in a dump.
 	legacy Field
 }
@@ -107,7 +115,7 @@ var fields = map[Field]fieldInfo{
 	InPort:     {"in_port", asPort, 0},
 	EthDst:     {"eth_dst", asMAC, classLegacy | 1<<9 | 6},
 	EthSrc:     {"eth_src", asMAC, classLegacy | 2<<9 | 6},
-	EthType:    {"eth_type", asHex, 0},
+	EthType:    {"eth_type", asHex, classLegacy | 3<<9 | 2},
 	IPProto:    {"ip_proto", asDecimal, 0},
 	IPv4Src:    {"ip_src", asAddress, classLegacy | 7<<9 | 4},
 	IPv4Dst:    {"ip_dst", asAddress, classLegacy | 8<<9 | 4},
@@ -122,7 +130,7 @@ var fields = map[Field]fieldInfo{
 	ARPTpa:     {"arp_tpa", asAddress, classLegacy | 17<<9 | 4},
 	ARPSha:     {"arp_sha", asMAC, classNicira | 17<<9 | 6},
 	ARPTha:     {"arp_tha", asMAC, classNicira | 18<<9 | 6},
-	IPv6Src:    {"ipv6_src", asAddress, 0},
+	IPv6Src:    {"ipv6_src", asAddress, classNicira | 19<<9 | 16},
 	IPv6Dst:    {"ipv6_dst", asAddress, 0},
 	TunID:      {"tun_id", asHex, 0},
 	Reg0:       {"reg0", asHex, 0},
@@ -130,6 +138,13 @@ var fields = map[Field]fieldInfo{
 	Reg2:       {"reg2", asHex, 0},
 	Reg3:       {"reg3", asHex, 0},
 	Reg4:       {"reg4", asHex, 0},
+	Reg5:       {"reg5", asHex, 0},
+	Reg6:       {"reg6", asHex, 0},
+	Reg7:       {"reg7", asHex, 0},
+	Metadata:   {"metadata", asHex, 0},
+	TCPSrc:     {"tcp_src", asDecimal, classLegacy | 9<<9 | 2},
+	UDPSrc:     {"udp_src", asDecimal, classLegacy | 11<<9 | 2},
+	SCTPSrc:    {"sctp_src", asDecimal, 0},
 	TunIPv4Src: {"tun_src", asAddress, 0},
 	TunIPv4Dst: {"tun_dst", asAddress, 0},
 	PktMark:    {"pkt_mark", asHex, 0},
@@ -141,6 +156,9 @@ var fields = map[Field]fieldInfo{
 }
 
 func (f Field) size() int { return int(f & 0xff) }
+
+// inAction returns the header by which an action names the field.
+func (f Field) inAction() uint32 { return uint32(cmp.Or(fields[f].legacy, f)) }
 
 // String returns the field's name in ovs-ofctl's syntax.
 func (f Field) String() string {

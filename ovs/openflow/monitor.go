@@ -9,8 +9,14 @@ import (
 // have changed a flow. changed must neither block nor use the connection.
 // OVS before 3.0 refuses with an Error.
 func (c *Conn) Monitor(ctx context.Context, changed func()) error {
+	return c.MonitorExcept(ctx, nil, changed)
+}
+
+// MonitorExcept is Monitor, but passes over the flows for whose cookie ignored, unless it is nil, returns true.
+func (c *Conn) MonitorExcept(ctx context.Context, ignored func(Cookie) bool, changed func()) error {
 	c.mu.Lock()
 	c.changed = changed
+	c.ignored = ignored
 	c.mu.Unlock()
 	if err := c.request(ctx, monitorRequest, anyReply); err != nil {
 		return fmt.Errorf("monitor flows: %w", err)
@@ -35,16 +41,27 @@ func monitorRequest(xid uint32) []byte {
 
 // foreignUpdate reports whether a monitor update may tell of a change that
 // another connection made. OVS abbreviates the ones made on this connection.
-func foreignUpdate(body []byte) bool {
+func foreignUpdate(body []byte, ignored func(Cookie) bool) bool {
 	const updatesAt = multipartHeaderLen + 8 // after the vendor and the subtype
 	const abbreviated, abbreviatedLen = 3, 8
+	const cookieAt, fullLen = 16, 24
 	if len(body) < updatesAt {
 		return true
 	}
-	for b := body[updatesAt:]; len(b) > 0; b = b[abbreviatedLen:] {
-		if len(b) < abbreviatedLen || be.Uint16(b[2:]) != abbreviated {
+	for b := body[updatesAt:]; len(b) > 0; {
+		if len(b) < abbreviatedLen {
 			return true
 		}
+		length := int(be.Uint16(b))
+		if length < abbreviatedLen || length > len(b) {
+			return true
+		}
+		isOwn := be.Uint16(b[2:]) == abbreviated
+		isIgnored := ignored != nil && length >= fullLen && ignored(Cookie(be.Uint64(b[cookieAt:])))
+		if !isOwn && !isIgnored {
+			return true
+		}
+		b = b[length:]
 	}
 	return false
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -20,11 +21,20 @@ type Names struct {
 // knows reports whether the text may use what a vocabulary has brought.
 func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabulary >= vocabulary }
 
-// secondVocabulary adds meters, resubmit, reg3 and reg4 to the first release's.
+// secondVocabulary adds meters, resubmit, multipath, learn, nat, ct_clear and secondFields to the first release's.
 const secondVocabulary = 2
 
+var secondFields = []Field{
+	Reg3, Reg4, Reg5, Reg6, Reg7, Metadata, TCPSrc, UDPSrc, SCTPSrc,
+	fields[TCPSrc].legacy, fields[UDPSrc].legacy, fields[EthType].legacy, fields[IPv6Src].legacy,
+}
+
+func (n Names) knowsField(f Field) bool {
+	return n.knows(secondVocabulary) || !slices.Contains(secondFields, f)
+}
+
 func (n Names) field(f Field) string {
-	if (f == Reg3 || f == Reg4) && !n.knows(secondVocabulary) {
+	if !n.knowsField(f) {
 		return f.number()
 	}
 	return f.String()
@@ -80,7 +90,7 @@ func (n Names) value(t Term) string {
 		}
 		return fmt.Sprintf("unknown(%x/%x)", value, mask)
 	case asDecimal:
-		if t.exact() {
+		if t.exact() && n.knowsField(t.field) {
 			return strconv.FormatUint(t.Uint(), 10)
 		}
 	case asMAC:
@@ -168,92 +178,4 @@ func (n Names) Instructions(in Instructions) string {
 		return "drop"
 	}
 	return strings.Join(parts, ",")
-}
-
-func (n Names) actions(list []byte) (parts []string) {
-	for kind, b := range elements(list) {
-		text := ""
-		switch kind {
-		case actionOutput:
-			text = "output:" + n.port(Port(be.Uint32(b[4:])))
-		case actionSetField:
-			if t, ok := setOperand(b); ok {
-				text = "set_field:" + n.value(t) + "->" + n.field(t.field)
-			}
-		default:
-			if subtype, body, ok := niciraParts(kind, b); ok {
-				text = n.niciraAction(subtype, body)
-			}
-		}
-		if text == "" {
-			text = fmt.Sprintf("unknown(%x)", b)
-		}
-		parts = append(parts, text)
-	}
-	return parts
-}
-
-// niciraAction returns "" for an action that it cannot put into words exactly.
-func (n Names) niciraAction(subtype uint16, b []byte) string {
-	const longBody = 14 // that of an action of 24 bytes
-	switch {
-	case subtype == nxConjunction:
-		clause, clauses, id := int(b[0])+1, b[1], be.Uint32(b[2:])
-		return fmt.Sprintf("conjunction(%d,%d/%d)", id, clause, clauses)
-	case subtype == nxResubmit && n.knows(secondVocabulary):
-		return n.resubmit(b)
-	case len(b) < longBody:
-		return ""
-	case subtype == nxMove:
-		bits := int(be.Uint16(b))
-		source := bitRange(Field(be.Uint32(b[6:])), int(be.Uint16(b[2:])), bits)
-		destination := bitRange(Field(be.Uint32(b[10:])), int(be.Uint16(b[4:])), bits)
-		return "move:" + source + "->" + destination
-	case subtype == nxOutputReg:
-		// Ten bits hold the offset, and six the width less one.
-		span := int(be.Uint16(b))
-		return "output:" + bitRange(Field(be.Uint32(b[2:])), span>>6, span&63+1)
-	case subtype == nxConntrack:
-		return n.conntrack(b)
-	}
-	return ""
-}
-
-func (n Names) resubmit(b []byte) string {
-	port, table := be.Uint16(b), b[2]
-	if port != samePort || table == noTable {
-		return ""
-	}
-	return "resubmit(," + n.Table(Table(table)) + ")"
-}
-
-func (n Names) conntrack(b []byte) string {
-	flags := be.Uint16(b)
-	zoneField := be.Uint32(b[2:])
-	zone := be.Uint16(b[6:])
-	table := b[8]
-	helper := be.Uint16(b[12:])
-	nested := n.actions(b[14:])
-	if flags&^ctCommit != 0 || zoneField != 0 || helper != 0 {
-		return ""
-	}
-	var parts []string
-	if flags == ctCommit {
-		parts = append(parts, "commit")
-	}
-	if table != noTable {
-		parts = append(parts, "table="+n.Table(Table(table)))
-	}
-	parts = append(parts, "zone="+strconv.Itoa(int(zone)))
-	if len(nested) > 0 {
-		parts = append(parts, "exec("+strings.Join(nested, ",")+")")
-	}
-	return "ct(" + strings.Join(parts, ",") + ")"
-}
-
-func bitRange(f Field, offset, bits int) string {
-	if offset == 0 && bits == f.size()*8 {
-		return f.String() + "[]"
-	}
-	return fmt.Sprintf("%s[%d..%d]", f, offset, offset+bits-1)
 }
