@@ -30,6 +30,8 @@ const (
 	KindPod      Kind = 4    // a local pod, identified by its first address
 	KindPolicy   Kind = 5    // a policy's rule, identified by its id; id 0 is for what rules share
 	KindAudit    Kind = 6    // a Drop that only counts
+	KindService  Kind = 7    // a Service, identified by a hash of its UID; id 0 is for what Services share
+	KindLearned  Kind = 8    // a client's affinity to an endpoint, which the switch adds itself
 	KindOperator Kind = 0xff // added by hand, and left alone
 )
 

@@ -19,6 +19,8 @@ const (
 	dropIngress
 	dropEgress
 	dropLoopback
+	dropNoEndpoint
+	dropSourceRange
 )
 
 var drops = map[Drop]struct{ name, meaning string }{
@@ -34,6 +36,8 @@ var drops = map[Drop]struct{ name, meaning string }{
 	dropIngress:     {"ingress_policy", "a NetworkPolicy isolates the destination, and no rule allows this"},
 	dropEgress:      {"egress_policy", "a NetworkPolicy isolates the source, and no rule allows this"},
 	dropLoopback:    {"loopback", "it is for a loopback address, which only the node's own processes may call"},
+	dropNoEndpoint:  {"no_local_endpoint", "the Service's traffic policy is Local, and only other nodes have endpoints"},
+	dropSourceRange: {"source_range", "its source is not in the Service's loadBalancerSourceRanges"},
 }
 
 // DropOf returns the reason that a cookie names, if it names one.

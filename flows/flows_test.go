@@ -16,8 +16,9 @@ import (
 var update = flag.Bool("update", false, "write the expected pipeline anew")
 
 var (
-	prefix = netip.MustParsePrefix
-	addr   = netip.MustParseAddr
+	prefix   = netip.MustParsePrefix
+	addr     = netip.MustParseAddr
+	addrPort = netip.MustParseAddrPort
 )
 
 func example() []of.Flow {
@@ -31,7 +32,20 @@ func example() []of.Flow {
 			{ID: 3, Direction: Egress, Pods: pods, Blocks: []netip.Prefix{prefix("192.0.2.0/24")}, ExceptBlocks: holed},
 		},
 	}
+	service := Service{UID: "uid", Pools: []Pool{
+		{Protocol: TCP, Frontends: []Frontend{{Address: addrPort("10.96.0.1:443")}}, Endpoints: endpoints(1)},
+		{Protocol: SCTP, Frontends: []Frontend{{Address: addrPort("10.96.0.1:443")}}, Endpoints: endpoints(3)},
+		{Protocol: TCP, Frontends: []Frontend{{Address: addrPort("192.0.2.80:80"), Sources: []netip.Prefix{prefix("10.0.0.0/8")}}}},
+		{
+			Protocol:  UDP,
+			Frontends: []Frontend{{Address: addrPort("[fd00:96::a]:53")}},
+			Endpoints: []netip.AddrPort{addrPort("[fd00:1::2]:53"), addrPort("[fd00:2::2]:53")},
+			Affinity:  10800,
+		},
+	}}
 	return slices.Concat(
+		service.Flows(),
+		SlotFlows(3),
 		policies.Flows(),
 		policies.Member(addr("10.244.2.2"), []*Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		Node{addr("192.0.2.11"), []netip.Prefix{prefix("10.244.1.0/24"), prefix("fd00:1::/64")}, 1, 2}.Flows(),
@@ -75,7 +89,8 @@ func TestNoTwoFlowsShareAKeyAndEachTableHasADefault(t *testing.T) {
 		defaults[f.Table] = defaults[f.Table] || f.Match == everything
 	}
 	for table, name := range Tables() {
-		if !defaults[table] {
+		// Service only looks into Affinity, and goes on whatever it finds there.
+		if !defaults[table] && table != tableAffinity {
 			t.Errorf("%s has no default", name)
 		}
 	}

@@ -31,8 +31,8 @@ func (p Policies) BypassFlows() []of.Flow {
 		}
 		r.add(d.table(), priorityOverride, of.Where(state(of.CTReply, 0)), d.pass())
 		r.add(d.table(), priorityOverride, of.Where(state(of.CTRelated, of.CTReply)), d.pass())
-		if d == Egress {
-			r.add(d.table(), priorityHigh, of.Where(from(sideGateway)), d.pass()) // the host has judged it
+		if d == Egress && !p.AllInSwitch {
+			r.flows = append(r.flows, HostJudgesFlows()...)
 		}
 		for _, f := range families {
 			// These come from conntrack behind their first fragment, and are of no use without it.
@@ -42,5 +42,13 @@ func (p Policies) BypassFlows() []of.Flow {
 			}
 		}
 	}
+	return r.flows
+}
+
+// HostJudgesFlows returns those of BypassFlows that leave it to the host to judge what passes through it.
+func HostJudgesFlows() []of.Flow {
+	r := &rules{cookie: KindPolicy.Cookie()}
+	r.add(Egress.table(), priorityHigh, of.Where(from(sideGateway)), Egress.pass())
+	r.add(Egress.table(), priorityHigh, of.Where(from(sidePod), to(sideGateway)), Egress.pass())
 	return r.flows
 }

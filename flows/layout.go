@@ -15,6 +15,10 @@ const (
 	tableARP           of.Table = 20
 	tableTrack         of.Table = 30
 	tableSteer         of.Table = 35
+	tableService       of.Table = 36
+	tableAffinity      of.Table = 37
+	tableSlot          of.Table = 38
+	tableEndpoint      of.Table = 39
 	tableRoute         of.Table = 40
 	tableEgressPolicy  of.Table = 50
 	tableIngressPolicy of.Table = 60
@@ -30,6 +34,10 @@ func Tables() map[of.Table]string {
 		tableARP:           "ARP",
 		tableTrack:         "Track",
 		tableSteer:         "Steer",
+		tableService:       "Service",
+		tableAffinity:      "Affinity",
+		tableSlot:          "Slot",
+		tableEndpoint:      "Endpoint",
 		tableRoute:         "Route",
 		tableEgressPolicy:  "EgressPolicy",
 		tableIngressPolicy: "IngressPolicy",
@@ -59,6 +67,10 @@ const (
 	// The number of the longest prefix of an ExceptBlock that holds the packet's source or destination.
 	regSourceBlock      = of.Reg3
 	regDestinationBlock = of.Reg4
+
+	regPoolSize   = of.Reg5 // how many endpoints its frontend has
+	regEndpoint   = of.Reg6 // its slot, and then the index of its endpoint
+	regRemembered = of.Reg7 // the key of the endpoint that its client had last, or 0
 )
 
 // side is a kind of port.
@@ -68,6 +80,8 @@ const (
 	sidePod side = 1 + iota
 	sideGateway
 	sideTunnel
+	// sideSender is the pod that the packet came from.
+	sideSender
 )
 
 func from(s side) of.Term { return regFrom.Is(uint64(s)) }
@@ -83,6 +97,8 @@ const (
 	originDirect  origin = 0 // opened by a pod, here or on a peer
 	originGateway origin = 1 // opened through the host, which may have translated it
 	originUnknown origin = 2 // first seen in mid-stream
+	originService origin = 3 // opened by a pod here, and translated by the switch
+	originHairpin origin = 4 // the second half of such a connection that leads to the same pod
 )
 
 func marked(o origin) of.Term { return of.CTMark.Is(uint64(o)) }

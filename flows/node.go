@@ -29,6 +29,8 @@ func (n Node) CoreFlows() []of.Flow {
 	n.arp(r)
 	n.track(r)
 	n.steer(r)
+	n.services(r)
+	n.hairpin(r)
 	n.route(r)
 	r.add(tableEgressPolicy, priorityMiss, everything, of.Goto(tableIngressPolicy))
 	r.add(tableIngressPolicy, priorityMiss, everything, of.Goto(tableCommit))
@@ -65,6 +67,8 @@ func (n Node) TunnelFlows() []of.Flow {
 		of.Set(of.TunID.Is(tunnelID)),
 		// A packet mark would pass to the outer packet, where kube-proxy's asks for masquerade.
 		of.Set(of.PktMark.Is(0)),
+		// The kernel reuses a packet that is too big for its "too big" answer, which would inherit the connection.
+		of.ClearConntrack(),
 		of.Output(n.TunnelPort),
 	))
 	return r.flows
@@ -94,18 +98,17 @@ func (n Node) guard(r *rules) {
 
 func toGateway(next of.Table) of.Instructions { return of.Do(of.Set(to(sideGateway))).Goto(next) }
 
-// route sends to the host what no pod's or peer's flow claims. That skips the
-// policy tables: only the host knows where a Service's address leads.
+// route sends to the host what no pod's or peer's flow claims.
 func (n Node) route(r *rules) {
 	for _, subnet := range n.Subnets {
 		f := familyOf(subnet.Addr())
-		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(Gateway(subnet))), toGateway(tableCommit))
+		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(Gateway(subnet))), toGateway(tableEgressPolicy))
 		// Peers' pods see the clients that are routed through this host under the subnet's own address.
 		toRoutedClient := of.Where(f.packets(), from(sideTunnel), f.dst.Addr(subnet.Addr()))
 		r.add(tableRoute, priorityHigher, toRoutedClient, toGateway(tableCommit))
 		r.drop(tableRoute, priorityHigh, of.Where(f.packets(), f.dst.Prefix(subnet)), dropNoRoute)
 	}
-	r.add(tableRoute, priorityLow, of.Where(from(sidePod)), toGateway(tableCommit))
+	r.add(tableRoute, priorityLow, of.Where(from(sidePod)), toGateway(tableEgressPolicy))
 	r.drop(tableRoute, priorityMiss, everything, dropNoRoute)
 }
 

@@ -44,6 +44,9 @@ type Policies struct {
 	Rules    []Rule
 	// Audit counts what would be dropped, and lets it pass.
 	Audit bool
+	// AllInSwitch has the switch judge what pods send to the host too. Without it, the host must
+	// judge that, as it has to where only kube-proxy knows the backends of Services.
+	AllInSwitch bool
 }
 
 // Flows returns all flows of the policies but those of members.

@@ -20,6 +20,7 @@ func Prefixes() map[of.Table][]string {
 	byDestination := []string{prefixIPv4Dst, prefixIPv6Dst, prefixIPv4Src}
 	return map[of.Table][]string{
 		tableClassify:     byDestination,
+		tableService:      byDestination,
 		tableRoute:        byDestination,
 		tableEgressPolicy: byDestination,
 		// Of an IPv6 destination, Guard reads only the first byte.

@@ -43,12 +43,32 @@ func everyShape(underlay netip.Addr) []of.Flow {
 		}},
 	}}
 	return slices.Concat(
+		serviceShapes(pods), flows.SlotFlows(3),
 		policies.Flows(), policies.Member(underlay, []*flows.Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		flows.Node{Address: underlay, Subnets: subnets, GatewayPort: 1, TunnelPort: 2}.Flows(),
 		flows.Uplink{Port: 9, MAC: flows.GatewayMAC(), Address: underlay, TunnelPort: 4789}.Flows(),
 		flows.Pod{Port: 3, Addresses: []netip.Addr{netip.MustParseAddr("10.244.1.2"), netip.MustParseAddr("fd00:1::2")}}.Flows(),
 		flows.Peer{Subnet: netip.MustParsePrefix("10.244.2.64/26"), Address: underlay.Next()}.Flows(),
 		flows.Peer{Subnet: netip.MustParsePrefix("fd00:2::/60"), Address: underlay.Next()}.Flows())
+}
+
+func serviceShapes(pods []netip.Addr) []of.Flow {
+	service := flows.Service{UID: "uid"}
+	for _, pod := range pods {
+		for _, protocol := range []flows.Protocol{flows.TCP, flows.UDP, flows.SCTP} {
+			for _, size := range []uint16{0, 1, 3, 33} {
+				pool := flows.Pool{Protocol: protocol, Affinity: size % 3, Frontends: []flows.Frontend{
+					{Address: netip.AddrPortFrom(pod.Next(), 100+size)},
+					{Address: netip.AddrPortFrom(pod.Next(), 200+size), Sources: []netip.Prefix{netip.PrefixFrom(pod, 9)}},
+				}}
+				for port := range size {
+					pool.Endpoints = append(pool.Endpoints, netip.AddrPortFrom(pod, 1+port))
+				}
+				service.Pools = append(service.Pools, pool)
+			}
+		}
+	}
+	return service.Flows()
 }
 
 func TestOVSReadsEveryFlowShapeAsItIsMeant(t *testing.T) {

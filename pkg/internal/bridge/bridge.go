@@ -91,7 +91,7 @@ func (b *Bridge) openBridge(ctx context.Context) (*openflow.Conn, error) {
 		conn.Close()
 		return nil, err
 	}
-	err = conn.Monitor(ctx, func() {
+	err = conn.MonitorExcept(ctx, isLearned, func() {
 		b.foreignChanges.Add(1)
 		b.deps.Changed()
 	})

@@ -145,14 +145,16 @@ func readConfig(db *ovs.Database) *Config {
 	return config
 }
 
-// Managed leaves out the operator's flows. One that took the place of ours
-// leaves ours missing, and so is overwritten.
+// Managed leaves out the flows that the switch has learned, and the operator's. One that took
+// the place of ours leaves ours missing, and so is overwritten.
 func Managed(entries []openflow.Entry) []openflow.Flow {
 	managed := make([]openflow.Flow, 0, len(entries))
 	for _, entry := range entries {
-		if flows.KindOf(entry.Cookie) != flows.KindOperator {
+		if flows.KindOf(entry.Cookie) != flows.KindOperator && !isLearned(entry.Cookie) {
 			managed = append(managed, entry.Flow)
 		}
 	}
 	return managed
 }
+
+func isLearned(c openflow.Cookie) bool { return flows.KindOf(c) == flows.KindLearned }
