@@ -36,9 +36,10 @@ type resource[T any] struct {
 	// node is the name of the agent's own.
 	node       string
 	kind, path string
-	selector   string
-	decode     func(*decoder, []byte) T
-	health     *health
+	// selector is about fields, and labels about labels. Both may be empty.
+	selector, labels string
+	decode           func(*decoder, []byte) T
+	health           *health
 	// relistAfterGap is set if someone needs to know that the sink is up to date.
 	relistAfterGap bool
 	// vouch may refuse a list before the sink gets it. It may be nil.
@@ -86,6 +87,7 @@ func (r resource[T]) open(ctx context.Context, o metav1.ListOptions) (io.ReadClo
 	}
 	param("watch", "true", o.Watch)
 	param("fieldSelector", r.selector, r.selector != "")
+	param("labelSelector", r.labels, r.labels != "")
 	param("resourceVersion", o.ResourceVersion, o.ResourceVersion != "")
 	param("resourceVersionMatch", string(o.ResourceVersionMatch), o.ResourceVersionMatch != "")
 	param("allowWatchBookmarks", "true", o.AllowWatchBookmarks)

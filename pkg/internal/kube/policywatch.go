@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -65,24 +64,7 @@ func (w *PolicyWatch) FollowAllPods(ctx context.Context, sink policy.Sink[*polic
 }
 
 func resourceOf[T any](w *PolicyWatch, h *health, kind, path string, decode func(*decoder, []byte) T) resource[T] {
-	return resource[T]{client: w.client, node: w.node, kind: kind, path: path, decode: decode, health: h, vouch: w.requireNode}
-}
-
-// requireNode refuses the lists of a cluster that lacks this node, such as one whose etcd has come back empty.
-// Taking them would end every policy while the pods still run. h is that of the list's watch, which shows why it waits.
-func (w *PolicyWatch) requireNode(ctx context.Context, h *health) error {
-	const pollEvery, patience = 100 * time.Millisecond, time.Minute
-	before := w.client.Self()
-	found, err := w.client.listNode(ctx, w.node, h)
-	if err != nil || len(found.Items) > 0 {
-		return err
-	}
-	err = fmt.Errorf("the cluster has no Node %q, so its policies are not read", w.node)
-	h.setContentErr(err)
-	// The error makes the reflector list again, which is of no use until the Node is back.
-	appeared := func(context.Context) (bool, error) { return w.client.Self() != before, nil }
-	_ = wait.PollUntilContextTimeout(ctx, pollEvery, patience, true, appeared)
-	return err
+	return vouchedResource(w.client, w.node, h, kind, path, decode)
 }
 
 // Trouble returns why one of the watches is failing, or nil if none is.
