@@ -166,6 +166,11 @@ type Status struct {
 	FreeAddresses int `json:"freeAddresses"`
 	Flows         int `json:"flows"`
 
+	// ServiceMode is empty until the agent has tried to read Services, and with a nodes file.
+	ServiceMode ServiceMode `json:"serviceMode,omitempty"`
+	// Services counts those that GET /v1/services lists.
+	Services int `json:"services,omitempty"`
+
 	Settings     map[string]string `json:"settings"`
 	SettingsHash string            `json:"settingsHash"`
 	Profiles     []string          `json:"profiles,omitempty"`

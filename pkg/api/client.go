@@ -58,6 +58,13 @@ func (c *Client) Policies(ctx context.Context) (policies []Policy, err error) {
 	return policies, err
 }
 
+// Services returns those that the node serves or has refused, by name. With a name, which is
+// namespace/name, it returns only that one, if it exists.
+func (c *Client) Services(ctx context.Context, name string) (services []Service, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/services?name="+url.QueryEscape(name), nil, &services)
+	return services, err
+}
+
 // EgressRule returns the id of a rule that allows a connection, or 0 if none does.
 func (c *Client) EgressRule(ctx context.Context, connection Connection) (id uint32, err error) {
 	err = c.call(ctx, http.MethodPost, "/v1/egress-rule", connection, &id)

@@ -122,6 +122,12 @@ var options = []option{
 		value: func(s *Settings) value { return oneOf(&s.NetworkPolicy, PolicyEnforce, PolicyAudit, PolicyOff) },
 	},
 	{
+		key:   "replaceKubeProxy",
+		flag:  "replace-kube-proxy",
+		usage: "serve Services to the node itself and to outside clients too, in kube-proxy's place",
+		value: func(s *Settings) value { return boolean(&s.ReplaceKubeProxy) },
+	},
+	{
 		key:   "logLevel",
 		flag:  "log-level",
 		usage: "least `level` that is logged: debug, info, warn or error",

@@ -56,6 +56,7 @@ type Settings struct {
 	MasqueradeExempt      []netip.Prefix
 	MasqueradeRandomPorts bool
 	NetworkPolicy         PolicyMode
+	ReplaceKubeProxy      bool
 	LogLevel              zapcore.Level
 }
 
