@@ -14,6 +14,7 @@ import (
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/conntrack"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/plan"
 	"github.com/plait-net/plait/pkg/internal/vswitchd"
@@ -195,6 +196,14 @@ func (b *Bridge) Forget(ctx context.Context, addrs []netip.Addr) error {
 		}
 	}
 	return nil
+}
+
+// DeleteConnections deletes those of the pipeline's connections that match.
+func (b *Bridge) DeleteConnections(ctx context.Context, matches func(conntrack.Entry) bool) error {
+	if b.currentConfig().Datapath == ovs.Userspace {
+		return b.control().DeleteConnections(ctx, flows.Zone, matches)
+	}
+	return conntrack.Delete(func(entry conntrack.Entry) bool { return entry.Zone == uint16(flows.Zone) && matches(entry) })
 }
 
 func (b *Bridge) control() vswitchd.Control { return vswitchd.Control{RunDir: b.runDir} }

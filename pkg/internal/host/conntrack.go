@@ -5,33 +5,34 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink/nl"
 	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/pkg/internal/conntrack"
 )
 
 // addressFilter matches the connections that have one of its addresses at either end.
 type addressFilter map[netip.Addr]bool
 
-func (f addressFilter) matches(conn connection) bool {
-	return f.matchesTuple(conn.original) || f.matchesTuple(conn.reply)
+func (f addressFilter) matches(entry conntrack.Entry) bool {
+	return f.matchesTuple(entry.Original) || f.matchesTuple(entry.Reply)
 }
 
-func (f addressFilter) matchesTuple(t tuple) bool {
-	return f[t.source] || f[t.destination]
+func (f addressFilter) matchesTuple(t conntrack.Tuple) bool {
+	return f[t.Source.Addr()] || f[t.Destination.Addr()]
 }
 
 // Forget drops the kernel's connections of the given addresses, in all zones.
 func Forget(addrs []netip.Addr) error {
+	if len(addrs) == 0 {
+		return nil
+	}
 	filter := addressFilter{}
-	families := map[int]bool{}
 	for _, addr := range addrs {
 		filter[addr] = true
-		families[family(addr)] = true
 	}
-	for f := range families {
-		if err := deleteConnections(f, filter.matches); err != nil {
-			return fmt.Errorf("forget the connections of %v: %w", addrs, err)
-		}
+	if err := conntrack.Delete(filter.matches); err != nil {
+		return fmt.Errorf("forget the connections of %v: %w", addrs, err)
 	}
 	return nil
 }
@@ -45,16 +46,17 @@ type untranslatedFilter struct {
 	survey Survey
 }
 
-func (f untranslatedFilter) matches(conn connection) bool {
-	translated := conn.original.source != conn.reply.destination
-	if conn.zone != 0 || translated {
+func (f untranslatedFilter) matches(entry conntrack.Entry) bool {
+	source := entry.Original.Source.Addr()
+	translated := source != entry.Reply.Destination.Addr()
+	if entry.Zone != conntrack.HostZone || translated {
 		return false
 	}
-	if conn.isTCP && conn.tcpState != nl.TCP_CONNTRACK_SYN_SENT {
-		return false // it has been answered, so it works as it is
+	if entry.Protocol == unix.IPPROTO_TCP && entry.Answered {
+		return false // it works as it is
 	}
-	destination := conn.reply.source // after a Service's translation
-	if !f.own.Contains(conn.original.source) {
+	destination := entry.Server().Addr()
+	if !f.own.Contains(source) {
 		return f.peers.Contains(destination)
 	}
 	toPod := f.own.Contains(destination) || f.peers.Contains(destination)
@@ -87,10 +89,8 @@ func forgetUntranslated(rules Rules) error {
 		peers:  setOf(rules.Peers),
 		survey: survey,
 	}
-	for _, subnet := range rules.Subnets {
-		if err := deleteConnections(family(subnet.Addr()), filter.matches); err != nil {
-			return fmt.Errorf("forget the connections that began without Plait's nftables rules: %w", err)
-		}
+	if err := conntrack.Delete(filter.matches); err != nil {
+		return fmt.Errorf("forget the connections that began without Plait's nftables rules: %w", err)
 	}
 	return nil
 }
