@@ -10,10 +10,10 @@ import (
 // Such a connection is therefore tracked twice: once to translate its destination, and once to give it the
 // gateway's address. Both are in the one zone, so that the second never takes a port which the host is using.
 
-// hairpinRoute sends a pod's connection to itself past all policies.
-func (r *rules) hairpinRoute(addr netip.Addr, mac of.MAC) {
+// hairpinRoute sends both directions of a pod's connection to itself past all policies.
+func (r *rules) hairpinRoute(port of.Port, addr netip.Addr, mac of.MAC) {
 	f := familyOf(addr)
-	toItself := of.Where(f.packets(), f.src.Addr(addr), f.dst.Addr(addr), marked(originService))
+	toItself := of.Where(inPort(port), f.packets(), f.dst.Addr(addr), marked(originService))
 	r.add(tableRoute, priorityOverride, toItself, of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(to(sideSender))).Goto(tableCommit))
 }
 

@@ -33,7 +33,7 @@ func (p Pod) flows(send of.Instructions) *rules {
 			r.answerARP(addr, mac)
 		}
 		r.add(tableRoute, priorityHigher, of.Where(f.packets(), f.dst.Addr(addr)), deliver.Goto(tableEgressPolicy))
-		r.hairpinRoute(addr, mac)
+		r.hairpinRoute(p.Port, addr, mac)
 	}
 	return r
 }
