@@ -21,7 +21,10 @@ metadata:
   name: plait
 rules:
   - apiGroups: [""]
-    resources: [nodes, namespaces, pods]
+    resources: [nodes, namespaces, pods, services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
     verbs: [list, watch]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]

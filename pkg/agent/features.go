@@ -5,6 +5,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/feature/local"
 	"github.com/plait-net/plait/pkg/internal/feature/netpol"
 	"github.com/plait-net/plait/pkg/internal/feature/overlay"
+	"github.com/plait-net/plait/pkg/internal/feature/services"
 	"github.com/plait-net/plait/pkg/internal/feature/settings"
 )
 
@@ -13,5 +14,6 @@ var features = []feature.Kind{
 	local.Kind,
 	settings.Kind,
 	overlay.Kind,
+	services.Kind,
 	netpol.Kind,
 }

@@ -59,6 +59,13 @@ func (v *View) HasNodeIn(prefix netip.Prefix) bool {
 	return v.addresses != nil && v.addresses.OverlapsPrefix(prefix)
 }
 
+// InSubnet reports whether an address lies in a subnet that a node owns, as of the last Settle.
+func (v *View) InSubnet(addr netip.Addr) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.subnets != nil && v.subnets.Contains(addr)
+}
+
 // Members returns all nodes as of the last Settle, by name.
 func (v *View) Members() []Member {
 	v.mu.Lock()

@@ -166,6 +166,7 @@ func (e *Engine) switchDown() bool {
 // converge asks the features what they want and commits it, leaving out what the switch rejects.
 // It returns the bundle, or why the switch may not hold what is wanted.
 func (e *Engine) converge(ctx context.Context) (openflow.Changes, error) {
+	e.sync.repaired = false
 	arrived := e.takeDump()
 	for attempt := 1; ; attempt++ {
 		e.collectWants()

@@ -12,12 +12,15 @@ package engine
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"time"
 
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/bridge"
+	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/kube"
 	"github.com/plait-net/plait/pkg/internal/plan"
@@ -55,7 +58,8 @@ type Gate interface {
 	Admit(ctx context.Context, request api.AddRequest) error
 }
 
-// Inputs is what features share. Each field is set by one Step, and read by those that come later in the list.
+// Inputs is what features share. Each field is set by one Step, and read by those that come later in the list,
+// or by any Report.
 type Inputs struct {
 	// Bridge is set by the engine.
 	Bridge bridge.State
@@ -72,6 +76,17 @@ type Inputs struct {
 
 	// Plan is not valid at first. Until it is, the engine leaves the switch alone.
 	Plan plan.Plan
+	// Cluster has the nodes. ClusterVersion is 0 until all are known, and rises when one may have changed.
+	Cluster        *cluster.View
+	ClusterVersion int
+	// Links is nil until the host has been surveyed. Each survey is a new value.
+	Links *host.Survey
+
+	// ServiceMode is empty until it is known who translates Services.
+	ServiceMode api.ServiceMode
+
+	// Isolated has the addresses of the pods that a policy isolates for ingress.
+	Isolated []netip.Addr
 }
 
 // Result is what became of a step.
@@ -80,6 +95,8 @@ type Result struct {
 	InSync bool
 	// Committed is true if that took a bundle.
 	Committed bool
+	// Repaired is true if the bundle put back flows that the switch had lost.
+	Repaired bool
 	// Programmed is true from the first step that was InSync.
 	Programmed bool
 	// Attached has the ports whose flows are in the switch.

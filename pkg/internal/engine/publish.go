@@ -42,6 +42,7 @@ func (e *Engine) publish(sent openflow.Changes, syncErr error) time.Duration {
 	result := Result{
 		InSync:     inSync,
 		Committed:  sent.Len() > 0,
+		Repaired:   e.sync.repaired,
 		Programmed: e.sync.session != 0,
 		Attached:   next.committed.attached,
 	}

@@ -36,6 +36,8 @@ type syncState struct {
 	dumpedAt       time.Time
 	foreignChanges int
 	adopted        bool
+	// repaired is true if the present step has put back flows.
+	repaired bool
 
 	// err is why the last attempt failed, which was at failedAt in failedSession.
 	err           error
@@ -164,6 +166,7 @@ func (e *Engine) resync(ctx context.Context, b *bundle, found []openflow.Flow) e
 		return err
 	}
 	s := &e.sync
+	s.repaired = len(drift.Add) > 0
 	newSession := s.session != e.inputs.Bridge.Session
 	switch {
 	case s.session == 0 || drift.Len() == 0:

@@ -18,8 +18,8 @@ const (
 	deniedCounter = "denied"
 )
 
-// PolicyRules enforces egress rules on what pods send into the host, where a Service's
-// address has been translated. It is not safe for concurrent use.
+// PolicyRules enforces egress rules on what pods send into the host. That is for an agent which leaves Services
+// to kube-proxy: its switch sees only their addresses, and never their backends. It is not safe for concurrent use.
 type PolicyRules struct {
 	*nft.Keeper
 }
@@ -29,9 +29,9 @@ func NewPolicyRules(conn *nft.Conn, changed func()) PolicyRules {
 	return PolicyRules{conn.Keeper(policyTable, changed)}
 }
 
-// Keep changes the table in one transaction. Without an isolated pod there is none.
+// Keep changes the table in one transaction. Without a pod that is isolated for egress there is none.
 func (p PolicyRules) Keep(want flows.Policies, out *keep.Outcome) error {
-	if len(want.Isolated[flows.Ingress])+len(want.Isolated[flows.Egress]) == 0 {
+	if len(want.Isolated[flows.Egress]) == 0 {
 		removed, err := p.Remove()
 		if removed {
 			out.Changed("removed nftables table inet %s", policyTable)
@@ -71,9 +71,8 @@ func policyTableFor(p flows.Policies) *nft.Table {
 	egress.Add("", nft.Related(), nft.Accept())
 	chains := addPodChains(t, p)
 	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
-		selves := t.AddSet(nft.SelfPairs("selves", family, slices.Concat(p.Isolated[:]...)))
-		forward.Add("a pod always reaches itself, through a Service too",
-			fromGateway, nft.PairIn(selves), markAsHost(family), nft.Accept())
+		selves := t.AddSet(nft.SelfPairs("selves", family, p.Isolated[flows.Egress]))
+		forward.Add("a pod always reaches itself, through a Service too", fromGateway, nft.PairIn(selves), nft.Accept())
 		egress.Add("", nft.Source.Dispatch(t.AddSet(nft.ChainMap("isolated", family, chains))))
 	}
 	forward.Add("what the switch does not deliver itself", fromGateway, nft.Jump(egress))

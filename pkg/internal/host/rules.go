@@ -29,6 +29,8 @@ type Rules struct {
 	Exempt      []netip.Prefix
 	// Nodes has the addresses of all nodes, if NeedsNodes.
 	Nodes []netip.Addr
+	// Isolated has the pods that a policy isolates for ingress.
+	Isolated []netip.Addr
 }
 
 // NeedsNodes reports whether the rules must distinguish nodes from other destinations.
@@ -144,6 +146,11 @@ func (r Rules) addForward(t *nft.Table) *nft.Chain {
 	chain.Add(why, toOthers, r.tunnel(), nft.DestinationTranslated(), dropAs(forgedTunnel))
 	// The kernel refuses these itself, but only in IPv4, and not with accept_local.
 	chain.Add("this node's addresses do not come from outside", fromOthers, toGateway, nft.LocalSource(), dropAs(ForgedSource))
+	for _, subnet := range r.Subnets {
+		family := nft.FamilyOf(subnet.Addr())
+		selves := t.AddSet(nft.SelfPairs("selves", family, r.Isolated))
+		chain.Add("a pod reaches itself, also if the host has translated the call", fromGateway, nft.PairIn(selves), markAsHost(family))
+	}
 	return chain
 }
 

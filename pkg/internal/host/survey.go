@@ -49,6 +49,21 @@ func (s Survey) HasAddress(addr netip.Addr) bool {
 	})
 }
 
+// ipvsLink is where kube-proxy in IPVS mode puts the address of every Service.
+const ipvsLink = "kube-ipvs0"
+
+// Held returns the addresses on which the host's own programs can listen, in order.
+func (s Survey) Held() []netip.Addr {
+	var held []netip.Addr
+	for addr, link := range s.hostAddresses {
+		if link.Name != ipvsLink && addr.IsGlobalUnicast() {
+			held = append(held, addr)
+		}
+	}
+	slices.SortFunc(held, netip.Addr.Compare)
+	return slices.Compact(held)
+}
+
 // hostAddresses yields each address with the link that has it, leaving out Plait's own links.
 func (s Survey) hostAddresses(yield func(netip.Addr, *netlink.LinkAttrs) bool) {
 	for _, address := range s.addresses {

@@ -23,6 +23,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("plait_peers", "Subnets of other nodes that the switch routes to.", s.Peers)
 	gauge("plait_pods", "Pods on this node.", s.Pods)
 	gauge("plait_free_addresses", "How many more pods the node's subnets can hold.", s.FreeAddresses)
+	gauge("plait_services", "Services that the node serves or has refused.", s.Services)
 	gauge("plait_flows", "Flows that the switch should hold.", s.Flows)
 	gauge("plait_settings_pending", "Changes of settings that wait for a restart or a confirmation.", len(s.Pending))
 	gauge("plait_settings_refused", "1 if the settings file is invalid.", oneIf(deps.Engine.State().Settings.Refused != nil))

@@ -23,8 +23,8 @@ func TestNewPodWaitsForTheHostsFirstRulesThatKnowItAndNotForTheLatest(t *testing
 		{compiledFor: list, compiled: 7, enforced: 6, waits: true},
 		{compiledFor: list, compiled: 8, enforced: 7, waits: false},
 	} {
-		w.compiled(step.compiledFor, hostVersion{version: step.compiled}, step.awaitList)
-		if err := w.waiting(list, hostVersion{version: step.enforced})["link"]; (err != nil) != step.waits {
+		w.compiled(step.compiledFor, hostVersion{judges: true, version: step.compiled}, step.awaitList)
+		if err := w.waiting(list, hostVersion{judges: true, version: step.enforced})["link"]; (err != nil) != step.waits {
 			t.Errorf("at %+v, it waits because of %v", step, err)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 // The owners of the policies' flows. Only those of isolation drop, so without any of the others less is allowed.
 var (
 	bypassOwner = engine.Owner{Kind: "what passes all policies"}
+	hostOwner   = engine.Owner{Kind: "what the host judges"}
 	rulesOwner  = engine.Owner{Kind: "the policies' rules"}
 	portsOwner  = engine.Owner{Kind: "the policies' ports"}
 	blocksOwner = engine.Owner{Kind: "the policies' ipBlocks"}
@@ -29,6 +30,21 @@ type switchRules struct {
 	podsVersion int
 
 	isolated, members map[netip.Addr]bool
+	// leftToHost is true while the switch passes what the host judges.
+	leftToHost bool
+}
+
+// leaveToHost has the switch pass what goes through the host, or else judge that too.
+func (r *switchRules) leaveToHost(leave bool, wants *engine.Wants) {
+	if leave == r.leftToHost {
+		return
+	}
+	r.leftToHost = leave
+	var passes []openflow.Flow
+	if leave {
+		passes = flows.HostJudgesFlows()
+	}
+	wants.SetFlows(hostOwner, passes)
 }
 
 // clear withdraws those that the first update of a store would not replace.

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -12,8 +13,12 @@ import (
 	"github.com/plait-net/plait/pkg/internal/server"
 )
 
-// hostVersion is a version of the rules that the host enforces.
+// An agent that may not read Services cannot know their backends, which egress rules are about. So there an
+// nftables table judges what pods send into the host, after kube-proxy's translation. Elsewhere there is no table.
+
+// hostVersion is a version of the rules that the host enforces. The zero value stands for no table.
 type hostVersion struct {
+	judges bool
 	// store is nil while policies are off or unknown.
 	store   *policy.Store
 	version int
@@ -22,9 +27,9 @@ type hostVersion struct {
 	remembered isolation
 }
 
-// includes reports whether v is the other version, or a later one of the same store.
+// includes reports whether v is the other version or a later one of the same store, or the other needs no table.
 func (v hostVersion) includes(other hostVersion) bool {
-	return v.store == other.store && v.version >= other.version
+	return !other.judges || v.store == other.store && v.version >= other.version
 }
 
 // hostTable is the nftables table that judges what pods send into the host, as a host.PolicyRules is.
@@ -82,7 +87,7 @@ func (h *hostRules) apply(_ context.Context, want hostVersion, out *keep.Outcome
 
 func (n *netpol) Drops() []server.DropCount {
 	ingress, egress := flows.Ingress.Drop().String(), flows.Egress.Drop().String()
-	audit := n.host.enforced().audit
+	audit := n.deps.Engine.State().Settings.NetworkPolicy == config.PolicyAudit
 	return []server.DropCount{
 		{Reason: egress, Audited: audit, Packets: host.Denied()},
 		// A series that starts at zero lets a rate see its first increase.

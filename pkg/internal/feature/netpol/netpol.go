@@ -1,5 +1,4 @@
-// Package netpol is the feature that enforces NetworkPolicies, in the switch and in the host.
-// Package policy compiles them.
+// Package netpol is the feature that enforces NetworkPolicies. Package policy compiles them.
 package netpol
 
 import (
@@ -15,13 +14,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
-// Kind reads Inputs.Pods, Inputs.Settings and Inputs.Plan.
+// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan and Inputs.ServiceMode, and sets Inputs.Isolated.
 var Kind = feature.Kind{New: newFeature}
 
 const (
@@ -49,10 +49,15 @@ type netpol struct {
 	loaded bool
 	// inherited is true if the switch had a pipeline when the agent started.
 	inherited bool
-	flows     switchRules
-	hostWants hostVersion
-	waiter    waiter
-	problems  []string
+	// store is the one that the flows were made from.
+	store *policy.Store
+	flows switchRules
+	// hostJudges is true while the host must judge what pods send into it.
+	hostJudges bool
+	// hostWants is what the host's table should hold, and hostHas what it did hold at the last Step.
+	hostWants, hostHas hostVersion
+	waiter             waiter
+	problems           []string
 	// eventSince is when the oldest event arrived that is not yet in the switch.
 	eventSince time.Time
 	// Refused policies were last reconsidered at that time, in that session of the switch.
@@ -64,6 +69,7 @@ type netpol struct {
 type basis struct {
 	podsVersion, settingsVersion int
 	subnets                      []netip.Prefix
+	serviceMode                  api.ServiceMode
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
@@ -108,6 +114,10 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 	if src != nil {
 		src.followAllPods()
 	}
+	n.hostHas = n.host.enforced()
+	if n.loaded {
+		n.flows.leaveToHost(n.hostJudges && (n.hostHas.judges || n.flows.leftToHost), wants)
+	}
 }
 
 // followSettings starts or stops the watches.
@@ -124,9 +134,10 @@ func (n *netpol) followSettings(settings config.State) {
 
 func (n *netpol) inputsChanged(in *engine.Inputs) bool {
 	last := n.basis
-	n.basis = basis{podsVersion: in.PodsVersion, settingsVersion: in.SettingsVersion, subnets: in.Plan.Subnets}
+	n.basis = basis{podsVersion: in.PodsVersion, settingsVersion: in.SettingsVersion, subnets: in.Plan.Subnets, serviceMode: in.ServiceMode}
 	return last.podsVersion != in.PodsVersion ||
 		last.settingsVersion != in.SettingsVersion ||
+		last.serviceMode != in.ServiceMode ||
 		!slices.Equal(last.subnets, in.Plan.Subnets)
 }
 
@@ -173,14 +184,25 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 		return // a list is missing, and its arrival brings another step
 	}
 	// Another store knows nothing of the flows that were made before it.
-	if !n.loaded || store != n.hostWants.store {
+	if !n.loaded || store != n.store {
 		n.flows.clear(wants)
 	}
 	update.Policies.Audit = in.Settings.NetworkPolicy == config.PolicyAudit
+	update.Policies.AllInSwitch = true // leaveToHost makes the exception
 	n.flows.apply(update, in, wants)
+	if update.Changed {
+		in.Isolated = update.Policies.Isolated[flows.Ingress]
+	}
 	n.loaded = true
 	n.problems = update.Problems
-	n.hostWants = hostVersion{store: store, version: update.HostVersion, audit: update.Policies.Audit}
+	n.store = store
+	if in.ServiceMode != "" {
+		n.hostJudges = in.ServiceMode == api.ServicesLeft
+	}
+	n.hostWants = hostVersion{}
+	if n.hostJudges {
+		n.hostWants = hostVersion{judges: true, store: store, version: update.HostVersion, audit: update.Policies.Audit}
+	}
 	if update.Policies.Audit {
 		update.Waiting = nil // nothing is dropped meanwhile
 	}
@@ -196,10 +218,10 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 		n.eventSince = time.Time{}
 	}
 	if result.Programmed {
-		n.wantHostRules(in)
+		n.wantHostRules(in, result)
 	}
 
-	report := engine.Report{Incomplete: !n.loaded && !n.inherited, Waiting: n.waiter.waiting(in.Pods, n.host.enforced())}
+	report := engine.Report{Incomplete: !n.loaded && !n.inherited, Waiting: n.waiter.waiting(in.Pods, n.hostHas)}
 	n.reportOnWatches(&report)
 	for _, problem := range n.problems {
 		report.Warn("PolicyRefused", problem)
@@ -226,13 +248,14 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 	}
 }
 
-// wantHostRules falls back on what the bridge remembers, until the policies are known.
-func (n *netpol) wantHostRules(in *engine.Inputs) {
-	if n.loaded {
+// wantHostRules has the table removed only once the switch judges all. Until the policies are known, it falls
+// back on what the bridge remembers.
+func (n *netpol) wantHostRules(in *engine.Inputs, result engine.Result) {
+	switch remembered := isolationOf(in.Bridge.Labels); {
+	case n.loaded && (n.hostJudges || result.InSync):
 		n.host.reconciler.Want(n.hostWants)
-		return
-	}
-	if remembered := isolationOf(in.Bridge.Labels); remembered != (isolation{}) {
-		n.host.reconciler.Want(hostVersion{remembered: remembered, audit: in.Settings.NetworkPolicy == config.PolicyAudit})
+	case !n.loaded && n.hostJudges && remembered != (isolation{}):
+		audit := in.Settings.NetworkPolicy == config.PolicyAudit
+		n.host.reconciler.Want(hostVersion{judges: true, remembered: remembered, audit: audit})
 	}
 }

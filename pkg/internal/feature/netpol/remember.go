@@ -66,15 +66,24 @@ var (
 // Adopt keeps the rules that the switch holds, until the policies are known.
 // If it has lost them, the pods that the bridge names stay closed.
 func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.Wants) {
+	if !n.loaded || in.ServiceMode == "" {
+		n.adoptHostTable(found, wants)
+	}
 	if n.loaded {
 		return
 	}
 	n.inherited = len(found) > 0
 	audit := in.Settings.NetworkPolicy == config.PolicyAudit
-	remembered := isolationOf(in.Bridge.Labels).policies(audit).Flows()
-	var drops, rules []openflow.Flow
+	remembered := isolationOf(in.Bridge.Labels).policies(audit)
+	remembered.AllInSwitch = true
+	in.Isolated = remembered.Isolated[flows.Ingress]
+
 	taken := map[openflow.Key]bool{}
-	for _, flow := range slices.Concat(remembered, found) {
+	for _, pass := range flows.HostJudgesFlows() {
+		taken[pass.Key()] = true
+	}
+	var drops, rules []openflow.Flow
+	for _, flow := range slices.Concat(remembered.Flows(), found) {
 		if !flows.OfPolicies(flow) || taken[flow.Key()] {
 			continue
 		}
@@ -87,4 +96,14 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 	}
 	wants.SetEssential(adoptedDropsOwner, drops)
 	wants.SetFlows(adoptedRulesOwner, rules)
+}
+
+// adoptHostTable lets the host go on judging if it did so far, until the switch can take over.
+// The first release has only one of the flows that show it.
+func (n *netpol) adoptHostTable(found []openflow.Flow, wants *engine.Wants) {
+	n.hostJudges = slices.ContainsFunc(flows.HostJudgesFlows(), func(pass openflow.Flow) bool {
+		return slices.Contains(found, pass)
+	})
+	n.flows.leaveToHost(n.hostJudges, wants)
+	n.changed.Raise()
 }

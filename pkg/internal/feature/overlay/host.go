@@ -75,6 +75,7 @@ func (h *hostNetwork) want(in *engine.Inputs, peers *peers) {
 		Masquerade:  settings.Masquerade,
 		RandomPorts: settings.MasqueradeRandomPorts,
 		Exempt:      settings.MasqueradeExempt,
+		Isolated:    in.Isolated,
 	}
 	if rules.NeedsNodes() {
 		rules.Nodes = peers.standIns.addresses

@@ -23,7 +23,8 @@ import (
 	"github.com/plait-net/plait/pkg/internal/server"
 )
 
-// Kind reads Inputs.Settings and Inputs.Node, and sets Inputs.Plan.
+// Kind reads Inputs.Settings and Inputs.Node, and Inputs.Isolated in its Report. It sets Inputs.Plan,
+// Inputs.Cluster and Inputs.Links.
 var Kind = feature.Kind{New: newFeature, Uninstall: uninstall}
 
 type overlay struct {
@@ -65,6 +66,8 @@ func (o *overlay) Adopt(_ *engine.Inputs, found []openflow.Flow, wants *engine.W
 
 func (o *overlay) Step(in *engine.Inputs, wants *engine.Wants) {
 	o.peers.step(in, wants)
+	in.Cluster = o.source.view
+	in.ClusterVersion = o.peers.version
 	if o.planner.step(in, o.peers.version) {
 		wantPipeline(in.Plan, wants)
 	}

@@ -48,6 +48,9 @@ func (p *planner) step(in *engine.Inputs, viewVersion int) (changed bool) {
 		return false
 	}
 	p.basis = now
+	if now.survey != nil && now.survey.err == nil {
+		in.Links = &now.survey.links
+	}
 	next, err := p.make(in)
 	p.err = err
 	p.surveyor.planned.Store(err == nil)

@@ -1,0 +1,160 @@
+package services
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/service"
+)
+
+// restFactor is how many times longer than a sweep the pause after it lasts. Each sweep reads all of conntrack.
+const restFactor = 4
+
+// sweepFunc deletes the stale connections of one conntrack zone.
+type sweepFunc func(context.Context, *sweeper) error
+
+// sweeper knows the frontends, and has stale connections deleted once a change to them is in force.
+type sweeper struct {
+	reconciler *keep.Reconciler[int]
+	sweep      sweepFunc
+	// swept is the last version that a sweep has followed. No other starts before restUntil.
+	swept     int
+	restUntil time.Time
+
+	mu sync.RWMutex
+	// latest is a version that rises with each change that may leave stale connections.
+	latest int
+	// serving has each frontend, with the endpoints that a UDP socket may stay with.
+	serving map[service.Key][]netip.AddrPort
+	// former has the UDP frontends that have gone, with the version in which they did.
+	former map[service.Key]int
+}
+
+func newSweeper(deps feature.Deps, subject string, sweep sweepFunc) *sweeper {
+	s := &sweeper{sweep: sweep, serving: map[service.Key][]netip.AddrPort{}, former: map[service.Key]int{}}
+	s.reconciler = keep.NewReconciler(deps.Keep, subject, feature.CheckEvery, s.apply).Unpausable()
+	return s
+}
+
+// note takes changes that may not be in force yet.
+func (s *sweeper) note(changes []service.Change) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A frontend may pass from one Service to another, so all go before any comes.
+	before := map[service.Key]*service.Frontend{}
+	for _, change := range changes {
+		for _, frontend := range frontendsOf(change.Old) {
+			before[frontend.Key] = &frontend
+			delete(s.serving, frontend.Key)
+		}
+	}
+	for _, change := range changes {
+		for _, frontend := range frontendsOf(change.New) {
+			s.serving[frontend.Key] = frontend.Serving
+			if mayStrand(before[frontend.Key], frontend) {
+				s.latest++
+			}
+			delete(before, frontend.Key)
+		}
+	}
+	for key := range before {
+		s.addFormer(key)
+	}
+}
+
+func frontendsOf(served *service.Served) []service.Frontend {
+	if served == nil {
+		return nil
+	}
+	return served.Frontends
+}
+
+// mayStrand reports whether the change of a frontend may leave stale connections. old is nil for a new one.
+func mayStrand(old *service.Frontend, now service.Frontend) bool {
+	switch {
+	case old == nil:
+		return true
+	case now.Protocol != flows.UDP:
+		return false
+	case len(old.Backends.Endpoints) == 0 && len(now.Backends.Endpoints) > 0:
+		return true // sockets were sent to the port that refuses
+	}
+	stays := make(map[netip.AddrPort]bool, len(now.Serving))
+	for _, endpoint := range now.Serving {
+		stays[endpoint] = true
+	}
+	return slices.ContainsFunc(old.Serving, func(endpoint netip.AddrPort) bool { return !stays[endpoint] })
+}
+
+// noteFormer takes frontends that an earlier agent served, and that may be gone.
+func (s *sweeper) noteFormer(keys []service.Key) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range keys {
+		s.addFormer(key)
+	}
+}
+
+func (s *sweeper) addFormer(key service.Key) {
+	if key.Protocol == flows.UDP {
+		s.latest++
+		s.former[key] = s.latest
+	}
+}
+
+// forget is for when the frontends pass to kube-proxy, which looks after their connections from then on.
+func (s *sweeper) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.serving = map[service.Key][]netip.AddrPort{}
+	s.former = map[service.Key]int{}
+}
+
+func (s *sweeper) version() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.latest
+}
+
+// inForce says that new connections are translated as of a version.
+func (s *sweeper) inForce(version int) { s.reconciler.Want(version) }
+
+// again is for when the frontends have been missing for a time. It returns the new version.
+func (s *sweeper) again() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.latest++
+	return s.latest
+}
+
+func (s *sweeper) apply(ctx context.Context, version int, _ *keep.Outcome) error {
+	if version == s.swept {
+		return nil
+	}
+	if rest := time.Until(s.restUntil); rest > 0 {
+		s.reconciler.TriggerAfter(rest)
+		return keep.ErrStale
+	}
+	start := time.Now()
+	err := s.sweep(ctx, s)
+	s.restUntil = time.Now().Add(restFactor * time.Since(start))
+	if err != nil {
+		return fmt.Errorf("delete the stale connections of Services: %w", err)
+	}
+	s.swept = version
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key, goneIn := range s.former {
+		if goneIn <= version {
+			delete(s.former, key)
+		}
+	}
+	return nil
+}
