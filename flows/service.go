@@ -89,6 +89,8 @@ func (p Pool) addFrontends(r *rules, id poolID) {
 
 func (p Pool) addEndpoints(r *rules, id poolID) {
 	keys := affinityKeys{}
+	// A learned flow keeps its first timeout, so a new timeout needs a new cookie, which deletes the old flows.
+	learnedCookie := cookie(KindLearned, uint64(id)+uint64(p.Affinity)<<32)
 	for i, endpoint := range p.Endpoints {
 		f := familyOf(endpoint.Addr())
 		translate := of.CommitThen(Zone, tableRoute, of.DestinationNAT(endpoint), of.Set(marked(originService)))
@@ -101,7 +103,7 @@ func (p Pool) addEndpoints(r *rules, id poolID) {
 		remember := of.Learn(of.Learned{
 			Table:       tableAffinity,
 			Priority:    priorityNormal,
-			Cookie:      cookie(KindLearned, uint64(id)),
+			Cookie:      learnedCookie,
 			HardTimeout: p.Affinity,
 			Where:       []of.Term{f.packets()},
 			Same:        []of.Field{of.Metadata, f.src},
