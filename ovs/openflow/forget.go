@@ -30,8 +30,8 @@ var errUnknownExtension = Error{Type: badRequest, Code: codeBadSubtype}
 func (c *Conn) ForgetProtocols(ctx context.Context, zone Zone, addr netip.Addr, protocols ...uint8) error {
 	err := c.request(ctx, func(xid uint32) (b []byte) {
 		for _, protocol := range protocols {
-			b = appendFlush(b, xid, zone, protocol, addr, endSource)
-			b = appendFlush(b, xid, zone, protocol, addr, endDestination)
+			b = appendFlush(b, xid, zone, protocol, appendAddress(nil, propSource, addr))
+			b = appendFlush(b, xid, zone, protocol, appendAddress(nil, propDestination, addr))
 		}
 		return appendBarrier(b, xid)
 	}, anyReply)
@@ -46,34 +46,70 @@ func (c *Conn) ForgetProtocols(ctx context.Context, zone Zone, addr netip.Addr, 
 	return nil
 }
 
-// The ends of a connection, as the properties of a flush number them.
+// Connection is the first packet of a TCP, UDP or SCTP connection.
+type Connection struct {
+	Protocol            uint8
+	Source, Destination netip.AddrPort
+}
+
+// ForgetConnections drops just the given connections from a conntrack zone. OVS before 3.1 refuses with an Error.
+func (c *Conn) ForgetConnections(ctx context.Context, zone Zone, connections []Connection) error {
+	err := c.request(ctx, func(xid uint32) (b []byte) {
+		for _, connection := range connections {
+			tuple := appendAddress(nil, propSource, connection.Source.Addr())
+			tuple = appendAddress(tuple, propDestination, connection.Destination.Addr())
+			tuple = appendNumber(tuple, propSourcePort, connection.Source.Port())
+			tuple = appendNumber(tuple, propDestinationPort, connection.Destination.Port())
+			b = appendFlush(b, xid, zone, connection.Protocol, tuple)
+		}
+		return appendBarrier(b, xid)
+	}, anyReply)
+	if err != nil {
+		return fmt.Errorf("forget %d connections: %w", len(connections), err)
+	}
+	return nil
+}
+
+// The properties of a flush, and those within its tuple. Each begins with its type and its length.
 const (
-	endSource      = 0
-	endDestination = 1
+	propOriginal = 0
+	propZone     = 2
+
+	propSource          = 0
+	propDestination     = 1
+	propSourcePort      = 2
+	propDestinationPort = 3
 )
 
-// appendFlush asks OVS to forget the connections of a zone that have addr at one end of their first packet.
-func appendFlush(b []byte, xid uint32, zone Zone, protocol uint8, addr netip.Addr, end uint16) []byte {
-	// Each property begins with its type and its length.
-	const propOriginal, originalLen = 0, 32
-	const propZone, zoneLen = 2, 6
-	const addressLen = 20
+// appendFlush asks OVS to forget the connections of a zone whose first packet fits the properties in tuple.
+func appendFlush(b []byte, xid uint32, zone Zone, protocol uint8, tuple []byte) []byte {
+	const paddedHeaderLen = 8
 	start := len(b)
 	b = appendVendorHeader(b, xid, vendorNicira, nxFlushTuple)
 	b = pad8(append(b, protocol), start)
 
 	b = be.AppendUint16(b, propOriginal)
-	b = be.AppendUint16(b, originalLen)
-	b = pad8(b, start)
-	b = be.AppendUint16(b, end)
-	b = be.AppendUint16(b, addressLen)
-	mapped := addr.As16()
-	b = pad8(append(b, mapped[:]...), start)
+	b = be.AppendUint16(b, uint16(paddedHeaderLen+len(tuple)))
+	b = append(pad8(b, start), tuple...)
 
-	b = be.AppendUint16(b, propZone)
-	b = be.AppendUint16(b, zoneLen)
-	b = be.AppendUint16(b, uint16(zone))
-	return seal(pad8(b, start), start)
+	return seal(appendNumber(b, propZone, uint16(zone)), start)
+}
+
+func appendAddress(b []byte, property uint16, addr netip.Addr) []byte {
+	const length = 20
+	start := len(b)
+	b = be.AppendUint16(b, property)
+	b = be.AppendUint16(b, length)
+	mapped := addr.As16()
+	return pad8(append(b, mapped[:]...), start)
+}
+
+func appendNumber(b []byte, property, value uint16) []byte {
+	const length = 6
+	start := len(b)
+	b = be.AppendUint16(b, property)
+	b = be.AppendUint16(b, length)
+	return pad8(be.AppendUint16(b, value), start)
 }
 
 func flushZoneRequest(xid uint32, zone Zone) []byte {

@@ -200,10 +200,17 @@ func (b *Bridge) Forget(ctx context.Context, addrs []netip.Addr) error {
 
 // DeleteConnections deletes those of the pipeline's connections that match.
 func (b *Bridge) DeleteConnections(ctx context.Context, matches func(conntrack.Entry) bool) error {
-	if b.currentConfig().Datapath == ovs.Userspace {
-		return b.control().DeleteConnections(ctx, flows.Zone, matches)
+	if b.currentConfig().Datapath != ovs.Userspace {
+		return conntrack.Delete(func(entry conntrack.Entry) bool { return entry.Zone == uint16(flows.Zone) && matches(entry) })
 	}
-	return conntrack.Delete(func(entry conntrack.Entry) bool { return entry.Zone == uint16(flows.Zone) && matches(entry) })
+	conn, err := b.openflow.get()
+	if err != nil {
+		return err
+	}
+	// A caller that gives up must not take the shared connection with it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), WorkTime)
+	defer cancel()
+	return b.control().DeleteConnections(ctx, conn, flows.Zone, matches)
 }
 
 func (b *Bridge) control() vswitchd.Control { return vswitchd.Control{RunDir: b.runDir} }

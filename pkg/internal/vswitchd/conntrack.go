@@ -13,26 +13,23 @@ import (
 	"github.com/plait-net/plait/pkg/internal/conntrack"
 )
 
-// DeleteConnections deletes the TCP, UDP and SCTP connections that match from a conntrack zone of the
-// userspace datapath. It names each one in full, which is exact in every version of OVS.
-func (c Control) DeleteConnections(ctx context.Context, zone openflow.Zone, matches func(conntrack.Entry) bool) error {
-	inZone := fmt.Sprint("zone=", zone)
-	dump, err := c.Run(ctx, "dpctl/dump-conntrack", userspaceDatapath, inZone)
+// DeleteConnections deletes the TCP, UDP and SCTP connections that match from a conntrack zone of
+// the userspace datapath. It names each one in full, which spares it the faults of a flush by address.
+func (c Control) DeleteConnections(
+	ctx context.Context, bridge *openflow.Conn, zone openflow.Zone, matches func(conntrack.Entry) bool,
+) error {
+	dump, err := c.Run(ctx, "dpctl/dump-conntrack", userspaceDatapath, fmt.Sprint("zone=", zone))
 	if err != nil {
 		return err
 	}
+	var doomed []openflow.Connection
 	for line := range strings.Lines(dump) {
-		entry, ok := parseConnection(line)
-		if !ok || !matches(entry) {
-			continue
-		}
-		_, err := c.Run(ctx, "dpctl/flush-conntrack", userspaceDatapath, inZone, describeTuple(entry))
-		// It may have expired meanwhile.
-		if err != nil && !strings.Contains(err.Error(), "No such file or directory") {
-			return err
+		if entry, ok := parseConnection(line); ok && matches(entry) {
+			first := entry.Original
+			doomed = append(doomed, openflow.Connection{Protocol: entry.Protocol, Source: first.Source, Destination: first.Destination})
 		}
 	}
-	return nil
+	return bridge.ForgetConnections(ctx, zone, doomed)
 }
 
 var protocolNumbers = map[string]uint8{"tcp": unix.IPPROTO_TCP, "udp": unix.IPPROTO_UDP, "sctp": unix.IPPROTO_SCTP}
@@ -73,14 +70,4 @@ func parseTuple(text string) conntrack.Tuple {
 		Source:      netip.AddrPortFrom(source, uint16(sourcePort)),
 		Destination: netip.AddrPortFrom(destination, uint16(destinationPort)),
 	}
-}
-
-func describeTuple(entry conntrack.Entry) string {
-	source, destination := entry.Original.Source, entry.Original.Destination
-	family := "nw"
-	if source.Addr().Is6() {
-		family = "ipv6"
-	}
-	return fmt.Sprintf("ct_%s_src=%s,ct_%[1]s_dst=%[3]s,ct_nw_proto=%d,ct_tp_src=%d,ct_tp_dst=%d",
-		family, source.Addr(), destination.Addr(), entry.Protocol, source.Port(), destination.Port())
 }

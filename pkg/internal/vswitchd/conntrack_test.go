@@ -5,14 +5,10 @@ import "testing"
 const translatedSYN = "tcp,orig=(src=fd00:1::2,dst=fd00:96::a,sport=4000,dport=53)," +
 	"reply=(src=fd00:2::2,dst=fd00:1::2,sport=5353,dport=4000),zone=28780,mark=3,protoinfo=(state=SYN_SENT)\n"
 
-func TestConnectionIsReadAndNamedByItsFirstPacket(t *testing.T) {
+func TestConnectionIsReadFromTheDump(t *testing.T) {
 	entry, ok := parseConnection(translatedSYN)
-	if !ok || entry.Answered || entry.Server().String() != "[fd00:2::2]:5353" {
+	if !ok || entry.Answered || entry.Server().String() != "[fd00:2::2]:5353" || entry.Original.Source.Port() != 4000 {
 		t.Errorf("it reads as %+v, %t", entry, ok)
-	}
-	const want = "ct_ipv6_src=fd00:1::2,ct_ipv6_dst=fd00:96::a,ct_nw_proto=6,ct_tp_src=4000,ct_tp_dst=53"
-	if got := describeTuple(entry); got != want {
-		t.Errorf("it is named %s", got)
 	}
 }
 
