@@ -50,10 +50,9 @@ type netpol struct {
 	// inherited is true if the switch had a pipeline when the agent started.
 	inherited bool
 	// store is the one that the flows were made from.
-	store *policy.Store
-	flows switchRules
-	// hostJudges is true while the host must judge what pods send into it.
-	hostJudges bool
+	store    *policy.Store
+	flows    switchRules
+	handover handover
 	// hostWants is what the host's table should hold, and hostHas what it did hold at the last Step.
 	hostWants, hostHas hostVersion
 	waiter             waiter
@@ -116,7 +115,7 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 	}
 	n.hostHas = n.host.enforced()
 	if n.loaded {
-		n.flows.leaveToHost(n.hostJudges && (n.hostHas.judges || n.flows.leftToHost), wants)
+		n.flows.leaveToHost(n.handover.hostJudges && (n.hostHas.judges || n.flows.leftToHost), wants)
 	}
 }
 
@@ -197,10 +196,10 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	n.problems = update.Problems
 	n.store = store
 	if in.ServiceMode != "" {
-		n.hostJudges = in.ServiceMode == api.ServicesLeft
+		n.handover.set(in.ServiceMode == api.ServicesLeft)
 	}
 	n.hostWants = hostVersion{}
-	if n.hostJudges {
+	if n.handover.needsTable {
 		n.hostWants = hostVersion{judges: true, store: store, version: update.HostVersion, audit: update.Policies.Audit}
 	}
 	if update.Policies.Audit {
@@ -216,6 +215,9 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	}
 	if result.InSync {
 		n.eventSince = time.Time{}
+	}
+	if n.handover.finish(result.InSync) {
+		n.changed.Raise()
 	}
 	if result.Programmed {
 		n.wantHostRules(in, result)
@@ -252,9 +254,9 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 // back on what the bridge remembers.
 func (n *netpol) wantHostRules(in *engine.Inputs, result engine.Result) {
 	switch remembered := isolationOf(in.Bridge.Labels); {
-	case n.loaded && (n.hostJudges || result.InSync):
+	case n.loaded && (n.hostWants.judges || result.InSync):
 		n.host.reconciler.Want(n.hostWants)
-	case !n.loaded && n.hostJudges && remembered != (isolation{}):
+	case !n.loaded && n.handover.hostJudges && remembered != (isolation{}):
 		audit := in.Settings.NetworkPolicy == config.PolicyAudit
 		n.host.reconciler.Want(hostVersion{judges: true, remembered: remembered, audit: audit})
 	}

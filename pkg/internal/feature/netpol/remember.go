@@ -101,9 +101,10 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 // adoptHostTable lets the host go on judging if it did so far, until the switch can take over.
 // The first release has only one of the flows that show it.
 func (n *netpol) adoptHostTable(found []openflow.Flow, wants *engine.Wants) {
-	n.hostJudges = slices.ContainsFunc(flows.HostJudgesFlows(), func(pass openflow.Flow) bool {
+	hostJudges := slices.ContainsFunc(flows.HostJudgesFlows(), func(pass openflow.Flow) bool {
 		return slices.Contains(found, pass)
 	})
-	n.flows.leaveToHost(n.hostJudges, wants)
+	n.handover.set(hostJudges)
+	n.flows.leaveToHost(hostJudges, wants)
 	n.changed.Raise()
 }
