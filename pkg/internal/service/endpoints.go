@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"hash/fnv"
+	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"strings"
@@ -87,7 +88,8 @@ func orderOf(target netip.AddrPort, node string) uint64 {
 	h := fnv.New64a()
 	h.Write(binary.BigEndian.AppendUint16(address[:], target.Port()))
 	h.Write([]byte(node))
-	return h.Sum64()
+	// The hash alone would put similar addresses into much the same order on every node.
+	return rand.NewPCG(h.Sum64(), h.Sum64()).Uint64()
 }
 
 func sameFamily(a, b netip.Addr) bool { return a.Is4() == b.Is4() }
