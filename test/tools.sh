@@ -125,7 +125,7 @@ for group; do
 		kubernetes kubernetes-server kube-apiserver kube-proxy
 		;;
 	test)
-		packages gcc:gcc /usr/include/stdio.h:libc6-dev iptables-nft:iptables conntrack:conntrack sysctl:procps curl:curl \
+		packages gcc:gcc /usr/include/stdio.h:libc6-dev iptables-nft:iptables conntrack:conntrack ipset:ipset sysctl:procps curl:curl \
 			'/usr/lib/cni/portmap|/usr/libexec/cni/portmap|/opt/cni/bin/portmap:containernetworking-plugins' \
 			dbus-daemon:dbus
 		# Installed, NetworkManager would take over this machine's network, so it is only unpacked.

@@ -71,7 +71,7 @@ func withRules(count int) string {
 	return `{podSelector: {}, ingress: [` + rules.String() + `]}`
 }
 
-// withExceptions returns an egress policy, which the host enforces too.
+// withExceptions returns an egress policy.
 func withExceptions(count int) string {
 	return `{podSelector: {}, policyTypes: [Egress], egress: [{to: [` + lab.AllExcept(count) + `]}]}`
 }

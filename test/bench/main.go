@@ -26,7 +26,7 @@ type part struct {
 var parts = []part{
 	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
 	{"policy", (*bench).policy}, {"limits", (*bench).limits},
-	{"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairEgressPolicy},
+	{"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
 }
 
 func main() {

@@ -59,14 +59,11 @@ func (b *bench) repair() {
 	}, "removed")
 }
 
-// repairEgressPolicy measures how long a flush of all rules, as by a firewall's reload, leaves egress policy open.
-func (b *bench) repairEgressPolicy() {
-	const name, limit = "the ruleset flushed under an egress policy", 300
-	l := lab.Start(b, lab.Spec{Kubernetes: true}, "east")
+// repairRuleset measures how long a flush of all rules, as by a firewall's reload, leaves the host without them.
+func (b *bench) repairRuleset() {
+	const name, limit = "the ruleset flushed under replaceKubeProxy", 300
+	l := lab.Start(b, lab.Spec{Kubernetes: true, Flags: []string{"--replace-kube-proxy"}}, "east")
 	east := l.Nodes[0]
-	east.Schedule("default/web", nil)
-	l.API.Policy("default/closed", "{podSelector: {}, policyTypes: [Egress]}")
-	east.WaitLog("inet plait-policy")
 	var took samples
 	for range 3 {
 		east.RestartAgent(syscall.SIGTERM)
@@ -74,8 +71,8 @@ func (b *bench) repairEgressPolicy() {
 		began := time.Now()
 		east.Run("nft flush ruleset inet")
 		firewall := b.logged(east, offset, "repaired the firewall").Sub(began)
-		policy := b.logged(east, offset, "repaired the policy rules").Sub(began)
-		took = append(took, milliseconds(max(firewall, policy)))
+		services := b.logged(east, offset, "repaired the Services' table").Sub(began)
+		took = append(took, milliseconds(max(firewall, services)))
 	}
 	b.report.atMost(name+", ms", show(name+": until repaired", "ms", took), limit)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -35,6 +36,8 @@ type chaos struct {
 	// guests stay, one on each node. The policy lets the invited one call the members.
 	guests  [2]*lab.Pod
 	invited int
+	// service leads to members.
+	service []netip.AddrPort
 }
 
 func TestChaosLeavesEachNodeAsAFreshOneWouldBe(t *testing.T) {
@@ -42,6 +45,7 @@ func TestChaosLeavesEachNodeAsAFreshOneWouldBe(t *testing.T) {
 	l := lab.New(t, lab.Spec{Kubernetes: true, Families: lab.DualStack})
 	c := &chaos{Lab: l, t: t, random: lab.Random(t), phantoms: map[string]lab.Member{}}
 	c.invite(0)
+	c.service = c.API.Service("members", "")
 	for i, name := range []string{"east", "west"} {
 		n := c.AddNode(name)
 		c.gates = append(c.gates, n.Gate())
@@ -74,6 +78,14 @@ func (c *chaos) invite(guest int) {
 	c.invited = guest
 	c.API.Policy("default/members", fmt.Sprintf(`{%s, egress: [{to: [{%[1]s}]}],
   ingress: [{from: [{%[1]s}, {podSelector: {matchLabels: {app: guest-%d}}}]}]}`, members, guest))
+}
+
+func (c *chaos) serve(pods []*lab.Pod) {
+	var endpoints []lab.Endpoint
+	for _, pod := range pods {
+		endpoints = append(endpoints, pod.Endpoint())
+	}
+	c.API.Endpoints("members", endpoints...)
 }
 
 func (c *chaos) addPod(node int) {
@@ -136,8 +148,8 @@ func (c *chaos) disturb(node int) {
 		c.t.Logf("the policy invites the guest on %s", c.Nodes[1-c.invited].Name)
 		c.invite(1 - c.invited)
 	case choice == 12:
-		c.t.Logf("%s: the policy's table is deleted", n.Name)
-		_, _ = n.Try("nft", "delete table inet plait-policy") // it may not be back from the last time
+		c.t.Logf("the members' Service leads to those on %s alone", n.Name)
+		c.serve(pods)
 	default:
 		c.t.Logf("%s: the API server is out of reach", n.Name)
 		c.gates[node].Cut()
@@ -160,6 +172,7 @@ func (c *chaos) churn() {
 
 // verify waits until each node has what a fresh one is given, all members reach each other, and the policy holds.
 func (c *chaos) verify() {
+	c.serve(slices.Concat(c.pods[:]...))
 	for i, n := range c.Nodes {
 		c.gates[i].Mend()
 		// An agent that starts beside another program's route cannot know that it replaced ours, and leaves it.
@@ -194,6 +207,7 @@ func (c *chaos) verifyPolicy() {
 	for _, pod := range slices.Concat(c.pods[:]...) {
 		family := c.random.IntN(2)
 		calls = append(calls,
+			allowed(pod.Host, c.service[family]),
 			allowed(c.guests[c.invited].Host, to(pod, family)), denied(c.guests[1-c.invited].Host, to(pod, family)),
 			denied(pod.Host, to(c.guests[c.random.IntN(2)], family)), denied(pod.Host, outside))
 	}

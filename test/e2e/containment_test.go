@@ -56,12 +56,11 @@ func TestEtcdThatComesBackEmptyChangesNothing(t *testing.T) {
 	n.Register(lab.Phantom(0))
 	n.east.WaitPeers(1)
 	waitRoutes(t, n.east, lab.Phantom(0))
-	flows, table := n.east.Flows(), n.east.Run("nft --stateless list table inet plait-policy")
+	flows := n.east.Flows()
 	unchanged := func() {
 		t.Helper()
-		diff := cmp.Diff(flows, n.east.Flows())
-		if diff != "" || table != n.east.Run("nft --stateless list table inet plait-policy") {
-			t.Errorf("the policy table or the flows have changed:\n%s", diff)
+		if diff := cmp.Diff(flows, n.east.Flows()); diff != "" {
+			t.Errorf("the flows have changed:\n%s", diff)
 		}
 		waitRoutes(t, n.east, lab.Phantom(0))
 	}
@@ -81,7 +80,7 @@ func TestEtcdThatComesBackEmptyChangesNothing(t *testing.T) {
 }
 
 func TestEmptiedPolicyTableIsNotTakenOverWithoutTheAPIServer(t *testing.T) {
-	l, east := single(t, lab.Spec{Kubernetes: true})
+	l, east := single(t, lab.Spec{Kubernetes: true, ServicesForbidden: true})
 	web, outside := east.Schedule("default/web", nil), lab.Echo(l.Underlay.Addresses[0])
 	l.API.Policy("default/p", `{podSelector: {}, policyTypes: [Egress]}`)
 	expect(t, "the policy is in force", denied(web.Host, outside))

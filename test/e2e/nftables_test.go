@@ -37,7 +37,7 @@ var elementBreak = regexp.MustCompile(`,\n\s+`)
 // The file makes each change to the rules show in review, as an operator would read them.
 func TestOldAndNewNftPrintTheReviewedTables(t *testing.T) {
 	const path = "testdata/nftables.txt"
-	l, east := single(t, lab.Spec{Kubernetes: true, Families: lab.DualStack})
+	l, east := single(t, lab.Spec{Kubernetes: true, ServicesForbidden: true, Families: lab.DualStack})
 	l.Register(
 		member("near", "192.0.2.20", "10.244.2.0/24", "fd00:244:0:2::/64"),
 		member("far", "192.0.2.30", "10.244.8.0/24", "fd00:244:0:8::/64"))

@@ -165,7 +165,7 @@ func (s shop) throughServices() {
 			}),
 			attempt([]string{"tcp"}, []call{denied(web, toDB.ClusterIPs[0]), denied(web, to(s.db, 1))}))
 	})
-	expect(t, "the host judges the rest", denied(web, toHost.ClusterIPs[0]), denied(web, lab.Echo(s.Underlay.Addresses[1])),
+	expect(t, "hosts are judged too", denied(web, toHost.ClusterIPs[0]), denied(web, lab.Echo(s.Underlay.Addresses[1])),
 		allowed(web, toWeb.ClusterIPs[0]), allowed(s.db.Host, toWeb.ClusterIPs[0]))
 	ctl(t, s.east.Host, trace+toDB.ClusterIPs[0].Addr().String()+" --port 53 --protocol udp", 0,
 		"kube-proxy takes over: Service default/db can reach 1", "allowed by egress rule 1 of NetworkPolicy shop/out")
@@ -356,8 +356,6 @@ func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
 		})
 	}
 	counts(`plait_dropped_packets_total{reason="egress_policy"}`)
-	east.Run("nft flush chain inet plait-policy egress")
-	east.WaitLog("repaired the policy rules")
 
 	configure(east, "networkPolicy: audit")
 	east.RestartAgent(syscall.SIGTERM, "--config", settingsFile)
@@ -367,8 +365,7 @@ func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
 
 	configure(east, "networkPolicy: off")
 	lab.Eventually(t, "nothing of the policy is left", func() error {
-		tables := east.Run("nft list tables")
-		return lab.Expect(slices.Equal(plain, east.Flows()) && !strings.Contains(tables, "policy"), "some is")
+		return lab.Expect(slices.Equal(plain, east.Flows()), "some is")
 	})
 	configure(east, "")
 	expect(t, "it is enforced again", denied(web.Host, to(db, 0)), denied(web.Host, outside))
@@ -398,10 +395,10 @@ func TestPoliciesHoldWhereTheAgentCannotSeeThem(t *testing.T) {
 	lab.Eventually(t, "the pod is added", web.Add)
 	web.MustNotReach(outside)
 
-	t.Log("nftables is flushed, and the next agent has no API server")
+	t.Log("the policy's flows are deleted, and the next agent has no API server")
 	gate.Cut()
 	east.Agent.Stop(syscall.SIGKILL)
-	east.Run("nft delete table inet plait-policy")
+	east.Ofctl("del-flows", "table=50,ip,ip_src="+web.Addresses[0].String())
 	web.MustReach(outside.Addr())
 	east.StartAgent()
 	expect(t, "the pod is closed again", denied(web.Host, outside))

@@ -49,7 +49,10 @@ func TestTrafficThroughServices(t *testing.T) {
 			n.Uplink)
 	}
 	// kube-proxy masquerades more when it knows the cluster's range, so each mode runs one way.
-	for _, flags := range []string{"--proxy-mode=nftables", "--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48"} {
+	for i, flags := range []string{
+		"--proxy-mode=nftables",
+		"--proxy-mode=iptables --cluster-cidr=10.244.0.0/16,fd00:244::/48",
+	} {
 		t.Log(flags)
 		stop := s.StartProxies(strings.Fields(flags)...)
 		for _, n := range s.Nodes {
@@ -64,6 +67,7 @@ func TestTrafficThroughServices(t *testing.T) {
 		s.checkFirstSYNWithTheMasqueradeMark(t)
 		s.checkSocketThatSwitchesToAService(t)
 		s.checkICMPError(t)
+		s.checkAnswerInFlight(t, fmt.Sprint("later-", i))
 		stop()
 	}
 	for _, n := range s.Nodes {
@@ -144,7 +148,57 @@ func (s services) checkICMPError(t *testing.T) {
 	}
 }
 
-func TestServiceStreamSurvivesARestartOfTheSwitchWhenTheServerSpeaksNext(t *testing.T) {
+// At each sync, kube-proxy deletes the kernel's UDP entries that lead to no endpoint, in every zone.
+func (s services) checkAnswerInFlight(t *testing.T, newName string) {
+	var server net.PacketConn
+	lab.Must(t, s.far.Do(func() (err error) {
+		server, err = net.ListenPacket("udp4", fmt.Sprint(":", lab.ClosedPort))
+		return err
+	}))
+	defer server.Close()
+	client, err := s.client.Dial("udp", 0, netip.AddrPortFrom(s.to["far"].ClusterIPs[0].Addr(), lab.ClosedPort))
+	lab.Must(t, err)
+	defer client.Close()
+	deadline := time.Now().Add(lab.Patience())
+	_, err = client.Write([]byte("?"))
+	lab.Must(t, errors.Join(err, server.SetDeadline(deadline)))
+	_, asker, err := server.ReadFrom(make([]byte, 1))
+	lab.Must(t, err)
+
+	// The sync that brings the second Service begins after the first one's has ended.
+	for _, name := range []string{newName + "-a", newName + "-b"} {
+		s.east.Call(s.API.Expose(name, "Cluster", s.east, s.near.Addresses).ClusterIPs[0])
+	}
+	_, err = server.WriteTo([]byte("!"), asker)
+	lab.Must(t, errors.Join(err, client.SetDeadline(time.Now().Add(lab.Patience()))))
+	if _, err := client.Read(make([]byte, 1)); err != nil {
+		t.Errorf("an answer that was on its way during kube-proxy's sync: %v", err)
+	}
+}
+
+// In IPVS mode, kube-proxy puts every Service's address on the host. Only the kernels that have the
+// openvswitch module are sure to have IPVS, so on others the test puts the addresses there itself.
+func TestTrafficBesideKubeProxyInIPVSModeIsJudgedByItsBackend(t *testing.T) {
+	l, east := single(t, lab.Spec{Kubernetes: true})
+	web, db, cache := east.Schedule("default/web", app("web")), east.Schedule("default/db", app("db")), east.Pod("cache")
+	toDB := l.API.Expose("db", "Cluster", east, db.Addresses).ClusterIPs[0]
+	toCache := l.API.Expose("cache", "Cluster", east, cache.Addresses).ClusterIPs[0]
+	if lab.KernelDatapath() {
+		east.StartKubeProxy("--proxy-mode=ipvs")
+		east.Call(toCache)
+		east.Call(toDB)
+	} else {
+		east.Run("ip link add kube-ipvs0 type veth; for a in %s %s; do ip address add $a dev kube-ipvs0; done",
+			toDB.Addr(), toCache.Addr())
+	}
+	lab.Must(t, lab.Holds(east.Run("ip address show kube-ipvs0"), toDB.Addr().String(), toCache.Addr().String()))
+	east.RestartAgent(syscall.SIGTERM) // so that it has seen those
+	l.API.Policy("default/web", fmt.Sprintf(`{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
+  egress: [{to: [{podSelector: {matchLabels: {app: db}}}, {ipBlock: {cidr: %s/32}}]}]}`, toCache.Addr()))
+	expect(t, "the backend counts, and not the address", allowed(web.Host, toDB), denied(web.Host, toCache))
+}
+
+func TestServiceStreamOfAnotherProxySurvivesARestartOfTheSwitchWhenTheServerSpeaksNext(t *testing.T) {
 	_, east := single(t, lab.Spec{})
 	client, server := east.Pod("client"), east.Pod("server")
 	east.Run(`nft 'table ip proxy { chain c { type nat hook prerouting priority dstnat; ip daddr 10.96.0.9 dnat to %s; }; }'`,

@@ -9,11 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
@@ -55,7 +58,8 @@ type oldShop struct {
 	release              release
 	east, west           *lab.Node
 	web, slow, probe, db *lab.Pod
-	service              lab.Service
+	// service leads to db, and ownService to web.
+	service, ownService lab.Service
 }
 
 const oldLimit = 2_000_000
@@ -89,10 +93,11 @@ func openOldShop(t *testing.T, r release) oldShop {
 	s.slow.Limit(oldLimit, oldLimit)
 	lab.Must(t, s.slow.Add())
 	s.service = s.API.Expose("db", "Cluster", s.west, s.db.Addresses)
+	s.ownService = s.API.Expose("web", "Cluster", s.east, s.web.Addresses)
 	s.StartProxies("--proxy-mode=nftables")
 	s.API.Policy("shop/db", `{podSelector: {matchLabels: {app: db}},
   ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
-	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
+	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Ingress, Egress],
   egress: [{to: [{podSelector: {matchLabels: {app: db}}}, {ipBlock: {cidr: 198.51.100.0/24}}]}]}`)
 	s.expectPolicies()
 	return s
@@ -118,7 +123,7 @@ func (s oldShop) underTraffic(change func()) {
 		ping   netip.Addr
 		stream netip.AddrPort
 	}{
-		{s.db.Addresses[0], s.service.ClusterIPs[0]},
+		{s.db.Addresses[0], to(s.db, 0)},
 		{s.db.Addresses[1], to(s.db, 1)},
 		{s.Underlay.Addresses[0], lab.Echo(s.Underlay.Addresses[0])},
 	} {
@@ -131,6 +136,42 @@ func (s oldShop) underTraffic(change func()) {
 	}
 	for i := range pings {
 		mustLoseNothing(s.t, pings[i], streams[i])
+	}
+}
+
+// openThroughKubeProxy opens connections to Services, which must go on until the result is called. Those that
+// the switch has translated would not survive a rollback, since the release's pipeline translates nothing.
+func (s oldShop) openThroughKubeProxy() (mustGoOn func()) {
+	s.t.Helper()
+	var streams []*lab.Stream
+	for _, to := range slices.Concat(s.service.ClusterIPs, s.ownService.ClusterIPs) {
+		s.web.Call(to)
+		streams = append(streams, s.web.Stream(to))
+	}
+	// A socket that the switch had translated anew would break at the rollback.
+	socket, err := s.web.Dial("udp", 0, s.service.ClusterIPs[0])
+	lab.Must(s.t, err)
+	done := make(chan struct{})
+	var talking errgroup.Group
+	talking.Go(func() error {
+		for {
+			select {
+			case <-done:
+				return socket.Close()
+			case <-time.After(10 * time.Millisecond):
+			}
+			if err := goesOn(socket); err != nil {
+				return fmt.Errorf("the socket to %s broke: %w", socket.RemoteAddr(), err)
+			}
+		}
+	})
+	return func() {
+		s.t.Helper()
+		close(done)
+		lab.Must(s.t, talking.Wait())
+		for _, stream := range streams {
+			lab.Must(s.t, stream.Stop())
+		}
 	}
 }
 
@@ -183,10 +224,15 @@ func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 			}
 		}
 
+		mustGoOn := s.openThroughKubeProxy()
 		s.underTraffic(func() {
 			mustKeepAll(s.switchAgent(s.east, ""))
 			s.switchAgent(s.west, "")
+			lab.Eventually(t, "the switch has taken over from the host's policy table", func() error {
+				return lab.Expect(!strings.Contains(s.east.Run("nft list tables"), "plait-policy"), "the table is there")
+			})
 		})
+		lab.Must(t, lab.Holds(s.east.Ofctl("dump-flows", "table=36"), s.service.ClusterIPs[0].Addr().String()))
 		s.expectPolicies()
 		lab.Must(t, errors.Join(s.web.Check(), s.slow.Check(), s.db.Check()))
 		lab.Must(t, lab.Holds(s.east.Run("nft list table inet plait"), "forged_source"))
@@ -198,6 +244,7 @@ func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 			mustKeepAll(s.switchAgent(s.east, old))
 		})
 		s.expectPolicies()
+		mustGoOn()
 
 		t.Log("forward again, where the release's pods leave nothing behind")
 		s.switchAgent(s.east, "")

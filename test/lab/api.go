@@ -32,11 +32,13 @@ type API struct {
 	// Client reaches the server from the test.
 	Client *rest.RESTClient
 
-	lab      *Lab
-	etcd     *Process
-	dir      string
-	token    string
-	services uint16
+	lab   *Lab
+	etcd  *Process
+	dir   string
+	token string
+	// agentToken is that of the agents' user, who is the admin unless RBAC is on.
+	agentToken string
+	services   uint16
 }
 
 const apiPort = 6443
@@ -44,8 +46,12 @@ const apiPort = 6443
 func startAPI(l *Lab) *API {
 	l.t.Helper()
 	a := &API{lab: l, dir: filepath.Join(l.dir, "api"), token: rand.Text()}
+	a.agentToken = a.token
+	if l.ServicesForbidden {
+		a.agentToken = rand.Text()
+	}
 	Must(l.t, errors.Join(os.Mkdir(a.dir, 0o700), a.writeCredentials()))
-	a.Kubeconfig = a.writeKubeconfig(apiPort)
+	a.Kubeconfig = a.writeKubeconfig("admin", apiPort, a.token)
 	a.startEtcd()
 
 	config, err := clientcmd.BuildConfigFromFlags("", a.Kubeconfig)
@@ -61,6 +67,9 @@ func startAPI(l *Lab) *API {
 	a.Client, err = rest.RESTClientFor(config)
 	Must(l.t, err)
 	a.Start()
+	if l.ServicesForbidden {
+		a.AllowServices(false)
+	}
 	return a
 }
 
@@ -81,18 +90,18 @@ func (a *API) writeCredentials() error {
 	return errors.Join(certificateErr, keyErr,
 		write("server.crt", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})),
 		write("server.key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: private})),
-		write("tokens.csv", []byte(a.token+",admin,1,system:masters\n")))
+		write("tokens.csv", []byte(a.agentToken+",agent,2\n"+a.token+",admin,1,system:masters\n")))
 }
 
-func (a *API) writeKubeconfig(port int) string {
-	path := filepath.Join(a.dir, fmt.Sprintf("kubeconfig-%d", port))
+func (a *API) writeKubeconfig(name string, port int, token string) string {
+	path := filepath.Join(a.dir, "kubeconfig-"+name)
 	Must(a.lab.t, os.WriteFile(path, fmt.Appendf(nil, `apiVersion: v1
 kind: Config
 current-context: lab
 contexts: [{name: lab, context: {cluster: lab, user: admin}}]
 clusters: [{name: lab, cluster: {server: "https://%s:%d", certificate-authority: %s/server.crt}}]
 users: [{name: admin, user: {token: %s}}]
-`, Router, port, a.dir, a.token), 0o600))
+`, Router, port, a.dir, token), 0o600))
 	return path
 }
 
@@ -101,10 +110,14 @@ func (a *API) Start(flags ...string) {
 	t := a.lab.t
 	t.Helper()
 	key := filepath.Join(a.dir, "server.key")
+	authorization := "--authorization-mode=AlwaysAllow"
+	if a.lab.ServicesForbidden {
+		authorization = "--authorization-mode=RBAC"
+	}
 	a.Server = a.lab.Underlay.Start("kube-apiserver", append([]string{
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address=" + Router.String(), "--cert-dir=" + a.dir,
 		"--tls-cert-file=" + filepath.Join(a.dir, "server.crt"), "--tls-private-key-file=" + key,
-		"--token-auth-file=" + filepath.Join(a.dir, "tokens.csv"), "--authorization-mode=AlwaysAllow", "--anonymous-auth=false",
+		"--token-auth-file=" + filepath.Join(a.dir, "tokens.csv"), authorization, "--anonymous-auth=false",
 		"--service-account-key-file=" + key, "--service-account-signing-key-file=" + key,
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112", "--disable-admission-plugins=ServiceAccount",
@@ -117,6 +130,23 @@ func (a *API) Start(flags ...string) {
 		}
 		return a.Try(a.Client.Get().AbsPath("/api/v1/namespaces/default/services/kubernetes"), nil)
 	})
+}
+
+// AllowServices sets the agents' role to the first release's, with or without Services and EndpointSlices.
+// A watch that is open stays so.
+func (a *API) AllowServices(allow bool) {
+	a.lab.t.Helper()
+	const group = "rbac.authorization.k8s.io"
+	resources := "nodes, namespaces, pods, networkpolicies"
+	if allow {
+		resources += ", services, endpointslices"
+	}
+	Must(a.lab.t, errors.Join(
+		a.Apply("/apis/"+group+"/v1/clusterroles", "plait", group+"/v1", "ClusterRole", `metadata: {name: plait}, rules: [
+			{apiGroups: ["*"], resources: [`+resources+`], verbs: [list, watch]},
+			{apiGroups: [""], resources: [nodes/status, events], verbs: [patch, create]}]`),
+		a.Apply("/apis/"+group+"/v1/clusterrolebindings", "plait", group+"/v1", "ClusterRoleBinding", `metadata: {name: plait},
+			roleRef: {apiGroup: `+group+`, kind: ClusterRole, name: plait}, subjects: [{kind: User, name: agent}]`)))
 }
 
 // Stop kills the API server.

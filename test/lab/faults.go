@@ -77,7 +77,6 @@ func (n *Node) State() ([]string, error) {
 		ip route show dev plait-tun0; ip -6 route show dev plait-tun0 proto 112
 		ip neighbour show dev plait-tun0 nud permanent
 		nft --stateless list table inet plait
-		if nft list tables | grep -q plait-policy; then nft --stateless list table inet plait-policy; fi
 		cat /proc/sys/net/ipv4/ip_forward `+ConfFile+`
 		ls `+LeaseDir+` | grep -v last_reserved || true`)
 	text = linkDetails.ReplaceAllString(portNumbers.ReplaceAllString(text, "port"), "$1 $2 $4 $5")

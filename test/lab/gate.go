@@ -31,7 +31,7 @@ func (n *Node) Gate() *Gate {
 func (n *Node) GateTo(a *API) *Gate {
 	n.t.Helper()
 	port, underlay, g := apiPort+n.index, n.lab.Underlay, &Gate{api: a}
-	n.Kubeconfig = a.writeKubeconfig(port)
+	n.Kubeconfig = a.writeKubeconfig(fmt.Sprint(port), port, a.agentToken)
 	var listener net.Listener
 	Must(n.t, underlay.Do(func() (err error) {
 		listener, err = net.Listen("tcp", fmt.Sprint(":", port))

@@ -25,9 +25,11 @@ const (
 // Spec describes a cluster.
 type Spec struct {
 	// Kubernetes runs an API server. Otherwise the agents follow a nodes file.
-	Kubernetes   bool
-	Families     Families
-	IPv6Underlay bool
+	Kubernetes bool
+	// ServicesForbidden turns RBAC on, and gives the agents the first release's role, which lacks Services.
+	ServicesForbidden bool
+	Families          Families
+	IPv6Underlay      bool
 	// Flags go to every agent.
 	Flags []string
 }

@@ -60,7 +60,7 @@ func (l *Lab) AddBareNode(name string) *Node {
 	l.Nodes = append(l.Nodes, n)
 	n.Client = api.NewClient(n.Outside(api.DefaultSocket))
 	if l.API != nil {
-		n.Kubeconfig = l.API.Kubeconfig
+		n.Kubeconfig = l.API.writeKubeconfig("agent", apiPort, l.API.agentToken)
 	}
 	n.Addresses = []netip.Addr{
 		netip.MustParseAddr(fmt.Sprintf("192.0.2.%d", 10+i)),
