@@ -46,6 +46,16 @@ func (a *API) Wipe() {
 // StorePods writes the Pods numbered from first until end straight into etcd,
 // which is far quicker than creating them, and restarts the API server on them.
 func (a *API) StorePods(first, end int, pod func(int) *corev1.Pod) {
+	a.lab.t.Helper()
+	a.store(first, end, func(i int) (key string, value []byte) {
+		o := pod(i)
+		return "/registry/pods/" + o.Namespace + "/" + o.Name, protobuf("Pod", o)
+	})
+	a.startOn("/api/v1/pods")
+}
+
+// store stops the API server, and writes the entries numbered from first until end into etcd.
+func (a *API) store(first, end int, entry func(int) (key string, value []byte)) {
 	t := a.lab.t
 	t.Helper()
 	dial := func(context.Context, string, string) (net.Conn, error) {
@@ -58,9 +68,8 @@ func (a *API) StorePods(first, end int, pod func(int) *corev1.Pod) {
 	for ; first < end; first += perTransaction {
 		var puts []map[string]map[string][]byte
 		for i := first; i < min(first+perTransaction, end); i++ {
-			o := pod(i)
-			key := "/registry/pods/" + o.Namespace + "/" + o.Name
-			puts = append(puts, map[string]map[string][]byte{"requestPut": {"key": []byte(key), "value": protobuf("Pod", o)}})
+			key, value := entry(i)
+			puts = append(puts, map[string]map[string][]byte{"requestPut": {"key": []byte(key), "value": value}})
 		}
 		body, _ := json.Marshal(map[string][]map[string]map[string][]byte{"success": puts})
 		reply, err := client.Post("http://etcd/v3/kv/txn", "application/json", bytes.NewReader(body))
@@ -69,8 +78,15 @@ func (a *API) StorePods(first, end int, pod func(int) *corev1.Pod) {
 		_ = reply.Body.Close()
 		Must(t, Expect(reply.StatusCode == http.StatusOK, "etcd answers %s", body))
 	}
+}
+
+// startOn starts the API server, and waits until it has read the given collections.
+func (a *API) startOn(collections ...string) {
+	a.lab.t.Helper()
 	a.Start()
-	Eventually(t, "the API server has read the Pods", func() error {
-		return a.Try(a.Client.Get().AbsPath("/api/v1/pods").Param("resourceVersion", "0").Param("labelSelector", "absent"), nil)
-	})
+	for _, path := range collections {
+		Eventually(a.lab.t, "the API server has read "+path, func() error {
+			return a.Try(a.Client.Get().AbsPath(path).Param("resourceVersion", "0").Param("labelSelector", "absent"), nil)
+		})
+	}
 }

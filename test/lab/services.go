@@ -69,12 +69,7 @@ func (l *Lab) StartProxies(flags ...string) (stop func()) {
 	l.t.Helper()
 	var proxies []*Process
 	for _, n := range l.Nodes {
-		proxies = append(proxies, n.Start("kube-proxy", append([]string{
-			"--kubeconfig", l.API.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0", "-v=2",
-			// These keep it off settings that belong to the whole machine.
-			"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
-			"--oom-score-adj=0",
-		}, flags...)...))
+		proxies = append(proxies, n.StartKubeProxy(flags...))
 	}
 	for i, n := range l.Nodes {
 		Eventually(l.t, fmt.Sprintf("kube-proxy on %s has its rules in", n.Name), func() error {

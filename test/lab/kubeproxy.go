@@ -1,0 +1,22 @@
+package lab
+
+// StartKubeProxy starts kube-proxy with the node's Kubeconfig. The given flags override the lab's.
+func (n *Node) StartKubeProxy(flags ...string) *Process {
+	n.t.Helper()
+	return n.Start("kube-proxy", append([]string{
+		"--kubeconfig", n.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0", "-v=2",
+		// These keep it off settings that belong to the whole machine.
+		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
+		"--oom-score-adj=0",
+	}, flags...)...)
+}
+
+// StartAgentWithoutServices starts an agent on the nodes file, which Replace writes.
+// It reads no Services, so the node's pods depend on kube-proxy too.
+func (n *Node) StartAgentWithoutServices() {
+	n.t.Helper()
+	kubeconfig := n.Kubeconfig
+	n.Kubeconfig = ""
+	n.StartAgent()
+	n.Kubeconfig = kubeconfig
+}
