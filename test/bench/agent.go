@@ -104,8 +104,10 @@ func (b *bench) quiet(n *lab.Node, others ...*lab.Process) {
 }
 
 // peak returns the most memory that the agent has had resident, in MiB.
-func (b *bench) peak(n *lab.Node) float64 {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", n.Agent.PID()))
+func (b *bench) peak(n *lab.Node) float64 { return b.peakOf(n.Agent) }
+
+func (b *bench) peakOf(p *lab.Process) float64 {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
 	lab.Must(b, err)
 	return b.number(string(text), `VmHWM:\s+(\d+)`) / 1024
 }

@@ -16,6 +16,8 @@ type bench struct {
 	*lab.Script
 	rounds int
 	report report
+	// scale is for the part "services".
+	scale serviceScale
 }
 
 type part struct {
@@ -25,7 +27,7 @@ type part struct {
 
 var parts = []part{
 	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
-	{"policy", (*bench).policy}, {"limits", (*bench).limits},
+	{"policy", (*bench).policy}, {"limits", (*bench).limits}, {"services", (*bench).services},
 	{"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
 }
 
@@ -37,6 +39,7 @@ func main() {
 	only := flag.String("only", "", "run only these `parts`: "+strings.Join(names, ","))
 	rounds := flag.Int("rounds", 9, "how often to repeat each measure")
 	chart := flag.String("chart", "", "draw the joins into this SVG `file`")
+	scale := serviceFlags()
 	flag.Parse()
 	if *only == "" {
 		*only = strings.Join(names, ",")
@@ -47,7 +50,7 @@ func main() {
 		os.Exit(2)
 	}
 	os.Exit(lab.Main(lab.Release, func() int {
-		b := &bench{rounds: *rounds}
+		b := &bench{rounds: *rounds, scale: *scale}
 		for _, p := range parts {
 			if !slices.Contains(chosen, p.name) {
 				continue
