@@ -13,18 +13,52 @@ import (
 // batch is one transaction on one table. The nftables library's own cannot take the
 // expression of MasqueradeToPorts, and it makes the kernel echo every rule.
 type batch struct {
-	table    string
-	messages []netlink.Message
+	table string
+	// encoded has the messages as the kernel reads them, and last is the offset of the last one.
+	encoded []byte
+	last    int
+	// owner is the sequence number of the next messages, by which the kernel tells which ones it rejects.
+	owner uint32
 }
 
 // tableAttribute is the number under which each kind of message names its table.
 const tableAttribute = 1
 
 func (b *batch) add(kind uint16, flags netlink.HeaderFlags, attributes ...[]byte) {
-	b.messages = append(b.messages, netlink.Message{
-		Header: netlink.Header{Type: messageType(kind), Flags: netlink.Request | flags},
-		Data:   slices.Concat(header(unix.NFPROTO_INET, 0), text(tableAttribute, b.table), slices.Concat(attributes...)),
-	})
+	if b.isEmpty() {
+		b.addFrame(unix.NFNL_MSG_BATCH_BEGIN)
+	}
+	b.startMessage(messageType(kind), flags, b.owner)
+	b.encoded = append(b.encoded, header(unix.NFPROTO_INET, 0)...)
+	b.encoded = appendText(b.encoded, tableAttribute, b.table)
+	for _, attribute := range attributes {
+		b.encoded = append(b.encoded, attribute...)
+	}
+	b.endMessage()
+}
+
+func (b *batch) isEmpty() bool { return len(b.encoded) == 0 }
+
+// addFrame adds the message that begins or ends the transaction.
+func (b *batch) addFrame(kind netlink.HeaderType) {
+	b.startMessage(kind, 0, 0)
+	b.encoded = append(b.encoded, header(unix.NFPROTO_UNSPEC, unix.NFNL_SUBSYS_NFTABLES)...)
+	b.endMessage()
+}
+
+// startMessage adds a struct nlmsghdr.
+func (b *batch) startMessage(kind netlink.HeaderType, flags netlink.HeaderFlags, sequence uint32) {
+	b.last = len(b.encoded)
+	b.encoded = binary.NativeEndian.AppendUint32(b.encoded, 0) // the length
+	b.encoded = binary.NativeEndian.AppendUint16(b.encoded, uint16(kind))
+	b.encoded = binary.NativeEndian.AppendUint16(b.encoded, uint16(netlink.Request|flags))
+	b.encoded = binary.NativeEndian.AppendUint32(b.encoded, sequence)
+	b.encoded = binary.NativeEndian.AppendUint32(b.encoded, 0) // the port, which the kernel knows
+}
+
+// endMessage makes the last message reach to the end of the batch.
+func (b *batch) endMessage() {
+	binary.NativeEndian.PutUint32(b.encoded[b.last:], uint32(len(b.encoded)-b.last))
 }
 
 // deleteTable adds the table first, so that it succeeds whether the table exists or not.
@@ -171,16 +205,11 @@ func setElement(key, more []byte) []byte {
 	return nested(unix.NFTA_LIST_ELEM, encodedKey, more)
 }
 
-// framed returns the messages between the two that begin and end a transaction. Only the last is acknowledged.
-func (b *batch) framed() []netlink.Message {
-	frame := func(kind netlink.HeaderType) netlink.Message {
-		return netlink.Message{
-			Header: netlink.Header{Type: kind, Flags: netlink.Request},
-			Data:   header(unix.NFPROTO_UNSPEC, unix.NFNL_SUBSYS_NFTABLES),
-		}
-	}
-	messages := append([]netlink.Message{frame(unix.NFNL_MSG_BATCH_BEGIN)}, b.messages...)
-	last := &messages[len(messages)-1]
-	last.Header.Flags |= netlink.Acknowledge
-	return append(messages, frame(unix.NFNL_MSG_BATCH_END))
+// finish ends the transaction, and returns all of it. Only its last change is acknowledged.
+func (b *batch) finish() []byte {
+	const flagsOffset = 6 // in struct nlmsghdr
+	flags := b.encoded[b.last+flagsOffset:]
+	binary.NativeEndian.PutUint16(flags, binary.NativeEndian.Uint16(flags)|uint16(netlink.Acknowledge))
+	b.addFrame(unix.NFNL_MSG_BATCH_END)
+	return b.encoded
 }

@@ -13,12 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// eventBufferSize is in bytes. kube-proxy changes many thousand rules at once.
-	eventBufferSize = 8 << 20
-	// writeBufferSlack is how many bytes the write buffer has beyond the size of a batch.
-	writeBufferSlack = 64 << 10
-)
+// eventBufferSize is in bytes. kube-proxy changes many thousand rules at once.
+const eventBufferSize = 8 << 20
 
 // Conn changes nftables, and is notified of the changes that others make. It is safe for concurrent use.
 type Conn struct {
@@ -145,42 +141,4 @@ func partOf(event netlink.Message) string {
 		return ""
 	}
 	return unix.ByteSliceToString(findAttribute(event.Data, attribute))
-}
-
-// commit applies all of a batch, or none of it.
-func (c *Conn) commit(b *batch) error {
-	messages := b.framed()
-	size := writeBufferSlack
-	for _, m := range messages {
-		size += unix.NLMSG_HDRLEN + len(m.Data)
-	}
-	c.requestsMu.Lock()
-	defer c.requestsMu.Unlock()
-	discardErr := c.discardReplies()
-	bufferErr := c.requests.SetWriteBuffer(size) // a batch must be sent in one piece
-	if err := errors.Join(discardErr, bufferErr); err != nil {
-		return err
-	}
-	if _, err := c.requests.SendMessages(messages); err != nil {
-		return err
-	}
-	// The kernel has finished when the send returns. Its first reply is the first error, or else the acknowledgement.
-	_, err := c.requests.Receive()
-	return err
-}
-
-// discardReplies drops the further errors of a batch that failed.
-func (c *Conn) discardReplies() error {
-	socket, err := c.requests.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return socket.Control(func(fd uintptr) {
-		for {
-			_, _, err := unix.Recvfrom(int(fd), make([]byte, 1), unix.MSG_DONTWAIT)
-			if err != nil && !errors.Is(err, unix.ENOBUFS) {
-				return // no reply is left
-			}
-		}
-	})
 }

@@ -102,7 +102,7 @@ func (k *Keeper) plan(want *Table, events uint32) (*batch, Result) {
 	contentKnown := events == 0 && k.written != nil
 	if contentKnown && sameShape(k.written, want) {
 		b.updateSets(k.written, want)
-		if len(b.messages) == 0 {
+		if b.isEmpty() {
 			return b, Unchanged
 		}
 		return b, Updated

@@ -17,6 +17,22 @@ func Drop() Expr { return encode(&expr.Verdict{Kind: expr.VerdictDrop}) }
 // Jump is "jump CHAIN".
 func Jump(chain *Chain) Expr { return encode(&expr.Verdict{Kind: expr.VerdictJump, Chain: chain.Name}) }
 
+// Goto is "goto CHAIN".
+func Goto(chain *Chain) Expr { return encode(&expr.Verdict{Kind: expr.VerdictGoto, Chain: chain.Name}) }
+
+// Return is "return".
+func Return() Expr { return encode(&expr.Verdict{Kind: expr.VerdictReturn}) }
+
+// Reset is "meta l4proto tcp reject with tcp reset". Before routing it needs Linux 5.9, as Reject does.
+func Reset() Expr {
+	return Protocol(unix.IPPROTO_TCP) + encode(&expr.Reject{Type: unix.NFT_REJECT_TCP_RST})
+}
+
+// Reject is "reject", which answers that the port is unreachable.
+func Reject() Expr {
+	return encode(&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH})
+}
+
 // NoTrack is "notrack".
 func NoTrack() Expr { return encode(&expr.Notrack{}) }
 
