@@ -41,9 +41,9 @@ demo: ## Run a three-node cluster in namespaces; STAY=1 keeps it up for a look a
 test: tools ## Run the unit and lab tests, with the race detector
 	CGO_ENABLED=1 go test -race -count=1 -parallel 4 -timeout 20m ./...
 
-# Package nft is tested against the kernel, which needs root.
+# Packages nft and hostproxy are tested against the kernel, which needs root.
 test-unit: ## Run the unit tests alone, which need no root, OVS or API server
-	go test -count=1 $$(go list ./flows/... ./ovs/... ./pkg/... | grep -v /pkg/internal/nft$$)
+	go test -count=1 $$(go list ./flows/... ./ovs/... ./pkg/... | grep -Ev "/pkg/internal/(nft|hostproxy)$$")
 
 test-upgrade: tools ## Upgrade from each release under traffic, and go back; DATAPATH=kernel does that in QEMU if need be
 	@for release in $(RELEASES); do test/release.sh $$release >/dev/null || exit; done
