@@ -3,61 +3,67 @@ package services
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
+	"github.com/plait-net/plait/pkg/internal/hostproxy"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/nft"
 	"github.com/plait-net/plait/pkg/internal/service"
 )
-
-// hostProxy serves the node itself and outside clients.
-type hostProxy interface {
-	// Set records what a Service is now, or nil if it is gone.
-	Set(name string, served *service.Served)
-	// Keep puts all that was set into force. rewritten is true if some of that may have been missing for a time.
-	Keep(out *keep.Outcome) (rewritten bool, err error)
-	// Remove ends all serving, and forgets what was set.
-	Remove(out *keep.Outcome) error
-}
 
 // hostWants is what the host should do.
 type hostWants struct {
 	on bool
+	// waiting is true while it should be on, but the Services are not known. What an earlier agent left stays in force.
+	waiting bool
 	// version rises with each change to the Services.
 	version int
 }
 
 // hostSide is the part of replaceKubeProxy. It has a goroutine of its own, and does not wait for the switch.
 type hostSide struct {
-	proxy      hostProxy
+	table      *hostproxy.Table
+	health     *hostproxy.Health
 	reconciler *keep.Reconciler[hostWants]
 	sweeper    *sweeper
+
+	// Load balancers are told that the node is healthy while both of these are true.
+	tableServes, switchServes atomic.Bool
 
 	// wants belongs to the engine's goroutine.
 	wants hostWants
 
 	mu sync.Mutex
-	// pending has the changes that the proxy has yet to be given. If startOver is true, it must first forget the others.
+	// pending has the changes that the table and the health ports have yet to be given.
+	// If startOver is true, they must first forget the others.
 	pending   map[string]*service.Served
 	startOver bool
 }
 
 func newHostSide(deps feature.Deps) *hostSide {
 	h := &hostSide{sweeper: newSweeper(deps, "Services' connections in the host", sweepHost)}
-	h.reconciler = keep.NewReconciler(deps.Keep, "Services' table", feature.CheckEvery, h.apply)
-	h.proxy = noProxy{}
+	// Nothing announces that a health port has become free.
+	h.reconciler = keep.NewReconciler(deps.Keep, "Services' table", feature.PollEvery, h.apply)
+	h.table = hostproxy.NewTable(deps.NFT, h.reconciler.Trigger)
+	h.health = hostproxy.NewHealth(func() bool { return h.tableServes.Load() && h.switchServes.Load() })
 	return h
 }
 
-func (h *hostSide) run(ctx context.Context) { keep.RunAll(ctx, h.reconciler, h.sweeper.reconciler) }
+func (h *hostSide) run(ctx context.Context) {
+	keep.RunAll(ctx, h.reconciler, h.sweeper.reconciler)
+	h.health.Close()
+}
 
-// follow turns the host's side on or off. While the Services are not known, it keeps what an earlier agent left.
+// follow turns the host's side on or off.
 func (h *hostSide) follow(in *engine.Inputs, phase phase, store *service.Store) {
 	replace := in.Settings.ReplaceKubeProxy
-	if !in.Settings.Usable || replace && phase == waiting {
+	if !in.Settings.Usable {
 		return
 	}
+	h.wants.waiting = replace && phase == waiting
 	switch on := replace && phase == translating; {
 	case on && !h.wants.on:
 		h.wants.on = true
@@ -91,9 +97,25 @@ func (h *hostSide) note(changes []service.Change) {
 }
 
 func (h *hostSide) apply(_ context.Context, want hostWants, out *keep.Outcome) error {
-	if !want.on {
-		return h.proxy.Remove(out)
+	switch {
+	case want.waiting:
+		h.tableServes.Store(nft.Exists(hostproxy.TableName))
+		h.health.Keep(out)
+		return nil
+	case want.on:
+		return h.serve(out)
 	}
+	return h.remove(out)
+}
+
+// remove ends all serving, and forgets the Services.
+func (h *hostSide) remove(out *keep.Outcome) error {
+	h.tableServes.Store(false)
+	h.health.Close()
+	return h.table.Remove(out)
+}
+
+func (h *hostSide) serve(out *keep.Outcome) error {
 	h.mu.Lock()
 	pending, startOver, version := h.pending, h.startOver, h.sweeper.version()
 	h.pending = nil
@@ -101,12 +123,18 @@ func (h *hostSide) apply(_ context.Context, want hostWants, out *keep.Outcome) e
 	h.mu.Unlock()
 
 	if startOver {
-		_ = h.proxy.Remove(out) // it forgets even if it fails, and Keep replaces what is left
+		_ = h.remove(out) // it forgets even if it fails, and Keep replaces what is left
 	}
 	for name, served := range pending {
-		h.proxy.Set(name, served)
+		h.table.Set(name, served)
 	}
-	rewritten, err := h.proxy.Keep(out)
+	rewritten, err := h.table.Keep(out)
+	h.tableServes.Store(err == nil)
+	// The health ports follow the table, so that no load balancer sends clients before that can serve them.
+	for name, served := range pending {
+		h.health.Set(name, served)
+	}
+	h.health.Keep(out)
 	if err != nil {
 		return err
 	}
@@ -118,6 +146,7 @@ func (h *hostSide) apply(_ context.Context, want hostWants, out *keep.Outcome) e
 }
 
 func (h *hostSide) report(report *engine.Report, result engine.Result) {
+	h.switchServes.Store(result.InSync)
 	if h.wants.on {
 		report.Require(h.reconciler)
 	} else {
@@ -126,15 +155,11 @@ func (h *hostSide) report(report *engine.Report, result engine.Result) {
 	report.Mention(result, h.sweeper.reconciler)
 }
 
-// noProxy stands where package hostproxy's table and health ports plug in.
-type noProxy struct{}
-
-func (noProxy) Set(string, *service.Served) {}
-func (noProxy) Remove(*keep.Outcome) error  { return nil }
-
-func (noProxy) Keep(out *keep.Outcome) (bool, error) {
-	out.Warn("replaceKubeProxy is set, but this build cannot serve the host")
-	return false, nil
+func uninstall(context.Context, *config.Flags) error {
+	conn, err := nft.Dial()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return hostproxy.NewTable(conn, func() {}).Remove(&keep.Outcome{})
 }
-
-func uninstall(context.Context, *config.Flags) error { return nil }
