@@ -14,11 +14,16 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func render(t *testing.T, args ...string) string {
-	t.Helper()
+func renderCommand(args ...string) *exec.Cmd {
 	cache, _ := os.UserCacheDir()
 	cmd := exec.Command("./render.sh", args...)
 	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+filepath.Join(cache, "plait", "bin"))
+	return cmd
+}
+
+func render(t *testing.T, args ...string) string {
+	t.Helper()
+	cmd := renderCommand(args...)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v (\"make tools\" installs Helm)\n%s", cmd, err, out)
@@ -57,6 +62,36 @@ func TestEachValueTakesEffect(t *testing.T) {
 	} {
 		if strings.Contains(render(t, "plait.yaml", "--set", values), text) == strings.Contains(plain, text) {
 			t.Errorf("%s makes no difference to %q", values, text)
+		}
+	}
+}
+
+func TestReplaceKubeProxyIsASettingBesideTheOthers(t *testing.T) {
+	const needed = "apiServer=https://192.0.2.1:6443,settings.tunnel=gre"
+	without := render(t, "plait.yaml", "--set", needed)
+	// Nothing else differs, so no pod restarts.
+	want := strings.Replace(without, "    tunnel: gre", "    replaceKubeProxy: true\n    tunnel: gre", 1)
+	for _, values := range []string{
+		"replaceKubeProxy=true",
+		"settings.replaceKubeProxy=true",
+		"replaceKubeProxy=true,settings.replaceKubeProxy=true",
+	} {
+		if diff := cmp.Diff(want, render(t, "plait.yaml", "--set", needed, "--set", values)); diff != "" {
+			t.Errorf("with %s:\n%s", values, diff)
+		}
+	}
+}
+
+func TestReplaceKubeProxyIsRefusedWhereItCannotWork(t *testing.T) {
+	for _, c := range []struct{ values, message string }{
+		{"replaceKubeProxy=true", "needs apiServer"},
+		{"settings.replaceKubeProxy=true", "needs apiServer"},
+		{"settings.profiles[0].replaceKubeProxy=true", "needs apiServer"},
+		{"replaceKubeProxy=true,settings.replaceKubeProxy=false,apiServer=https://192.0.2.1:6443", "remove the latter"},
+	} {
+		out, err := renderCommand("plait.yaml", "--set", c.values).CombinedOutput()
+		if err == nil || !strings.Contains(string(out), c.message) {
+			t.Errorf("%s gives %v: %.300s", c.values, err, out)
 		}
 	}
 }

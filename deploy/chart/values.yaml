@@ -11,6 +11,9 @@ settings: {}
 # The API server's URL, for clusters where its Service address does not work before the pod network does.
 apiServer: ""
 
+# Serve Services to the nodes themselves and to outside clients too, so that kube-proxy can go. It needs apiServer.
+replaceKubeProxy: false
+
 cni:
   # The container runtime's directories on the node. Debian's containerd needs a binDir of /usr/lib/cni.
   confDir: /etc/cni/net.d
