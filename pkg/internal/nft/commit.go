@@ -3,7 +3,6 @@ package nft
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,26 +26,45 @@ func (c *Conn) commit(b *batch) error {
 	encoded := b.finish()
 	c.requestsMu.Lock()
 	defer c.requestsMu.Unlock()
+	send := func() error {
+		acknowledged, err := c.send(encoded)
+		if err == nil && !acknowledged {
+			return errors.New("the kernel does not answer")
+		}
+		return err
+	}
+	if len(encoded) < largeBatch {
+		return send()
+	}
+	if c.mustListen {
+		c.mustListen = false
+		return send()
+	}
+	return c.sendUnheard(send)
+}
+
+// send gives a batch to the kernel, and reads the replies.
+func (c *Conn) send(encoded []byte) (acknowledged bool, err error) {
 	// A batch must be sent in one piece.
 	if err := c.requests.SetWriteBuffer(len(encoded) + writeBufferSlack); err != nil {
-		return err
+		return false, err
 	}
 	socket, err := c.requests.SyscallConn()
 	if err != nil {
-		return err
+		return false, err
 	}
-	var sendErr error
-	controlErr := socket.Control(func(fd uintptr) { sendErr = send(int(fd), encoded) })
-	return errors.Join(controlErr, sendErr)
+	controlErr := socket.Control(func(fd uintptr) {
+		// The kernel has finished when this returns.
+		err = unix.Sendto(int(fd), encoded, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
+		if err == nil {
+			acknowledged, err = receiveReplies(int(fd))
+		}
+	})
+	return acknowledged, errors.Join(controlErr, err)
 }
 
-// send gives a batch to the kernel, which has finished with it when the call returns, and reads the replies.
-func send(socket int, encoded []byte) error {
-	if err := unix.Sendto(socket, encoded, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK}); err != nil {
-		return fmt.Errorf("send: %w", err)
-	}
+func receiveReplies(socket int) (acknowledged bool, err error) {
 	rejection := &Rejection{Owners: map[uint32]error{}}
-	acknowledged := false
 	for {
 		owner, code, found := receiveReply(socket)
 		if !found {
@@ -59,12 +77,9 @@ func send(socket int, encoded []byte) error {
 		}
 	}
 	if len(rejection.Owners) > 0 {
-		return rejection
+		return acknowledged, rejection
 	}
-	if !acknowledged {
-		return errors.New("the kernel does not answer")
-	}
-	return nil
+	return acknowledged, nil
 }
 
 func (r *Rejection) add(owner uint32, reason error) {

@@ -22,6 +22,8 @@ type Conn struct {
 
 	requestsMu sync.Mutex
 	requests   *netlink.Conn
+	// mustListen is true if the next large transaction may not go unheard.
+	mustListen bool
 
 	mu sync.Mutex
 	// keepers is by the table's name.

@@ -152,6 +152,21 @@ func TestTableIsWrittenAnewWhenEventsWereLost(t *testing.T) {
 	}
 }
 
+func TestChangeWhileNobodyListensCountsAsLostEvents(t *testing.T) {
+	conn := dial(t)
+	k := conn.Keeper("ours", func() {})
+	mustSync(t, k, tableWith(), Restored)
+	lab.Must(t, conn.sendUnheard(func() error {
+		run(t, "insert rule inet ours out drop")
+		_, err := conn.Keeper("other", func() {}).Sync(tableWith())
+		return err
+	}))
+	mustSync(t, k, tableWith(), Replaced)
+	if !conn.mustListen {
+		t.Error("the next large transaction would go unheard too")
+	}
+}
+
 func TestRefusedTableChangesNothingAndTheNextGoesIn(t *testing.T) {
 	k := dial(t).Keeper("ours", func() {})
 	mustSync(t, k, tableWith(), Restored)

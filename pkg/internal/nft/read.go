@@ -148,6 +148,10 @@ func Generation() uint32 {
 		return 0
 	}
 	defer conn.Close()
+	return generationOf(conn)
+}
+
+func generationOf(conn *netlink.Conn) uint32 {
 	replies, err := conn.Execute(netlink.Message{
 		Header: netlink.Header{Type: messageType(unix.NFT_MSG_GETGEN), Flags: netlink.Request},
 		Data:   header(unix.NFPROTO_UNSPEC, 0),
