@@ -25,11 +25,29 @@ type cluster struct {
 	nodes []string
 }
 
-func newCluster(t *testing.T) *cluster {
+// shape is how a cluster is made.
+type shape struct {
+	// workers has the ends of their names.
+	workers []string
+	// networking is a further line of that section of kind's configuration.
+	networking string
+	// patchVariable is the environment variable that may name a file with the rest of the configuration.
+	patchVariable string
+}
+
+var (
+	withKubeProxy    = shape{workers: []string{"-worker", "-worker2"}, patchVariable: "KIND_PATCH"}
+	withoutKubeProxy = shape{networking: "kubeProxyMode: none", patchVariable: "KIND_PATCH_WITHOUT_PROXY"}
+)
+
+func newCluster(t *testing.T, shape shape) *cluster {
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	c := &cluster{t: t, name: fmt.Sprint("plait-test-", os.Getpid()), env: append(os.Environ(), "KUBECONFIG="+kubeconfig)}
-	c.nodes = []string{c.name + "-control-plane", c.name + "-worker", c.name + "-worker2"}
-	patch, err := os.ReadFile(cmp.Or(os.Getenv("KIND_PATCH"), os.DevNull))
+	c.nodes = []string{c.name + "-control-plane"}
+	for _, worker := range shape.workers {
+		c.nodes = append(c.nodes, c.name+worker)
+	}
+	patch, err := os.ReadFile(cmp.Or(os.Getenv(shape.patchVariable), os.DevNull))
 	lab.Must(t, err)
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -39,12 +57,14 @@ func newCluster(t *testing.T) *cluster {
 		}
 		c.run("kind delete cluster --name %s", c.name)
 	})
-	c.feed(`kind: Cluster
+	config := fmt.Sprintf(`kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
-nodes: [{role: control-plane}, {role: worker}, {role: worker}]
+nodes: [{role: control-plane}%s]
 networking:
   disableDefaultCNI: true
-`+string(patch), `kind create cluster --name %s --image "$NODE_IMAGE" --config -`, c.name)
+  %s
+%s`, strings.Repeat(", {role: worker}", len(shape.workers)), shape.networking, patch)
+	c.feed(config, `kind create cluster --name %s --image "$NODE_IMAGE" --config -`, c.name)
 	return c
 }
 

@@ -20,7 +20,7 @@ import (
 
 // One cluster lives through all steps, each of which builds on those before.
 func TestLifeOfACluster(t *testing.T) {
-	c := newCluster(t)
+	c := newCluster(t, withKubeProxy)
 	s := &story{cluster: c, dir: t.TempDir()}
 	for _, step := range []struct {
 		name string

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../../.."
 
 if [[ ${1:-} == --inside ]]; then
 	export NODE_IMAGE=plait.test/node:v1.34.3 KIND_PATCH=$PWD/test/kind/offline/cluster.yaml
+	export KIND_PATCH_WITHOUT_PROXY=$PWD/test/kind/offline/cluster-without-proxy.yaml
 	test/kind/offline/images.sh
 	exec test/kind/run.sh --prepared
 fi
