@@ -14,6 +14,20 @@ import (
 	"github.com/plait-net/plait/pkg/internal/service"
 )
 
+// hostTable is the nftables table, as a *hostproxy.Table is.
+type hostTable interface {
+	Set(name string, served *service.Served)
+	Keep(*keep.Outcome) (rewritten bool, err error)
+	Remove(*keep.Outcome) error
+}
+
+// healthPorts answers load balancers, as a *hostproxy.Health does.
+type healthPorts interface {
+	Set(name string, served *service.Served)
+	Keep(*keep.Outcome)
+	Close()
+}
+
 // hostWants is what the host should do.
 type hostWants struct {
 	on bool
@@ -25,8 +39,8 @@ type hostWants struct {
 
 // hostSide is the part of replaceKubeProxy. It has a goroutine of its own, and does not wait for the switch.
 type hostSide struct {
-	table      *hostproxy.Table
-	health     *hostproxy.Health
+	table      hostTable
+	health     healthPorts
 	reconciler *keep.Reconciler[hostWants]
 	sweeper    *sweeper
 

@@ -47,39 +47,46 @@ func (a *fakeAPI) Forbidden() error {
 	return nil
 }
 
-// fakeProxy is a host that takes any Services.
-type fakeProxy struct {
+// fakeTable is a host that takes any Services.
+type fakeTable struct {
 	removed atomic.Bool
 }
 
-func (*fakeProxy) Set(string, *service.Served)      {}
-func (*fakeProxy) Keep(*keep.Outcome) (bool, error) { return false, nil }
+func (*fakeTable) Set(string, *service.Served)      {}
+func (*fakeTable) Keep(*keep.Outcome) (bool, error) { return false, nil }
 
-func (p *fakeProxy) Remove(*keep.Outcome) error {
+func (p *fakeTable) Remove(*keep.Outcome) error {
 	p.removed.Store(true)
 	return nil
 }
+
+type noPorts struct{}
+
+func (noPorts) Set(string, *service.Served) {}
+func (noPorts) Keep(*keep.Outcome)          {}
+func (noPorts) Close()                      {}
 
 // rig is the feature on an engine, beside a script that stands for the other features.
 type rig struct {
 	*enginetest.Rig
 	t      *testing.T
 	api    *fakeAPI
-	proxy  *fakeProxy
+	table  *fakeTable
 	store  *service.Store
 	sweeps *atomic.Int32
 }
 
 func run(t *testing.T, replace bool, found []openflow.Flow, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, proxy: &fakeProxy{}, sweeps: &atomic.Int32{}}
+		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, table: &fakeTable{}, sweeps: &atomic.Int32{}}
 		r.Switch.Change(func(m *enginetest.Model) {
 			for _, flow := range found {
 				m.Flows[flow.Key()] = flow
 			}
 		})
 		deps := r.FeatureDeps(&config.Flags{NodeName: "east"})
-		hostSide := &hostSide{proxy: r.proxy, sweeper: newSweeper(deps, "host", func(context.Context, *sweeper) error { return nil })}
+		hostSide := &hostSide{table: r.table, health: noPorts{}}
+		hostSide.sweeper = newSweeper(deps, "host", func(context.Context, *sweeper) error { return nil })
 		hostSide.reconciler = keep.NewReconciler(deps.Keep, "table", time.Minute, hostSide.apply)
 		s := newServices(deps, func(context.Context, *sweeper) error {
 			r.sweeps.Add(1)
@@ -158,7 +165,7 @@ func TestFlowsAndTableThatWereFoundStandInUntilBothListsHaveCome(t *testing.T) {
 		r.load()
 		r.mustHave(false, "10.96.0.99")
 		r.mustBeIn(api.ServicesForAll, true)
-		if r.proxy.removed.Load() {
+		if r.table.removed.Load() {
 			r.t.Error("the host's table has been removed")
 		}
 	})
@@ -191,7 +198,7 @@ func TestRefusalTakesNoServiceAwayWhereThereIsNoKubeProxy(t *testing.T) {
 		r.api.forbidden.Store(true)
 		r.after(time.Hour)
 		r.mustHave(true, "10.96.0.1")
-		if warnings := fmt.Sprint(r.State().Warnings); r.proxy.removed.Load() || !strings.Contains(warnings, "forbidden") {
+		if warnings := fmt.Sprint(r.State().Warnings); r.table.removed.Load() || !strings.Contains(warnings, "forbidden") {
 			r.t.Errorf("the host's table is removed, or the warnings are %s", warnings)
 		}
 	})
