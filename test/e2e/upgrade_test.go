@@ -69,7 +69,7 @@ masqueradeExempt: [203.0.113.0/24]
 profiles: [{name: all, nodeSelector: {kubernetes.io/os: linux}, mtu: 1400}]`
 
 func openOldShop(t *testing.T, r release) oldShop {
-	spec := lab.Spec{Kubernetes: true, Families: lab.DualStack, Flags: []string{"--config", settingsFile}}
+	spec := lab.Spec{Kubernetes: true, ServicesForbidden: true, Families: lab.DualStack, Flags: []string{"--config", settingsFile}}
 	s := oldShop{Lab: lab.New(t, spec), t: t, release: r}
 	s.east, s.west = s.AddNode("east"), s.AddNode("west")
 	s.Register(s.east.Member, s.west.Member)
@@ -100,6 +100,7 @@ func openOldShop(t *testing.T, r release) oldShop {
 	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Ingress, Egress],
   egress: [{to: [{podSelector: {matchLabels: {app: db}}}, {ipBlock: {cidr: 198.51.100.0/24}}]}]}`)
 	s.expectPolicies()
+	s.API.AllowServices(true) // as the new manifest does, before any agent is replaced
 	return s
 }
 
@@ -241,12 +242,17 @@ func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 		old := filepath.Dir(r.program("plaitd"))
 		s.underTraffic(func() {
 			s.switchAgent(s.west, old)
+			// A node with egress policies must have its policy table back first, as docs/stability.md says.
+			s.API.AllowServices(false)
+			s.switchAgent(s.east, "")
+			s.east.WaitWarning("Services are left to kube-proxy")
 			mustKeepAll(s.switchAgent(s.east, old))
 		})
 		s.expectPolicies()
 		mustGoOn()
 
 		t.Log("forward again, where the release's pods leave nothing behind")
+		s.API.AllowServices(true)
 		s.switchAgent(s.east, "")
 		s.east.Vswitchd.Stop(syscall.SIGKILL) // which costs the pod the release's qdiscs
 		s.east.StartVswitchd()
