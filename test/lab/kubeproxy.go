@@ -1,10 +1,10 @@
 package lab
 
-// StartKubeProxy starts kube-proxy with the node's Kubeconfig. The given flags override the lab's.
+// StartKubeProxy starts kube-proxy, and does not wait for it. The given flags override the lab's.
 func (n *Node) StartKubeProxy(flags ...string) *Process {
 	n.t.Helper()
 	return n.Start("kube-proxy", append([]string{
-		"--kubeconfig", n.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0", "-v=2",
+		"--kubeconfig", n.lab.API.Kubeconfig, "--hostname-override", n.Name, "--nodeport-addresses=0.0.0.0/0,::/0", "-v=2",
 		// These keep it off settings that belong to the whole machine.
 		"--conntrack-max-per-core=0", "--conntrack-tcp-timeout-established=0", "--conntrack-tcp-timeout-close-wait=0",
 		"--oom-score-adj=0",
