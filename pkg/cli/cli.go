@@ -104,7 +104,7 @@ and runs itself in the agents' pods.`,
 	flags := root.PersistentFlags()
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file`")
 	flags.StringVar(&o.context, "context", "", "kubeconfig context to use")
-	flags.StringVarP(&o.namespace, "namespace", "n", "", "namespace of pods that are named without one")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "namespace of pods and Services that are named without one")
 	flags.StringVar(&o.node, "node", "", "`name` of the node to look at (default this one)")
 	flags.StringVar(&o.via, "via", "",
 		"reach other nodes by running `command` NODE plaitctl, as with ssh, in place of pods/exec")
@@ -119,6 +119,7 @@ and runs itself in the agents' pods.`,
 		o.statusCommand(),
 		o.nodesCommand(),
 		o.podsCommand(),
+		o.servicesCommand(),
 		o.flowsCommand(),
 		o.traceCommand(),
 		o.doctorCommand(),

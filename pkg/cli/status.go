@@ -54,6 +54,9 @@ func (o *options) printStatus(s api.Status) {
 			[]string{"Pods", describePods(s)},
 		)
 	}
+	if s.ServiceMode != "" {
+		rows = append(rows, []string{"Services", describeServices(s)})
+	}
 	rows = append(rows,
 		[]string{"Settings", strings.TrimSpace(s.SettingsHash + " " + commaSeparated(s.Profiles))},
 		[]string{"Since start", describeCounters(s.Counters)},
@@ -81,6 +84,18 @@ func describeTunnel(s api.Status) string {
 
 func describePods(s api.Status) string {
 	return fmt.Sprintf("%d in %s, room for %d more, MTU %d", s.Pods, commaSeparated(s.Subnets), s.FreeAddresses, s.MTU)
+}
+
+func describeServices(s api.Status) string {
+	switch s.ServiceMode {
+	case api.ServicesForPods:
+		return fmt.Sprintf("%d, served to pods; the host and outside clients are left to kube-proxy", s.Services)
+	case api.ServicesForAll:
+		return fmt.Sprintf("%d, served to pods, the host and outside clients", s.Services)
+	case api.ServicesLeft:
+		return "left to kube-proxy"
+	}
+	return fmt.Sprintf("%d, in the mode %s", s.Services, s.ServiceMode) // of a later release
 }
 
 func describeCounters(c api.Counters) string {

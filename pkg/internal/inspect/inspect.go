@@ -14,14 +14,15 @@ type Operation string
 
 // The operations.
 const (
-	OpStatus Operation = "status"
-	OpNodes  Operation = "nodes"
-	OpPods   Operation = "pods"
-	OpPause  Operation = "pause"
-	OpFlows  Operation = "flows"
-	OpTrace  Operation = "trace"
-	OpDoctor Operation = "doctor"
-	OpBundle Operation = "bundle"
+	OpStatus   Operation = "status"
+	OpNodes    Operation = "nodes"
+	OpPods     Operation = "pods"
+	OpServices Operation = "services"
+	OpPause    Operation = "pause"
+	OpFlows    Operation = "flows"
+	OpTrace    Operation = "trace"
+	OpDoctor   Operation = "doctor"
+	OpBundle   Operation = "bundle"
 )
 
 // Request is one question to a node. Each operation reads only its own fields.
@@ -32,6 +33,11 @@ type Request struct {
 	OVSRunDir string `json:"ovsRunDir,omitempty"`
 	// SwitchOnly is set in the OVS pod, which sees neither the agent nor the host's files.
 	SwitchOnly bool `json:"switchOnly,omitempty"`
+
+	// Service is namespace/name. OpServices returns only that one, and OpTrace names no other.
+	Service string `json:"service,omitempty"`
+	// Called makes OpServices return only those that have a frontend at its address, or its port for a node port.
+	Called netip.AddrPort `json:"called,omitzero"`
 
 	// Pause is how long OpPause suspends repair.
 	Pause time.Duration `json:"pause,omitempty"`
@@ -60,7 +66,8 @@ type Reply struct {
 	Nodes  []api.Node `json:"nodes,omitempty"`
 	Pods   []api.Pod  `json:"pods,omitempty"`
 	// PodsError says why the agent gave no list of pods. Pods then comes from the links, and has no problems marked.
-	PodsError string `json:"podsError,omitempty"`
+	PodsError string        `json:"podsError,omitempty"`
+	Services  []api.Service `json:"services,omitempty"`
 	// Tables names the bridge's tables in order.
 	Tables  []string          `json:"tables,omitempty"`
 	Flows   []Flow            `json:"flows,omitempty"`
@@ -72,6 +79,19 @@ type Reply struct {
 	OwnerErrors map[string]string `json:"ownerErrors,omitempty"`
 }
 
+// The values of api.Frontend.Kind.
+const (
+	ClusterIP    = "ClusterIP"
+	NodePort     = "NodePort"
+	LoadBalancer = "LoadBalancer"
+	ExternalIP   = "ExternalIP"
+)
+
+// ListsServices reports whether an agent in that mode knows the Services, and translates them in its switch.
+func ListsServices(mode api.ServiceMode) bool {
+	return mode == api.ServicesForPods || mode == api.ServicesForAll
+}
+
 // The values of Flow.Kind.
 const (
 	KindPipeline = "pipeline"
@@ -80,6 +100,9 @@ const (
 	KindPod      = "pod"
 	KindPolicy   = "policy"
 	KindAudit    = "audit"
+	KindService  = "service"
+	// KindLearned is a client's affinity to an endpoint of a Service. The switch adds these itself.
+	KindLearned = "learned"
 	// KindOperator is a flow that someone has added with the cookie that the agent leaves alone.
 	KindOperator = "operator"
 	// KindForeign is any other flow that is not Plait's.
@@ -100,7 +123,7 @@ type Flow struct {
 	Priority int    `json:"priority"`
 	Match    string `json:"match"`
 	Actions  string `json:"actions"`
-	// Kind says what the flow is for. Owner names the pod, the peer, the policy or the reason for a drop.
+	// Kind says what the flow is for. Owner names the pod, peer, policy or Service, or the reason for a drop.
 	Kind  string `json:"kind"`
 	Owner string `json:"owner,omitempty"`
 	// Policies names the NetworkPolicies that the flow is a part of.
@@ -138,10 +161,12 @@ type Packet struct {
 	Protocol    string         `json:"protocol"`
 	Source      netip.AddrPort `json:"source"`
 	Destination netip.AddrPort `json:"destination"`
-	// Client, if set, is the pod of this node whose egress rules the host applies to the packet.
+	// Client, if set, is the pod of this node whose egress rules apply to the packet, if the host is what judges it.
 	Client netip.Addr `json:"client,omitzero"`
 	// Reply makes the packet part of a connection that its destination opened.
 	Reply bool `json:"reply,omitempty"`
+	// Marks is Translation.Marks, for a reply on the node that has translated its request.
+	Marks []uint32 `json:"marks,omitempty"`
 }
 
 // Outcome is what a switch does with a packet.
@@ -167,9 +192,26 @@ type Leg struct {
 	// Table and Reason say where and why it is dropped.
 	Table  string `json:"table,omitempty"`
 	Reason string `json:"reason,omitempty"`
+	// Translation is set if the packet is for a frontend that this switch serves.
+	Translation *Translation `json:"translation,omitempty"`
 	// Notes say which policies allow or deny it.
 	Notes []string `json:"notes,omitempty"`
 	Steps []Step   `json:"steps"`
+}
+
+// Translation is what a switch does with a pod's call to a Service.
+type Translation struct {
+	// Service is namespace/name, if the agent can be asked for it.
+	Service  string         `json:"service,omitempty"`
+	Frontend netip.AddrPort `json:"frontend"`
+	// Backend is the endpoint that the switch chooses, unless it drops the packet first.
+	Backend netip.AddrPort `json:"backend,omitzero"`
+	// Refused is true if the Service has no endpoint. Backend is then the port at which the host refuses.
+	Refused bool `json:"refused,omitempty"`
+	// Remembered is true if session affinity has made the choice.
+	Remembered bool `json:"remembered,omitempty"`
+	// Marks has the conntrack mark of each translation, in order. A pod's call to itself has two.
+	Marks []uint32 `json:"marks,omitempty"`
 }
 
 // Step is one flow that a packet hits.
@@ -199,6 +241,8 @@ type Check struct {
 	Node   string `json:"node"`
 	Name   string `json:"name"`
 	Result Result `json:"result"`
+	// Note is set on a check that passes, but has found something that may explain a symptom.
+	Note bool `json:"note,omitempty"`
 	// Peer is the other node of a pair that fails.
 	Peer   string `json:"peer,omitempty"`
 	Detail string `json:"detail"`

@@ -48,6 +48,7 @@ type node struct {
 	// Each of these does its work on the first call, and then repeats the result.
 	status   func() (api.Status, error)
 	members  func() ([]api.Node, error)
+	services func() ([]api.Service, error)
 	database func() (*ovs.Database, error)
 	bridge   func() (*openflow.Conn, error)
 
@@ -59,6 +60,7 @@ func newNode(ctx context.Context, request Request) *node {
 	n := &node{request: request, ctx: ctx, agent: api.NewClient(filepath.Join(runDir, api.SocketName))}
 	n.status = sync.OnceValues(n.fetchStatus)
 	n.members = sync.OnceValues(n.fetchMembers)
+	n.services = sync.OnceValues(func() ([]api.Service, error) { return n.fetchServices("") })
 	n.database = sync.OnceValues(n.openDatabase)
 	n.bridge = sync.OnceValues(n.dialBridge)
 	return n

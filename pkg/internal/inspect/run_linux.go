@@ -33,6 +33,8 @@ func Run(ctx context.Context, request Request) Reply {
 		reply.Nodes, err = n.members()
 	case OpPods:
 		reply, err = n.listPods()
+	case OpServices:
+		reply.Services, err = n.listServices()
 	case OpPause:
 		reply.Status, err = n.pause()
 	case OpFlows:
