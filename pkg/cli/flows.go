@@ -17,11 +17,12 @@ type flowsOptions struct {
 	*options
 
 	// These select flows.
-	table  string
-	pod    string
-	peer   string
-	policy string
-	hit    bool
+	table   string
+	pod     string
+	peer    string
+	policy  string
+	service string
+	hit     bool
 
 	// These say how the flows are shown.
 	watch bool
@@ -38,6 +39,7 @@ func (o *options) flowsCommand() *cobra.Command {
 		Example: examples(
 			"plaitctl flows --hit",
 			"plaitctl flows --pod shop/web",
+			"plaitctl flows --service shop/db",
 			"plaitctl flows --node worker-1 --peer worker-2 --table Route",
 			"plaitctl flows --diff",
 			"plaitctl flows --raw >flows.txt",
@@ -50,6 +52,7 @@ func (o *options) flowsCommand() *cobra.Command {
 	flags.StringVar(&f.pod, "pod", "", "only the flows of this `namespace/pod`, on its node")
 	flags.StringVar(&f.peer, "peer", "", "only the flows that lead to or from this `node`")
 	flags.StringVar(&f.policy, "policy", "", "only the flows of this `namespace/policy`")
+	flags.StringVar(&f.service, "service", "", "only the flows of this `namespace/service`")
 	flags.BoolVar(&f.hit, "hit", false, "only flows that have matched a packet")
 	flags.BoolVarP(&f.watch, "watch", "w", false, "go on to print changes")
 	flags.BoolVar(&f.diff, "diff", false, "show how the switch differs from what the agent wants; exit status 1 if it does")
@@ -62,6 +65,7 @@ func (o *options) flowsCommand() *cobra.Command {
 	_ = cmd.RegisterFlagCompletionFunc("table", completeFrom(tableNames))
 	_ = cmd.RegisterFlagCompletionFunc("pod", completeWith(o.podNames))
 	_ = cmd.RegisterFlagCompletionFunc("peer", completeWith(o.nodeNames))
+	_ = cmd.RegisterFlagCompletionFunc("service", completeWith(o.serviceNames))
 	return cmd
 }
 
@@ -116,18 +120,19 @@ func (f *flowsOptions) fetch(ctx context.Context, node string, request inspect.R
 	return reply, nil
 }
 
-// qualifyNames adds the namespace to --pod and --policy.
-func (f *flowsOptions) qualifyNames() (err error) {
-	if f.policy != "" {
-		f.policy, err = f.qualify(f.policy)
+// qualifyNames adds the namespace to --pod, --policy and --service.
+func (f *flowsOptions) qualifyNames() error {
+	for _, name := range []*string{&f.policy, &f.pod, &f.service} {
+		if *name == "" {
+			continue
+		}
+		qualified, err := f.qualify(*name)
 		if err != nil {
 			return err
 		}
+		*name = qualified
 	}
-	if f.pod != "" {
-		f.pod, err = f.qualify(f.pod)
-	}
-	return err
+	return nil
 }
 
 // chooseNode returns the node to ask. Without --node, --pod implies the pod's node.

@@ -14,7 +14,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/nearest"
 )
 
-// owner is a pod, a peer or a policy whose flows the user asks for.
+// owner is a pod, a peer, a policy or a Service whose flows the user asks for.
 type owner struct {
 	kind string
 	name string
@@ -26,6 +26,7 @@ func (f *flowsOptions) wantedOwners() []owner {
 		{kind: inspect.KindPod, name: f.pod},
 		{kind: inspect.KindPeer, name: f.peer},
 		{kind: inspect.KindPolicy, name: f.policy},
+		{kind: inspect.KindService, name: f.service},
 	}
 	return slices.DeleteFunc(owners, func(o owner) bool { return o.name == "" })
 }
@@ -42,10 +43,12 @@ func (o owner) owns(flow inspect.Flow) bool {
 
 // ownerNames returns a flow's owners of one kind. Only policies share flows.
 func ownerNames(flow inspect.Flow, kind string) []string {
-	switch kind {
-	case inspect.KindPolicy:
+	switch {
+	case kind == inspect.KindPolicy:
 		return flow.Policies
-	case flow.Kind:
+	case flow.Owner == "":
+		return nil
+	case kind == flow.Kind, kind == inspect.KindService && flow.Kind == inspect.KindLearned:
 		return []string{flow.Owner}
 	}
 	return nil

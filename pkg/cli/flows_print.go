@@ -34,6 +34,7 @@ func (f *flowsOptions) print(shown []inspect.Flow, tables []string) {
 		f.printDiff(shown, tables)
 	default:
 		f.printTables(shown)
+		f.printLegend(shown)
 	}
 }
 

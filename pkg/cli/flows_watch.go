@@ -58,7 +58,11 @@ func (f *flowsOptions) printChanges(before, after inspect.Reply) error {
 	}
 	return f.emit(changes, func() {
 		f.out.line(bold, "# %s", time.Now().Format(time.TimeOnly))
-		f.print(changes, after.Tables)
+		if f.raw {
+			f.printRaw(changes)
+		} else {
+			f.printTables(changes)
+		}
 	})
 }
 

@@ -19,12 +19,18 @@ const arrowWidth = 12
 // nextHop matches the first action that leads to a table or a port. A node sends a flow's actions only as text.
 var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)`)
 
+// learnAction names a table too, but sends no packet there.
+var learnAction = regexp.MustCompile(`learn\([^)]*\)`)
+
 // destinationOf says where a flow sends its packets.
 func destinationOf(flow inspect.Flow) string {
 	if flow.Actions == "drop" {
 		return "drop: " + cmp.Or(flow.Owner, flow.Kind)
 	}
-	match := nextHop.FindStringSubmatch(flow.Actions)
+	if flow.Kind == inspect.KindLearned {
+		return "back to Service" // which only looks into this table, and then goes on
+	}
+	match := nextHop.FindStringSubmatch(learnAction.ReplaceAllString(flow.Actions, ""))
 	if match == nil {
 		return "elsewhere"
 	}

@@ -25,7 +25,7 @@ func (n *node) differences(entries []openflow.Entry, described []Flow, g *glossa
 		installed[text] = true
 		flow := described[i]
 		_, isWanted := slices.BinarySearch(wanted, text)
-		if !isWanted && flow.Kind != KindOperator {
+		if !isWanted && flow.Kind != KindOperator && flow.Kind != KindLearned {
 			flow.Change = Unwanted
 			diff = append(diff, flow)
 		}

@@ -26,7 +26,11 @@ func (n *node) listFlows(query flowQuery) (Reply, error) {
 
 	// In a large cluster both the names and the flows take a while, so they are read in parallel.
 	names := make(chan *glossary, 1)
-	go func() { names <- n.glossary() }()
+	go func() {
+		g := n.glossary()
+		g.addServices(n.services())
+		names <- g
+	}()
 	var reply Reply
 	entries, err := n.dumpFlows()
 	if err == nil && query.watch {
@@ -37,9 +41,10 @@ func (n *node) listFlows(query flowQuery) (Reply, error) {
 		return Reply{}, err
 	}
 	if query.watch {
-		// Nodes and pods may have been added during the wait, so read the names again, without the cache.
+		// Nodes, pods and Services may have been added during the wait, so read the names again, without the cache.
 		n.members = n.fetchMembers
 		g = n.glossary()
+		g.addServices(n.fetchServices(""))
 	}
 
 	reply.OwnerErrors = g.ownerErrors()
@@ -52,6 +57,13 @@ func (n *node) listFlows(query flowQuery) (Reply, error) {
 		reply.Flows[i] = g.describe(entry)
 		if query.raw || query.diff {
 			reply.Flows[i].Raw = entry.String()
+		}
+		g.addLearned(entry.Cookie, reply.Flows[i].Actions)
+	}
+	// A learned flow comes before the one that names its owner.
+	for i, entry := range entries {
+		if isLearned(entry.Cookie) {
+			reply.Flows[i].Owner = g.owners[entry.Cookie]
 		}
 	}
 	n.decodeWithOfctl(entries, reply.Flows)

@@ -56,9 +56,9 @@ func (n *node) decodeWithOfctl(entries []openflow.Entry, described []Flow) {
 	}
 }
 
-// hasUnnamedParts reports whether someone else's flow has a part that package openflow prints in hexadecimal.
+// hasUnnamedParts reports whether a flow that the agent has not written has a part that package openflow prints in hexadecimal.
 func hasUnnamedParts(flow Flow) bool {
-	if flow.Kind != KindForeign && flow.Kind != KindOperator {
+	if flow.Kind != KindForeign && flow.Kind != KindOperator && flow.Kind != KindLearned {
 		return false
 	}
 	text := flow.Match + flow.Actions

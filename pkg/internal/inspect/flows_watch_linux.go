@@ -3,6 +3,7 @@ package inspect
 import (
 	"errors"
 	"hash/fnv"
+	"slices"
 	"strconv"
 	"time"
 
@@ -23,7 +24,7 @@ func (n *node) awaitChange(knownVersion string) ([]openflow.Entry, string, error
 		return nil, "", err
 	}
 	changed := make(chan struct{}, 1)
-	err = conn.Monitor(n.ctx, func() {
+	err = conn.MonitorExcept(n.ctx, isLearned, func() {
 		select {
 		case changed <- struct{}{}:
 		default: // a change is already noted
@@ -35,7 +36,7 @@ func (n *node) awaitChange(knownVersion string) ([]openflow.Entry, string, error
 		timeout = pollInterval
 	}
 
-	entries, err := n.dumpFlows()
+	entries, err := n.dumpWatchedFlows()
 	if err != nil {
 		return nil, "", err
 	}
@@ -49,11 +50,17 @@ func (n *node) awaitChange(knownVersion string) ([]openflow.Entry, string, error
 	case <-time.After(timeout):
 	case <-n.ctx.Done():
 	}
-	entries, err = n.dumpFlows()
+	entries, err = n.dumpWatchedFlows()
 	if err != nil {
 		return nil, "", err
 	}
 	return entries, versionOf(entries), nil
+}
+
+// dumpWatchedFlows leaves out the learned flows, which come and go with the clients of Services.
+func (n *node) dumpWatchedFlows() ([]openflow.Entry, error) {
+	entries, err := n.dumpFlows()
+	return slices.DeleteFunc(entries, func(entry openflow.Entry) bool { return isLearned(entry.Cookie) }), err
 }
 
 // versionOf returns a hash of flows that depends on neither their order nor their counters.

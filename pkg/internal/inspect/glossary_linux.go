@@ -2,6 +2,8 @@ package inspect
 
 import (
 	"cmp"
+	"regexp"
+	"strconv"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
@@ -11,7 +13,7 @@ import (
 // glossary has the names for the numbers in flows: tables, ports, cookies and the ids of rules.
 type glossary struct {
 	openflow.Names
-	// owners has the name of each pod and peer, by the cookie of its flows.
+	// owners has the name of each pod, peer and Service, by the cookie of its flows.
 	owners       map[openflow.Cookie]string
 	policies     []api.Policy
 	policyByRule map[uint32]*api.Policy
@@ -20,9 +22,11 @@ type glossary struct {
 	policiesErr error
 	podsErr     error
 	peersErr    error
+	servicesErr error
 }
 
-// glossary gathers the names that can be had. It works without the agent, and then has fewer.
+// glossary gathers the names that can be had, except those of Services, which may be very many.
+// It works without the agent, and then has fewer.
 func (n *node) glossary() *glossary {
 	g := &glossary{
 		Names:        n.bridgeNames(),
@@ -48,7 +52,8 @@ func (n *node) glossary() *glossary {
 // ownerErrors returns the value of Reply.OwnerErrors.
 func (g *glossary) ownerErrors() map[string]string {
 	texts := map[string]string{}
-	for kind, err := range map[string]error{KindPolicy: g.policiesErr, KindPod: g.podsErr, KindPeer: g.peersErr} {
+	errs := map[string]error{KindPolicy: g.policiesErr, KindPod: g.podsErr, KindPeer: g.peersErr, KindService: g.servicesErr}
+	for kind, err := range errs {
 		if err != nil {
 			texts[kind] = err.Error()
 		}
@@ -95,12 +100,38 @@ func (g *glossary) addPeers(peers []api.Node) {
 	}
 }
 
+// addServices takes the result of a request for Services.
+func (g *glossary) addServices(services []api.Service, err error) {
+	g.servicesErr = err
+	for _, service := range services {
+		g.owners[flows.ServiceCookie(service.UID)] = service.Name
+	}
+}
+
+// learnedCookie matches an action that learns a flow. Its group is that flow's cookie.
+var learnedCookie = regexp.MustCompile(`learn\([^)]*cookie=(0x[0-9a-f]+)`)
+
+// addLearned gives the flows that a Service's flow learns the same owner.
+func (g *glossary) addLearned(cookie openflow.Cookie, actions string) {
+	if flows.KindOf(cookie) != flows.KindService {
+		return
+	}
+	if groups := learnedCookie.FindStringSubmatch(actions); groups != nil {
+		learned, _ := strconv.ParseUint(groups[1], 0, 64)
+		g.owners[openflow.Cookie(learned)] = g.owners[cookie]
+	}
+}
+
+func isLearned(cookie openflow.Cookie) bool { return flows.KindOf(cookie) == flows.KindLearned }
+
 var kindNames = map[flows.Kind]string{
 	flows.KindPipeline: KindPipeline,
 	flows.KindDrop:     KindDrop,
 	flows.KindPeer:     KindPeer,
 	flows.KindPod:      KindPod,
 	flows.KindPolicy:   KindPolicy,
+	flows.KindService:  KindService,
+	flows.KindLearned:  KindLearned,
 	flows.KindOperator: KindOperator,
 }
 
