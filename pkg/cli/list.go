@@ -51,3 +51,18 @@ func commaSeparated[T any](items []T) string {
 	}
 	return strings.Join(parts, ",")
 }
+
+// abridge joins the first few items of a list for a sentence, and counts the rest.
+func abridge(items []string) string {
+	const most = 8
+	text := strings.Join(firstN(items, most), ", ")
+	if len(items) > most {
+		text += fmt.Sprintf(" and %d more", len(items)-most)
+	}
+	return text
+}
+
+// filter returns a new list of the items to keep.
+func filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+}

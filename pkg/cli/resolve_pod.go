@@ -47,8 +47,19 @@ func (o *options) qualify(name string) (string, error) {
 	return c.namespace + "/" + name, nil
 }
 
-// findPod looks for the pod namespace/name: first on the nodes that can be asked directly, and then in Kubernetes.
+// findPod is searchPod, with suggestions if there is no such pod.
 func (o *options) findPod(ctx context.Context, fullName string) (endpoint, error) {
+	pod, err := o.searchPod(ctx, fullName)
+	if errors.Is(err, errNoPod) {
+		return endpoint{}, o.noSuchPod(ctx, fullName)
+	}
+	return pod, err
+}
+
+var errNoPod = errors.New("there is no such pod")
+
+// searchPod looks for the pod namespace/name: first on the nodes that can be asked directly, and then in Kubernetes.
+func (o *options) searchPod(ctx context.Context, fullName string) (endpoint, error) {
 	namespace, name, _ := strings.Cut(fullName, "/")
 	nameOnNode := podname.Of(namespace, name)
 	var searchErr error
@@ -80,7 +91,7 @@ func (o *options) findPod(ctx context.Context, fullName string) (endpoint, error
 			return endpoint{}, fmt.Errorf("read pod %s: %w", fullName, err)
 		}
 	}
-	return endpoint{}, o.noSuchPod(ctx, fullName)
+	return endpoint{}, errNoPod
 }
 
 // canBePod reports whether a namespace and a name are fit to go into a Pod's URL.

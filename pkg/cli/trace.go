@@ -29,7 +29,10 @@ type traceResult struct {
 	Destination netip.AddrPort  `json:"destination"`
 	Request     []inspect.Leg   `json:"request"`
 	Reply       []inspect.Leg   `json:"reply,omitempty"`
-	// Backends has a result for each backend, if the destination is a Service.
+	// Service is namespace/name, if the destination is known to be one.
+	Service string `json:"service,omitempty"`
+	// Backends has a result for each of its backends that was traced. If the switch has
+	// translated the packet, the first is the one that it chose, whose legs Request and Reply repeat.
 	Backends []traceResult `json:"backends,omitempty"`
 
 	// cutShort is true if the packet or its reply could not be followed to its end.
@@ -39,10 +42,13 @@ type traceResult struct {
 // tracer holds the flags and the state of the trace command.
 type tracer struct {
 	*options
-	protocol  string
-	port      uint16
-	portGiven bool
-	ipv6      bool
+	protocol      string
+	protocolGiven bool
+	port          portFlag
+	ipv6          bool
+
+	// serviceName is set once the destination is known to be a Service.
+	serviceName string
 
 	// nodes is the cluster as an agent sees it. It is empty if nodesErr is set.
 	nodes    []api.Node
@@ -50,31 +56,45 @@ type tracer struct {
 }
 
 func (o *options) traceCommand() *cobra.Command {
-	t := &tracer{options: o}
+	t := &tracer{options: o, port: portFlag{number: defaultTracePort}}
 	cmd := &cobra.Command{
 		Use:   "trace SOURCE DESTINATION",
 		Short: "Say where a packet goes, and if it is dropped, why",
 		Long: `Say where a packet goes, and if it is dropped, why.
 
-Each end is a namespace/pod, a node or an address. No packet is sent: this asks the
-switches' own tracer. The exit status is 1 if the packet or its reply is dropped.`,
+Each end is a namespace/pod, a node or an address. The destination may also be a
+Service: NAMESPACE/svc/NAME, or svc/NAME in the namespace of --namespace or else
+of the source. No packet is sent: this asks the switches' own tracer. The exit
+status is 1 if the packet or its reply is dropped or refused.`,
 		Example: examples(
 			"plaitctl trace shop/web shop/db --port 5432",
+			"plaitctl trace shop/web svc/db",
+			"plaitctl trace shop/web kube-system/svc/kube-dns --port dns",
 			"plaitctl trace -n shop web 10.96.0.10 --port 53 --protocol udp",
 			"plaitctl trace worker-1 shop/db",
 		),
 		Args:              cobra.ExactArgs(2),
-		ValidArgsFunction: completeWith(o.podNames),
+		ValidArgsFunction: t.completeEnd,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			t.portGiven = cmd.Flags().Changed("port")
+			t.protocolGiven = cmd.Flags().Changed("protocol")
 			return t.run(cmd.Context(), args[0], args[1])
 		},
 	}
 	flags := cmd.Flags()
-	flags.Uint16Var(&t.port, "port", defaultTracePort, "destination port")
+	flags.Var(&t.port, "port", "destination port, by `number` or by its name in a Service")
 	flags.StringVar(&t.protocol, "protocol", "tcp", "`tcp|udp|sctp|icmp`")
 	flags.BoolVarP(&t.ipv6, "ipv6", "6", false, "use IPv6 where both ends have both families")
 	return cmd
+}
+
+// completeEnd completes the names of pods, and for the destination those of Services too.
+func (t *tracer) completeEnd(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	names, directive := completeWith(t.podNames)(cmd, args, prefix)
+	if len(args) == 1 {
+		services, _ := completeWith(t.serviceReferences)(cmd, args, prefix)
+		names = append(names, services...)
+	}
+	return names, directive
 }
 
 func (t *tracer) run(ctx context.Context, source, destination string) error {
@@ -110,7 +130,7 @@ func (t *tracer) trace(ctx context.Context, source, destination string) (traceRe
 	if from.kind != endpointPod && t.nodesErr != nil {
 		return traceResult{}, fmt.Errorf("cannot tell how a packet from %s enters the switch: %w", from.name, t.nodesErr)
 	}
-	to, err := t.resolve(ctx, destination)
+	to, err := t.resolveDestination(ctx, destination, from, askedNode)
 	if err != nil {
 		return traceResult{}, err
 	}
@@ -123,21 +143,21 @@ func (t *tracer) trace(ctx context.Context, source, destination string) (traceRe
 		from.node = cmp.Or(t.node, to.node, askedNode)
 	}
 
-	if to.kind == endpointPod {
-		return t.traceConnection(ctx, from.node, to, packet)
+	var s *service
+	if to.kind != endpointPod {
+		s, err = t.findService(ctx, from, to, packet.Destination)
+		if err != nil {
+			return traceResult{}, err
+		}
 	}
-	mayBeNode := to.kind == endpointNode || t.nodesErr != nil
-	s, err := t.findService(ctx, packet.Destination, mayBeNode)
-	if err != nil {
-		return traceResult{}, err
+	switch {
+	case s != nil:
+		return t.traceService(ctx, from, to, packet, s)
+	case t.port.name != "":
+		return traceResult{}, fmt.Errorf("--port must be a number, since %s is not known to be a Service", to.name)
 	}
-	if s == nil {
-		return t.traceConnection(ctx, from.node, to, packet)
-	}
-	if t.nodesErr != nil {
-		return traceResult{}, fmt.Errorf("cannot trace through Service %s: %w", s.name, t.nodesErr)
-	}
-	return t.traceService(ctx, from, to, packet, s)
+	// The switch goes on translating while its agent is down, so the destination may be a Service all the same.
+	return t.traceInSwitch(ctx, from.node, to, packet, 0)
 }
 
 // loadNodes asks a node for the list of nodes. It only records an error, since a trace from a pod can do without the list.
@@ -164,7 +184,7 @@ func (t *tracer) firstPacket(from, to endpoint) (inspect.Packet, error) {
 	packet := inspect.Packet{
 		Protocol:    t.protocol,
 		Source:      netip.AddrPortFrom(source, clientPort),
-		Destination: netip.AddrPortFrom(destination, t.port),
+		Destination: netip.AddrPortFrom(destination, t.port.number),
 	}
 	switch from.kind {
 	case endpointPod:

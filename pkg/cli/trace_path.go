@@ -12,9 +12,8 @@ import (
 
 // traceConnection traces a packet that enters the switch of a node, and then its reply.
 func (t *tracer) traceConnection(ctx context.Context, node string, to endpoint, p inspect.Packet) (traceResult, error) {
-	toPodSubnet := t.inPodSubnet(p.Destination.Addr())
 	if p.Side != inspect.FromPod {
-		toGateway := to.kind == endpointNode && toPodSubnet
+		toGateway := to.kind == endpointNode && t.inPodSubnet(p.Destination.Addr())
 		if to.kind != endpointPod && !toGateway {
 			return traceResult{
 				Verdict:     "left to the host: traffic between hosts never enters the switch",
@@ -43,22 +42,50 @@ func (t *tracer) traceConnection(ctx context.Context, node string, to endpoint, 
 		cutShort:    request.cutShort,
 	}
 
-	// Only a pod's reply and a gateway's are sure to come back through the switch.
-	back := inspect.Packet{Protocol: p.Protocol, Source: p.Destination, Destination: p.Source, Reply: true}
-	switch {
-	case result.Outcome == inspect.Delivered:
-		back.Side = inspect.FromPod
-	case result.Outcome == inspect.ToHost && toPodSubnet:
-		back.Side = inspect.FromHost
-	default:
+	back, comesBack := t.replyTo(p, request)
+	if !comesBack {
 		return result, nil
 	}
-	reply, err := t.follow(ctx, request.lastNode, back)
+	reply, err := t.followReply(ctx, request, back)
 	if err != nil {
 		return traceResult{}, err
 	}
 	result.addReply(reply)
 	return result, nil
+}
+
+// replyTo returns the reply to a packet, if that is sure to come back through the switch.
+func (t *tracer) replyTo(p inspect.Packet, request packetPath) (inspect.Packet, bool) {
+	back := inspect.Packet{Protocol: p.Protocol, Source: p.Destination, Destination: p.Source, Reply: true}
+	translation := request.legs[0].Translation
+	if translation != nil {
+		back.Source = translation.Backend
+	}
+	switch outcome := request.outcome(); {
+	case outcome == inspect.Delivered:
+		back.Side = inspect.FromPod
+	case outcome != inspect.ToHost, translation != nil && translation.Refused:
+		return back, false
+	case t.inPodSubnet(back.Source.Addr()):
+		back.Side = inspect.FromHost
+	case translation != nil:
+		back.Side = inspect.FromGateway
+	default:
+		return back, false
+	}
+	return back, true
+}
+
+// followReply is follow for the reply to a request. The switch that has translated the request knows its connection.
+func (t *tracer) followReply(ctx context.Context, request packetPath, back inspect.Packet) (packetPath, error) {
+	atClient := back
+	if translation := request.legs[0].Translation; translation != nil {
+		atClient.Marks = translation.Marks
+	}
+	if len(request.legs) == 1 {
+		return t.followAs(ctx, request.lastNode, atClient, back)
+	}
+	return t.followAs(ctx, request.lastNode, back, atClient)
 }
 
 func (r *traceResult) addReply(reply packetPath) {
@@ -128,7 +155,12 @@ func (p packetPath) outcome() inspect.Outcome { return p.legs[len(p.legs)-1].Out
 
 // follow traces a packet through a node. If it leaves by the tunnel, follow goes on at the far end where it can.
 func (t *tracer) follow(ctx context.Context, node string, p inspect.Packet) (packetPath, error) {
-	first, err := t.traceLeg(ctx, node, p)
+	return t.followAs(ctx, node, p, p)
+}
+
+// followAs is follow for a packet that the far end sees differently.
+func (t *tracer) followAs(ctx context.Context, node string, near, far inspect.Packet) (packetPath, error) {
+	first, err := t.traceLeg(ctx, node, near)
 	if err != nil {
 		return packetPath{}, err
 	}
@@ -137,10 +169,13 @@ func (t *tracer) follow(ctx context.Context, node string, p inspect.Packet) (pac
 		return path, nil
 	}
 
-	p.Side = inspect.FromTunnel
-	p.Peer = first.Address
-	p.Client = netip.Addr{}
-	second, err := t.traceLeg(ctx, first.To, p)
+	far.Side = inspect.FromTunnel
+	far.Peer = first.Address
+	far.Client = netip.Addr{}
+	if first.Translation != nil {
+		far.Destination = first.Translation.Backend
+	}
+	second, err := t.traceLeg(ctx, first.To, far)
 	if err != nil {
 		path.cutShort = true
 		path.verdict += fmt.Sprintf(", where it cannot be followed: %v", err)
@@ -151,7 +186,7 @@ func (t *tracer) follow(ctx context.Context, node string, p inspect.Packet) (pac
 
 func (t *tracer) traceLeg(ctx context.Context, node string, p inspect.Packet) (inspect.Leg, error) {
 	progress("tracing on %s", cmp.Or(node, "this node"))
-	reply, err := t.ask(ctx, node, inspect.Request{Operation: inspect.OpTrace, Packet: p})
+	reply, err := t.ask(ctx, node, inspect.Request{Operation: inspect.OpTrace, Packet: p, Service: t.serviceName})
 	return reply.Leg, err
 }
 

@@ -15,6 +15,17 @@ func (t *tracer) print(result traceResult, prefix string) {
 		c = red
 	}
 	t.out.line(c, "%s%s", prefix, result.Verdict)
+	// The legs of the backend that a switch has chosen are printed with that backend.
+	if len(result.Backends) == 0 || result.translation() == nil {
+		t.printLegs(result)
+	}
+	for _, backend := range result.Backends {
+		t.out.line(none, "")
+		t.print(backend, fmt.Sprintf("Backend %s: ", backend.Destination))
+	}
+}
+
+func (t *tracer) printLegs(result traceResult) {
 	for _, leg := range result.Request {
 		for _, note := range leg.Notes {
 			t.out.line(none, "  on %s, %s", leg.Node, note)
@@ -25,10 +36,6 @@ func (t *tracer) print(result traceResult, prefix string) {
 	}
 	for _, leg := range result.Reply {
 		t.printLeg("Reply", leg, result.Destination, result.Source)
-	}
-	for _, backend := range result.Backends {
-		t.out.line(none, "")
-		t.print(backend, fmt.Sprintf("Backend %s: ", backend.Destination))
 	}
 }
 
@@ -42,7 +49,11 @@ func (t *tracer) printLeg(title string, leg inspect.Leg, source, destination net
 		row = append(row, step.Actions)
 		rows = append(rows, row)
 	}
+	called := destination.String()
+	if translation := leg.Translation; translation != nil && translation.Backend.IsValid() {
+		called = fmt.Sprintf("%s, translated to %s", translation.Frontend, translation.Backend)
+	}
 	t.out.line(none, "")
-	t.out.line(bold, "%s on %s: %s %s > %s", title, leg.Node, t.protocol, source, destination)
+	t.out.line(bold, "%s on %s: %s %s > %s", title, leg.Node, t.protocol, source, called)
 	t.out.table("  ", rows, nil)
 }

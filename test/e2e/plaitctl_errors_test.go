@@ -4,11 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"sync/atomic"
 	"syscall"
@@ -100,8 +103,46 @@ func TestDoctorDoesNotPassRoutesThatItCouldNotLookUp(t *testing.T) {
 	ctl(t, east.Host, "doctor", 1, "?     forwarding     not checked: the route to the pods: ovsdb-server does not answer")
 }
 
+// leaveServicesToKubeProxy restarts a node's agent behind a proxy that forbids it to read Services.
+func leaveServicesToKubeProxy(t *testing.T, l *lab.Lab, n *lab.Node) {
+	t.Helper()
+	var listener net.Listener
+	lab.Must(t, l.Underlay.Do(func() (err error) {
+		listener, err = net.Listen("tcp", net.JoinHostPort(lab.Router.String(), "0"))
+		return err
+	}))
+	apiServer := l.API.Client.Get().URL()
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: apiServer.Scheme, Host: apiServer.Host})
+	proxy.Transport = l.API.Client.Client.Transport
+	proxy.ErrorLog = log.New(io.Discard, "", 0) // each watch ends in an error when the agent does
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if resource := path.Base(r.URL.Path); resource == "services" || resource == "endpointslices" {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		proxy.ServeHTTP(w, r)
+	})}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+
+	n.Kubeconfig = filepath.Join(l.Dir(), "kubeconfig-without-services")
+	lab.Must(t, os.WriteFile(n.Kubeconfig, fmt.Appendf(nil, `
+clusters: [{name: lab, cluster: {server: "http://%s"}}]
+contexts: [{name: lab, context: {cluster: lab}}]
+current-context: lab
+`, listener.Addr()), 0o600))
+	// An agent that found Services in the switch would keep them for a while.
+	n.Agent.Stop(syscall.SIGKILL)
+	n.Ofctl("del-flows")
+	n.StartAgent()
+	n.WaitStatus("leaves Services to kube-proxy", func(s api.Status) error {
+		return lab.Expect(s.Ready && s.ServiceMode == api.ServicesLeft, "its mode is %q: %s", s.ServiceMode, s.Reason)
+	})
+}
+
 func TestTraceShowsWhyARuleLookupFailed(t *testing.T) {
 	l, east := single(t, lab.Spec{Kubernetes: true})
+	leaveServicesToKubeProxy(t, l, east)
 	l.API.Namespace("shop", nil)
 	east.Schedule("shop/web", app("web"))
 	east.Schedule("shop/db", app("db"))
@@ -110,10 +151,20 @@ func TestTraceShowsWhyARuleLookupFailed(t *testing.T) {
 	const forbidden = "trace shop/web 198.51.100.1 --port 80"
 	lab.Eventually(t, "the policy is in force", func() error {
 		out, _ := east.Plaitctl("trace", "shop/web", "shop/db")
-		return lab.Holds(out, "dropped on east in EgressPolicy", "shop/out isolates")
+		table, _ := east.Try("nft", "list", "table", "inet", "plait-policy")
+		return lab.Holds(out+table, "dropped on east in EgressPolicy", "shop/out isolates", "10.244.1.2 : ")
 	})
 	ctl(t, east.Host, permitted, 0, "allowed by egress rule 1")
 	ctl(t, east.Host, forbidden, 1, "plait-policy")
+
+	// Services are then read from the API server, and the host judges a call by its backend.
+	const toService = "trace shop/web default/svc/kubernetes"
+	kubeconfig := " --kubeconfig " + l.API.Kubeconfig
+	ctl(t, east.Host, toService+kubeconfig, 1,
+		"kube-proxy takes over: Service default/kubernetes can reach 0", "192.0.2.1:6443: dropped on east in the host's table")
+	ctl(t, east.Host, toService, 2, "the agent knows no Services, and there is no kubeconfig")
+	ctl(t, east.Host, "services", 2, "may not read Services")
+	ctl(t, east.Host, "status", 0, "Services     left to kube-proxy")
 
 	noPolicies := failing(t, east, "/v1/policies")
 	ctlCase(t, "rule", east, permitted+failing(t, east, "/v1/egress-rule"), 2, injected)
@@ -136,17 +187,23 @@ request=$(cat)
 case $request in *'"side":"tunnel"'*) echo %s >&2; exit 1;; esac
 echo "$request" | %s "$@"
 `, injected, l.Via())
-	path := filepath.Join(l.Dir(), "refusing-via")
+	file := filepath.Join(l.Dir(), "refusing-via")
 	// Another process writes it, since a child that ours forks meanwhile would keep the file busy.
-	_, err := l.Underlay.Feed(script, "sh", "-c", `cat >"$0"; chmod +x "$0"`, path)
+	_, err := l.Underlay.Feed(script, "sh", "-c", `cat >"$0"; chmod +x "$0"`, file)
 	lab.Must(t, err)
-	return " --via " + path
+	return " --via " + file
 }
 
 func TestTraceDoesNotCountWhatItCouldNotFollowAsArrived(t *testing.T) {
 	l, _, db := pair(t, lab.Spec{Kubernetes: true})
 	east := l.Nodes[0]
 	service := l.API.Expose("db", "Cluster", l.Nodes[1], db.Addresses)
+
+	for _, n := range l.Nodes {
+		n.WaitService("db", func(s api.Service) error {
+			return lab.Expect(len(s.Frontends) > 0 && len(s.Frontends[0].Backends.Endpoints) > 0, "it has no endpoint")
+		})
+	}
 
 	noTunnel := viaWithoutTunnelLegs(t, l)
 	flags := noTunnel + " --kubeconfig " + l.API.Kubeconfig

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,48 +25,103 @@ func (n *node) trace(p Packet) (Leg, error) {
 	if err != nil {
 		return Leg{}, err
 	}
-	terms, err := n.packetTerms(p, pods)
+	hits, err := n.lookups(p, pods)
 	if err != nil {
 		return Leg{}, err
 	}
-	text, err := n.runTracer(p, terms)
-	if err != nil {
-		return Leg{}, fmt.Errorf("trace the packet: %w", err)
-	}
-	hits := parseTrace(text)
-	if len(hits) == 0 {
-		return Leg{}, fmt.Errorf("cannot read this trace:\n%s", text)
-	}
 	g := n.glossary()
-	leg := n.switchLeg(g, hits, pods)
+	if slices.ContainsFunc(hits, hit.ofService) {
+		g.addServices(n.fetchServices(n.request.Service))
+	}
+	for _, h := range hits {
+		g.addLearned(h.cookie, strings.Join(h.actions, ","))
+	}
+	leg := n.switchLeg(g, p, hits, pods)
+	leg.Translation = n.translation(g, p, hits)
+	if t := leg.Translation; t != nil && t.Backend.Addr() == p.Source.Addr() {
+		leg.Notes = append(leg.Notes, hairpinNote)
+	}
 	return n.applyPolicies(g, p, hits, leg)
 }
 
-// runTracer returns the output of ofproto/trace for a packet.
-func (n *node) runTracer(p Packet, terms []goovs.Match) (text string, err error) {
-	conntrackState := "trk,new"
+// lookups returns the flows that a packet hits.
+//
+// The tracer has no connections to look up, so a reply must be given the mark that conntrack would find. The reply
+// of a pod to itself is looked up twice, with another mark each time. It is traced with each, and the parts are joined.
+func (n *node) lookups(p Packet, pods []api.Pod) ([]hit, error) {
+	if len(p.Marks) == 0 {
+		return n.runTracer(p, 0, pods)
+	}
+	var joined []hit
+	for _, mark := range slices.Backward(p.Marks) {
+		hits, err := n.runTracer(p, mark, pods)
+		if err != nil {
+			return nil, err
+		}
+		joined = joinAtSecondLookup(joined, hits)
+	}
+	return joined, nil
+}
+
+// joinAtSecondLookup returns the first hits until they ask conntrack anew, and the later ones from there on.
+func joinAtSecondLookup(first, later []hit) []hit {
+	if len(first) == 0 {
+		return later
+	}
+	for i, h := range first[:len(first)-1] {
+		if !h.tracksAnew() {
+			continue
+		}
+		resumed := first[i+1].table
+		if j := slices.IndexFunc(later, func(h hit) bool { return h.table == resumed }); j >= 0 {
+			return slices.Concat(first[:i+1], later[j:])
+		}
+	}
+	return first
+}
+
+// runTracer runs ofproto/trace for a packet whose connection has the given mark. Since that
+// is given fields and no packet, it has no side effects: it learns no flow, and counts nothing.
+func (n *node) runTracer(p Packet, mark uint32, pods []api.Pod) ([]hit, error) {
+	terms, err := n.packetTerms(p, pods)
+	if err != nil {
+		return nil, err
+	}
+	if mark != 0 {
+		terms = append(terms, termf("ct_mark=%d", mark))
+	}
+	// Each option is for one lookup in conntrack. Further lookups find a new connection.
+	var options []string
 	if p.Reply {
-		conntrackState = "trk,est,rpl"
+		options = slices.Repeat([]string{"--ct-next", "trk,est,rpl"}, max(len(p.Marks), 1))
 	}
 	// go-openvswitch builds the command. Its parser keeps only the last pass, and fails on fields
 	// that it does not know, so take the text and the error from the command, and ignore its result.
+	var text string
 	client := goovs.New(goovs.Exec(func(_ string, args ...string) ([]byte, error) {
 		text, err = n.appctl(args[0], args[1:]...)
 		return []byte(text), err
 	}))
-	_, _ = client.App.ProtoTrace(api.Bridge, ofctlProtocol(p), terms, "--ct-next", conntrackState)
-	return text, err
+	_, _ = client.App.ProtoTrace(api.Bridge, ofctlProtocol(p), terms, options...)
+	if err != nil {
+		return nil, fmt.Errorf("trace the packet: %w", err)
+	}
+	hits := parseTrace(text)
+	if len(hits) == 0 {
+		return nil, fmt.Errorf("cannot read this trace:\n%s", text)
+	}
+	return hits, nil
 }
 
 // The actions in a trace that hold a port, a peer's address or a table.
 var (
 	outputAction = regexp.MustCompile(`^output:(\d+)$`)
 	tunnelAction = regexp.MustCompile(`^set_field:(\S+)->tun_(?:ipv6_)?dst$`)
-	tableAction  = regexp.MustCompile(`(goto_table:|table=)(\d+)`)
+	tableAction  = regexp.MustCompile(`(goto_table:|table=|resubmit\(,)(\d+)`)
 )
 
 // switchLeg says where the switch sends a traced packet, or why it drops it.
-func (n *node) switchLeg(g *glossary, hits []hit, pods []api.Pod) Leg {
+func (n *node) switchLeg(g *glossary, p Packet, hits []hit, pods []api.Pod) Leg {
 	leg := Leg{Node: n.name(), Address: n.address()}
 	egressLink := ""
 	for _, h := range hits {
@@ -78,6 +134,9 @@ func (n *node) switchLeg(g *glossary, hits []hit, pods []api.Pod) Leg {
 			}
 			if link, ok := g.outputLink(action); ok {
 				egressLink = link
+			}
+			if action == "IN_PORT" {
+				egressLink, _, _ = n.ingressLink(p, pods) // the tracer has been given that link, so it exists
 			}
 		}
 	}

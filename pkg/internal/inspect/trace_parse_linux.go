@@ -2,9 +2,11 @@ package inspect
 
 import (
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 )
@@ -19,19 +21,30 @@ type hit struct {
 	actions []string
 }
 
-// The lines of ofproto/trace's output that matter.
+func (h hit) ofService() bool { return flows.KindOf(h.cookie) == flows.KindService }
+
+// tracksAnew reports whether the flow forgets the packet's connection, and has conntrack find another.
+func (h hit) tracksAnew() bool {
+	i := slices.Index(h.actions, "ct_clear")
+	return i >= 0 && i+1 < len(h.actions) && strings.HasPrefix(h.actions[i+1], "ct(")
+}
+
+// The lines of ofproto/trace's output that matter, without their indentation.
 var (
 	// lookupLine starts a table. Its groups are the table, then either "No match" or the flow's match and cookie.
-	lookupLine = regexp.MustCompile(`^ ?(\d+)\. (?:(No match.*)|(?:(.*), )?priority \d+(?:, cookie (0x[0-9a-f]+))?)$`)
-	// actionLine is one action of that flow.
-	actionLine = regexp.MustCompile(`^    (\S.*)$`)
+	lookupLine = regexp.MustCompile(`^(\d+)\. (?:(No match.*)|(?:(.*), )?priority \d+(?:, cookie (0x[0-9a-f]+))?)$`)
 	// outputPortLine follows an output to a register, and gives the port that it held.
-	outputPortLine = regexp.MustCompile(`^     -> output port is (\d+)`)
+	outputPortLine = regexp.MustCompile(`^-> output port is (\d+)`)
 )
+
+// indent sets off a flow's actions. It also sets off the lookup of a resubmit that further actions follow.
+const indent = "    "
 
 // parseTrace reads the output of ofproto/trace. It keeps the passes through Plait's bridge, and skips those through others.
 func parseTrace(text string) []hit {
 	var hits []hit
+	// outer is the index of the last hit that is not indented.
+	outer := -1
 	inPlaitBridge := false
 	for line := range strings.SplitSeq(text, "\n") {
 		if rest, found := strings.CutPrefix(strings.TrimSpace(line), `bridge("`); found {
@@ -41,10 +54,19 @@ func parseTrace(text string) []hit {
 		if !inPlaitBridge {
 			continue
 		}
-		if h, ok := parseLookup(line); ok {
+		text := strings.TrimLeft(line, " ")
+		depth := (len(line) - len(text)) / len(indent)
+		h, isLookup := parseLookup(text)
+		switch last := len(hits) - 1; {
+		case isLookup:
 			hits = append(hits, h)
-		} else if len(hits) > 0 {
-			hits[len(hits)-1].readDetail(line)
+			if depth == 0 {
+				outer = last + 1
+			}
+		case depth == 1 && outer >= 0:
+			hits[outer].readDetail(text)
+		case depth > 1 && last > outer:
+			hits[last].readDetail(text)
 		}
 	}
 	return hits
@@ -74,14 +96,13 @@ func (h *hit) readDetail(line string) {
 		}
 		return
 	}
-	groups := actionLine.FindStringSubmatch(line)
-	if groups == nil {
-		return
-	}
-	action := groups[1]
-	switch {
+	switch action := line; {
+	case action == "", strings.HasPrefix(action, "->"), strings.HasPrefix(action, ">>"):
+		// These are the tracer's remarks.
 	case strings.HasPrefix(action, "thaw"), strings.HasPrefix(action, "Resuming"):
 		// These announce the pass after conntrack, and are not actions.
+	case action == "nat", strings.HasPrefix(action, "nat("), strings.HasSuffix(action, "->ct_mark"):
+		// These repeat a part of the ct action before them.
 	case action == "drop" && len(h.actions) > 0:
 		// The tracer adds a drop of its own to a pass that conntrack continues.
 	default:

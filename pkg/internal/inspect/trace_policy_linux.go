@@ -9,15 +9,22 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
 const auditNote = "it passes only because networkPolicy is set to audit"
 
-// applyPolicies adds to a leg what NetworkPolicies do with its packet. The switch's
-// trace shows most of that, but the host applies the egress rules to what a pod sends through it.
+// policyTable applies the egress rules to what a pod sends through its host. Only an agent that leaves Services to
+// kube-proxy has it.
+const policyTable = "plait-policy"
+
+// applyPolicies adds to a leg what NetworkPolicies do with its packet, in the switch and in policyTable.
 func (n *node) applyPolicies(g *glossary, p Packet, hits []hit, leg Leg) (Leg, error) {
+	if leg.Translation != nil {
+		p.Destination = leg.Translation.Backend
+	}
 	throughHost := p.Side == FromGateway || leg.Outcome == ToHost
-	if throughHost && p.Client.IsValid() {
+	if throughHost && p.Client.IsValid() && nft.Exists(policyTable) {
 		notes, allowed, err := n.hostEgress(g, p)
 		if err != nil {
 			return Leg{}, fmt.Errorf("cannot tell whether the host's egress rules let the packet out: %w", err)
@@ -90,7 +97,7 @@ func droppedByHost(leg Leg, p Packet, notes []string) Leg {
 		Node:    leg.Node,
 		Address: leg.Address,
 		Outcome: Dropped,
-		Table:   "the host's table plait-policy",
+		Table:   "the host's table " + policyTable,
 		Reason:  flows.Egress.Drop().Meaning(),
 		Notes:   notes,
 	}
