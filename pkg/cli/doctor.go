@@ -35,7 +35,8 @@ func (o *options) doctorCommand() *cobra.Command {
 		Long: `Check a node or the cluster, and name each fault's cause and remedy.
 
 On a node it checks that node; elsewhere all, unless --node picks one. It changes
-nothing, and sends only pings. The exit status is 1 if any check fails.`,
+nothing, and sends only pings. The exit status is 1 if any check fails. A note, such
+as one on a Service without endpoints, is no failure.`,
 		Example: examples(
 			"plaitctl doctor",
 			"plaitctl doctor --node worker-1 --peer worker-2",

@@ -9,7 +9,7 @@ import (
 // checkPrinter prints the doctor's checks as text, and counts them for the summary.
 type checkPrinter struct {
 	out *printer
-	// allNodes is set for a report on the whole cluster, which shows only failures unless it is wide.
+	// allNodes is set for a report on the whole cluster, which shows only failures and notes unless it is wide.
 	allNodes bool
 	wide     bool
 
@@ -49,6 +49,8 @@ func (p *checkPrinter) add(c inspect.Check) {
 		p.addPair(c)
 	case failed(c):
 		p.printFailure(c)
+	case c.Note:
+		p.printNote(c)
 	case p.allNodes && !p.wide:
 		if c.Result == inspect.Unknown {
 			p.hiddenUnknown++
@@ -87,6 +89,16 @@ func (p *checkPrinter) printFailure(c inspect.Check) {
 	p.shownDetails[c.Detail] = true
 	p.out.line(red, "FAIL  %-14s %s", p.label(c), c.Detail)
 	p.out.line(none, "      %-14s remedy: %s", "", c.Remedy)
+}
+
+// printNote prints a note that many nodes share for the first of them alone, unless the output is wide.
+func (p *checkPrinter) printNote(c inspect.Check) {
+	if p.shownDetails[c.Detail] && !p.wide {
+		return
+	}
+	p.shownDetails[c.Detail] = true
+	p.out.line(yellow, "note  %-14s %s", p.label(c), c.Detail)
+	p.out.line(none, "      %-14s advice: %s", "", c.Remedy)
 }
 
 func (p *checkPrinter) printSummary() {

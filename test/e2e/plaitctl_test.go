@@ -121,6 +121,7 @@ func TestBundleHoldsTheNodesStateAndNoCredential(t *testing.T) {
 	ctl(t, east.Host, "bundle /run/b.tgz", 2, "file exists")
 	content := east.Run("tar tf /run/b.tgz; tar xOf /run/b.tgz")
 	lab.Must(t, lab.Holds(content, "plait-bundle/east/doctor.json", "default/web", "table inet plait", "goto_table"))
+	lab.Must(t, lab.Holds(content, "plait-bundle/east/services.json", `"name": "default/kubernetes"`))
 	token := east.Run(`sed -n 's/.*token: \(\w*\).*/\1/p' %s`, l.API.Kubeconfig)
 	if strings.Contains(content, token) || strings.Contains(content, "swordfish") || strings.Contains(content, "not available") {
 		found := east.Run("tar xOf /run/b.tgz | grep -e 'not avail' -e swordfish -e %s", token)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
 // bundleFiles holds the content of a bug report, by file name.
@@ -68,6 +69,9 @@ func (n *node) bundleAgent(files bundleFiles) {
 	pods, err := n.pods()
 	files.addJSON("pods.json", pods, err)
 
+	services, err := n.services()
+	files.addJSON("services.json", services, err)
+
 	checks, err := n.runChecks()
 	files.addJSON("doctor.json", checks, err)
 }
@@ -93,6 +97,10 @@ func (n *node) bundleHost(files bundleFiles) {
 
 	tables, err := host.DescribeTables()
 	files.add("nftables.txt", tables, err)
+	if nft.Exists(servicesTable) {
+		summary, err := nft.Summary(servicesTable)
+		files.add("nftables-services.txt", summary, err)
+	}
 
 	files.addOutput(n.ctx, "links.txt", "ip", "-statistics", "address")
 	files.addOutput(n.ctx, "routes.txt", "ip", "route", "show", "table", "all")

@@ -30,6 +30,8 @@ type doctor struct {
 	checks []Check
 	// current is the name of the check that is running.
 	current string
+	// noted has the checks that have made a note.
+	noted map[string]bool
 	// notPassed has the checks that failed or could not be made.
 	notPassed map[string]bool
 }
@@ -55,6 +57,8 @@ func (d *doctor) checkList() []checkSpec {
 		{name: "addresses", run: d.checkAddresses, needs: []string{agentCheck, nodeSetUp}},
 		{name: "forwarding", run: d.checkForwarding, needs: []string{nodeSetUp}},
 		{name: "firewall", run: d.checkFirewall, needs: []string{nodeSetUp}},
+		{name: "services", run: d.checkServices, needs: []string{agentCheck}},
+		{name: "proxy", run: d.checkProxy, needs: []string{agentCheck}},
 		{name: "daemons", run: d.checkDaemons, needs: []string{hostFiles}},
 		{name: "peer-settings", run: d.checkPeerSettings, needs: []string{agentCheck, nodeSetUp}},
 		{name: "probes", run: d.checkProbes, needs: []string{ovsCheck, datapathCheck, nodeSetUp, flowsCheck}},
@@ -66,7 +70,7 @@ func (n *node) runChecks() ([]Check, error) {
 	if _, err := n.database(); errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
-	d := &doctor{node: n, notPassed: map[string]bool{}}
+	d := &doctor{node: n, noted: map[string]bool{}, notPassed: map[string]bool{}}
 	for _, check := range d.checkList() {
 		d.current = check.name
 		if reason := d.reasonToSkip(check); reason != "" {
@@ -115,9 +119,15 @@ func (d *doctor) record(check Check) {
 
 // pass records that the current check has passed, unless it already has another result.
 func (d *doctor) pass(format string, args ...any) {
-	if !d.notPassed[d.current] {
+	if !d.notPassed[d.current] && !d.noted[d.current] {
 		d.record(Check{Result: Pass, Detail: fmt.Sprintf(format, args...)})
 	}
+}
+
+// note records something that is no fault of this node, but may explain a symptom.
+func (d *doctor) note(remedy, format string, args ...any) {
+	d.noted[d.current] = true
+	d.record(Check{Result: Pass, Note: true, Detail: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
 // fail records a fault of this node.
