@@ -11,6 +11,7 @@ import (
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/hostproxy"
 	"github.com/plait-net/plait/pkg/internal/nft"
 )
 
@@ -97,8 +98,8 @@ func (n *node) bundleHost(files bundleFiles) {
 
 	tables, err := host.DescribeTables()
 	files.add("nftables.txt", tables, err)
-	if nft.Exists(servicesTable) {
-		summary, err := nft.Summary(servicesTable)
+	if nft.Exists(hostproxy.TableName) {
+		summary, err := nft.Summary(hostproxy.TableName)
 		files.add("nftables-services.txt", summary, err)
 	}
 

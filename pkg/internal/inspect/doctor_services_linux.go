@@ -6,12 +6,10 @@ import (
 	"strings"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/hostproxy"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/nft"
 )
-
-// servicesTable is the nftables table that serves the host and outside clients, with replaceKubeProxy.
-const servicesTable = "plait-services"
 
 // checkServices names the Services that lead nowhere. That is never a fault of the node: one may be scaled to zero.
 func (d *doctor) checkServices() {
@@ -78,7 +76,7 @@ func (d *doctor) checkProxy() {
 }
 
 func (d *doctor) checkInPlaceOfKubeProxy(proxy kubeProxy) {
-	if err := nft.Verify(servicesTable); err != nil {
+	if err := nft.Verify(hostproxy.TableName); err != nil {
 		d.fail(d.repairRemedy(), "replaceKubeProxy is set, but %v", err)
 	}
 	switch {
