@@ -4,14 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"path"
 	"path/filepath"
 	"sync/atomic"
 	"syscall"
@@ -103,46 +100,8 @@ func TestDoctorDoesNotPassRoutesThatItCouldNotLookUp(t *testing.T) {
 	ctl(t, east.Host, "doctor", 1, "?     forwarding     not checked: the route to the pods: ovsdb-server does not answer")
 }
 
-// leaveServicesToKubeProxy restarts a node's agent behind a proxy that forbids it to read Services.
-func leaveServicesToKubeProxy(t *testing.T, l *lab.Lab, n *lab.Node) {
-	t.Helper()
-	var listener net.Listener
-	lab.Must(t, l.Underlay.Do(func() (err error) {
-		listener, err = net.Listen("tcp", net.JoinHostPort(lab.Router.String(), "0"))
-		return err
-	}))
-	apiServer := l.API.Client.Get().URL()
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: apiServer.Scheme, Host: apiServer.Host})
-	proxy.Transport = l.API.Client.Client.Transport
-	proxy.ErrorLog = log.New(io.Discard, "", 0) // each watch ends in an error when the agent does
-	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if resource := path.Base(r.URL.Path); resource == "services" || resource == "endpointslices" {
-			w.WriteHeader(http.StatusForbidden)
-			return
-		}
-		proxy.ServeHTTP(w, r)
-	})}
-	go func() { _ = server.Serve(listener) }()
-	t.Cleanup(func() { _ = server.Close() })
-
-	n.Kubeconfig = filepath.Join(l.Dir(), "kubeconfig-without-services")
-	lab.Must(t, os.WriteFile(n.Kubeconfig, fmt.Appendf(nil, `
-clusters: [{name: lab, cluster: {server: "http://%s"}}]
-contexts: [{name: lab, context: {cluster: lab}}]
-current-context: lab
-`, listener.Addr()), 0o600))
-	// An agent that found Services in the switch would keep them for a while.
-	n.Agent.Stop(syscall.SIGKILL)
-	n.Ofctl("del-flows")
-	n.StartAgent()
-	n.WaitStatus("leaves Services to kube-proxy", func(s api.Status) error {
-		return lab.Expect(s.Ready && s.ServiceMode == api.ServicesLeft, "its mode is %q: %s", s.ServiceMode, s.Reason)
-	})
-}
-
 func TestTraceShowsWhyARuleLookupFailed(t *testing.T) {
-	l, east := single(t, lab.Spec{Kubernetes: true})
-	leaveServicesToKubeProxy(t, l, east)
+	l, east := single(t, lab.Spec{Kubernetes: true, ServicesForbidden: true})
 	l.API.Namespace("shop", nil)
 	east.Schedule("shop/web", app("web"))
 	east.Schedule("shop/db", app("db"))
@@ -187,11 +146,11 @@ request=$(cat)
 case $request in *'"side":"tunnel"'*) echo %s >&2; exit 1;; esac
 echo "$request" | %s "$@"
 `, injected, l.Via())
-	file := filepath.Join(l.Dir(), "refusing-via")
+	path := filepath.Join(l.Dir(), "refusing-via")
 	// Another process writes it, since a child that ours forks meanwhile would keep the file busy.
-	_, err := l.Underlay.Feed(script, "sh", "-c", `cat >"$0"; chmod +x "$0"`, file)
+	_, err := l.Underlay.Feed(script, "sh", "-c", `cat >"$0"; chmod +x "$0"`, path)
 	lab.Must(t, err)
-	return " --via " + file
+	return " --via " + path
 }
 
 func TestTraceDoesNotCountWhatItCouldNotFollowAsArrived(t *testing.T) {

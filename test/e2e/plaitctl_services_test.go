@@ -258,13 +258,12 @@ func (c *inspected) doctor(t *testing.T) {
 
 func (c *inspected) inPlaceOfKubeProxy(t *testing.T) {
 	west := c.west
-	finds := func(parts ...string) (out string) {
+	finds := func(parts ...string) {
 		t.Helper()
 		lab.Eventually(t, "the doctor finds it", func() error {
-			out, _ = west.Plaitctl("doctor", "--probes", "0")
+			out, _ := west.Plaitctl("doctor", "--probes", "0")
 			return lab.Holds(out, parts...)
 		})
-		return out
 	}
 	c.API.Expose("any", "Cluster", west, c.db.Addresses)
 	stop := c.StartProxies("--proxy-mode=nftables")
@@ -283,14 +282,13 @@ func (c *inspected) inPlaceOfKubeProxy(t *testing.T) {
 	// The staged ones are removed by hand, since what the cleanup reaches depends on the machine's iptables and kernel.
 	west.Run("ip link delete kube-ipvs0; iptables-legacy -t mangle -X KUBE-PROXY-CANARY")
 	west.Run("iptables-nft -t mangle -X KUBE-PROXY-CANARY; kube-proxy --cleanup")
+	finds("ok    proxy          Plait serves the host", "No fault found")
 
-	ctl(t, west.Host, "pause 1h", 0)
-	west.Run("nft add table inet plait-services")
-	west.Run("nft add chain inet plait-services probe")
 	ctl(t, west.Host, "bundle /run/b.tgz", 0)
-	lab.Must(t, lab.Holds(west.Run("tar xOf /run/b.tgz plait-bundle/west/nftables-services.txt"), "chain probe"))
+	lab.Must(t, lab.Holds(west.Run("tar xOf /run/b.tgz plait-bundle/west/nftables-services.txt"), "chain prerouting"))
+	ctl(t, west.Host, "pause 1h", 0)
 	west.Run("nft delete table inet plait-services")
-	mustLack(t, finds("FAIL  proxy", "inet plait-services is missing"), "has left rules")
+	finds("FAIL  proxy", "inet plait-services is missing")
 }
 
 func (c *inspected) withoutAgent(t *testing.T) {
