@@ -68,6 +68,29 @@ func chainsOf(conn *nftables.Conn, table *nftables.Table) ([]*nftables.Chain, er
 	return slices.DeleteFunc(chains, inOtherTable), err
 }
 
+// ruleComments returns the comment of each rule of a chain. It leaves their expressions
+// alone, since the library fails on some, such as "ct original".
+func ruleComments(chain *nftables.Chain) ([]string, error) {
+	conn, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	replies, err := conn.Execute(netlink.Message{
+		Header: netlink.Header{Type: messageType(unix.NFT_MSG_GETRULE), Flags: netlink.Request | netlink.Dump},
+		Data: slices.Concat(
+			header(uint8(chain.Table.Family), 0),
+			text(unix.NFTA_RULE_TABLE, chain.Table.Name),
+			text(unix.NFTA_RULE_CHAIN, chain.Name),
+		),
+	})
+	comments := make([]string, len(replies))
+	for i, reply := range replies {
+		comments[i], _ = userdata.GetString(findAttribute(reply.Data, unix.NFTA_RULE_USERDATA), userdata.TypeComment)
+	}
+	return comments, err
+}
+
 // Verify returns an error if a table is missing or dormant, or it or one of its chains is empty.
 // That is all that can be said of a table without knowing what it should hold.
 func Verify(table string) error {
@@ -98,7 +121,7 @@ func verifyChains(conn *nftables.Conn, table *nftables.Table) error {
 		return fmt.Errorf("nftables table inet %s has lost its chains", table.Name)
 	}
 	for _, chain := range chains {
-		rules, err := conn.GetRules(table, chain)
+		rules, err := ruleComments(chain)
 		if err != nil {
 			return fmt.Errorf("read nftables table inet %s: %w", table.Name, err)
 		}
@@ -126,14 +149,13 @@ func Summary(table string) (string, error) {
 	var summary strings.Builder
 	fmt.Fprintf(&summary, "table inet %s\n", table)
 	for _, chain := range chains {
-		rules, err := conn.GetRules(chain.Table, chain)
+		rules, err := ruleComments(chain)
 		if err != nil {
 			return "", err
 		}
 		fmt.Fprintf(&summary, "  chain %s\n", chain.Name)
-		for _, rule := range rules {
-			comment, _ := userdata.GetString(rule.UserData, userdata.TypeComment)
-			fmt.Fprintf(&summary, "    rule %d %q\n", rule.Handle, comment)
+		for i, comment := range rules {
+			fmt.Fprintf(&summary, "    rule %d %q\n", i+1, comment)
 		}
 	}
 	counts, err := Counts(table)
