@@ -168,8 +168,8 @@ func (s shop) throughServices() {
 	expect(t, "hosts are judged too", denied(web, toHost.ClusterIPs[0]), denied(web, lab.Echo(s.Underlay.Addresses[1])),
 		allowed(web, toWeb.ClusterIPs[0]), allowed(s.db.Host, toWeb.ClusterIPs[0]))
 	ctl(t, s.east.Host, trace+toDB.ClusterIPs[0].Addr().String()+" --port 53 --protocol udp", 0,
-		"kube-proxy takes over: Service default/db can reach 1", "allowed by egress rule 1 of NetworkPolicy shop/out")
-	ctl(t, s.east.Host, trace+"10.96.0.1 --port 443", 1, "in the host's table plait-policy",
+		"Service default/db can reach 1", "allowed by egress rule 1 of NetworkPolicy shop/out")
+	ctl(t, s.east.Host, trace+"10.96.0.1 --port 443", 1, "dropped on east in EgressPolicy",
 		"shop/out isolates 10.244.1.2 for egress, and allows to pods with app=db in shop on UDP 8080")
 	s.API.Policy("shop/out", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress],
   egress: [{to: [{ipBlock: {cidr: 192.0.2.0/24, except: [192.0.2.12/32]}}]}]}`)
