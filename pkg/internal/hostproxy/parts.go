@@ -89,9 +89,9 @@ func (p *parts) addSticky(served *service.Served, frontend *service.Frontend, ba
 	if name, exists := p.stickyChains[backends]; exists {
 		return name
 	}
-	// All frontends of a port share its clients.
-	port := fmt.Sprintf("%s %q %d", served.Name, frontend.PortName, frontend.Protocol)
-	chain := &nft.Chain{Name: hashedName("sticky", port, served.Affinity, backends.Endpoints)}
+	// All frontends of a port share its clients. They are forgotten when the timeout changes, as in the switch.
+	port := fmt.Sprintf("%s %q %d %d", served.Name, frontend.PortName, frontend.Protocol, served.Affinity)
+	chain := &nft.Chain{Name: hashedName("sticky", port, backends.Endpoints)}
 	protocol := nft.Protocol(uint8(frontend.Protocol))
 	timeout := time.Duration(served.Affinity) * time.Second
 

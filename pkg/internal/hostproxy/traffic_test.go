@@ -216,7 +216,7 @@ func TestNewClientsUnderAffinitySpreadOverAllEndpoints(t *testing.T) {
 	for range 60 {
 		r.change(stickyService(100, endpoints))
 		calls[r.who(r.node, "10.96.0.1:80")]++
-		r.change(stickyService(0, endpoints))
+		r.change(stickyService(200, endpoints)) // another timeout makes it a new client
 	}
 	if len(calls) != len(endpoints) {
 		t.Errorf("the calls go to %v", calls)
