@@ -359,28 +359,42 @@ func TestHostsTableOutlivesFaultsAndGoesWhenAsked(t *testing.T) {
 	r.waitTable(r.west, false)
 }
 
-// connections has TCP streams and UDP sockets, each with what its server said first.
+// connections has TCP connections and UDP sockets, the latter each with the server that answered first.
+// They are idle between checks, since so many busy ones would make the userspace datapath lose datagrams.
 type connections struct {
-	t       *testing.T
-	streams []*lab.Stream
-	sockets map[net.Conn]string
+	t   *testing.T
+	tcp []net.Conn
+	udp map[net.Conn]string
 }
 
-// open adds a stream and a socket.
+// open adds one of each.
 func (c *connections) open(from *lab.Host, to netip.AddrPort) {
 	c.t.Helper()
-	c.streams = append(c.streams, from.Stream(to))
-	socket, err := from.Dial("udp", 0, to)
-	lab.Must(c.t, err)
-	c.t.Cleanup(func() { _ = socket.Close() })
-	answer, err := lab.Exchange(socket, 10)
-	lab.Must(c.t, err)
-	c.sockets[socket] = answer.Server
+	for _, protocol := range []string{"tcp", "udp"} {
+		conn, err := from.Dial(protocol, 0, to)
+		lab.Must(c.t, err)
+		c.t.Cleanup(func() { _ = conn.Close() })
+		answer, err := lab.Exchange(conn, 10)
+		lab.Must(c.t, err)
+		if protocol == "tcp" {
+			c.tcp = append(c.tcp, conn)
+		} else {
+			c.udp[conn] = answer.Server
+		}
+	}
 }
 
-func (c *connections) checkSockets(stage string) {
+func (c *connections) check(stage string) {
 	c.t.Helper()
-	for socket, server := range c.sockets {
+	for _, conn := range c.tcp {
+		deadlineErr := conn.SetDeadline(time.Now().Add(lab.Patience()))
+		_, writeErr := io.WriteString(conn, "x")
+		_, readErr := conn.Read(make([]byte, 1))
+		if err := errors.Join(deadlineErr, writeErr, readErr); err != nil {
+			c.t.Fatalf("%s: a connection broke: %v", stage, err)
+		}
+	}
+	for socket, server := range c.udp {
 		if answer, err := lab.Exchange(socket, 10); err != nil || answer.Server != server {
 			c.t.Errorf("%s: the socket from %s to %s has lost %s: %+v, %v",
 				stage, socket.LocalAddr(), socket.RemoteAddr(), server, answer, err)
@@ -389,6 +403,7 @@ func (c *connections) checkSockets(stage string) {
 }
 
 func TestSwitchingOverFromKubeProxyAndBackBreaksNoConnection(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []string{"iptables", "nftables"} {
 		t.Run(mode, func(t *testing.T) { switchOverAndBack(t, mode) })
 	}
@@ -406,7 +421,9 @@ func switchOverAndBack(t *testing.T, mode string) {
 
 	var proxy *lab.Process
 	startProxy := func() { proxy = east.StartProxy("--proxy-mode=" + mode) }
-	c := &connections{t: t, sockets: map[net.Conn]string{}}
+	c := &connections{t: t, udp: map[net.Conn]string{}}
+	// One stream for each stage is busy while the later ones are entered.
+	var streams []*lab.Stream
 	for _, stage := range []struct {
 		name  string
 		enter func()
@@ -437,11 +454,12 @@ func switchOverAndBack(t *testing.T, mode string) {
 			c.open(east.Host, service.clusterIP)
 			c.open(r.outside, service.nodePort)
 		}
-		c.checkSockets(stage.name)
+		streams = append(streams, r.outside.Stream(pods.nodePort))
+		c.check(stage.name)
 	}
 	r.waitHealth(east, nodeHealthPort, "200 OK", `"IPv4"`) // only kube-proxy says how it stands for each family
-	c.checkSockets("at the end")
-	for _, stream := range c.streams {
+	c.check("at the end")
+	for _, stream := range streams {
 		lab.Must(t, stream.Stop())
 	}
 }
