@@ -13,7 +13,7 @@ const ahead = -10
 // The endpoints of a frontend have the indexes from 0 up. No rule knows how many there are, so that a change of their
 // number changes no rule. The rules draw an index below highestBound, then below half of that, and so on, until one exists.
 // All endpoints have the same chance until the bound falls below their number. With drawsPerBound draws for each bound,
-// fewer than one in a hundred connections get that far.
+// at worst one connection in fifty gets that far.
 const (
 	highestBound  = 1 << 16
 	drawsPerBound = 4
