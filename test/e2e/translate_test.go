@@ -177,7 +177,7 @@ func (s switched) mustCoexist(port int, calls ...call) {
 		for _, conn := range open {
 			lab.Must(s.t, conn.SetDeadline(time.Time{}))
 			if err := goesOn(conn); err != nil {
-				s.t.Errorf("over %s, %s to %s breaks beside others from its port: %v", protocol, conn.LocalAddr(), conn.RemoteAddr(), err)
+				s.t.Errorf("%s from %s to %s breaks beside the others: %v", protocol, conn.LocalAddr(), conn.RemoteAddr(), err)
 			}
 		}
 	}

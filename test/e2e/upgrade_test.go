@@ -69,7 +69,8 @@ masqueradeExempt: [203.0.113.0/24]
 profiles: [{name: all, nodeSelector: {kubernetes.io/os: linux}, mtu: 1400}]`
 
 func openOldShop(t *testing.T, r release) oldShop {
-	spec := lab.Spec{Kubernetes: true, ServicesForbidden: true, Families: lab.DualStack, Flags: []string{"--config", settingsFile}}
+	spec := lab.Spec{Kubernetes: true, ServicesForbidden: true, Families: lab.DualStack}
+	spec.Flags = []string{"--config", settingsFile}
 	s := oldShop{Lab: lab.New(t, spec), t: t, release: r}
 	s.east, s.west = s.AddNode("east"), s.AddNode("west")
 	s.Register(s.east.Member, s.west.Member)

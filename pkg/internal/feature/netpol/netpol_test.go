@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/engine/enginetest"
@@ -62,25 +64,20 @@ func (a *fakeAPI) FollowAllPods(ctx context.Context, sink policy.Sink[*policy.Po
 	a.locked(func() { a.allPods = nil })
 }
 
-// noTable is a host that takes any rules.
-type noTable struct{}
-
-func (noTable) Keep(flows.Policies, *keep.Outcome) error { return nil }
-func (noTable) Covers(flows.Policies) bool               { return false }
-
 // rig is the feature on an engine, beside a script that stands for the other features.
 type rig struct {
 	*enginetest.Rig
 	t      *testing.T
 	api    *fakeAPI
 	others *enginetest.Script
+	table  *watchedTable
 }
 
 func run(t *testing.T, prepare func(*enginetest.Model), test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, others: &enginetest.Script{}}
+		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, others: &enginetest.Script{}, table: &watchedTable{}}
 		r.Switch.Change(prepare)
-		n := newNetpol(r.FeatureDeps(&config.Flags{}), func(feature.Deps, func()) hostTable { return noTable{} })
+		n := newNetpol(r.FeatureDeps(&config.Flags{}), func(feature.Deps, func()) hostTable { return r.table })
 		n.newWatch = func() watch { return r.api }
 		r.others.Add(func(in *engine.Inputs, _ *engine.Wants) {
 			in.Plan = enginetest.Plan
@@ -111,14 +108,18 @@ func (r rig) after(d time.Duration) {
 	synctest.Wait()
 }
 
-// policy makes the policy of a namespace.
-func (r rig) policy(namespace, spec string) *policy.Policy {
+func (r rig) parse(namespace, spec string) *policy.Policy {
 	var parsed networkingv1.NetworkPolicySpec
 	if err := yaml.UnmarshalStrict([]byte(spec), &parsed); err != nil {
 		r.t.Fatal(err)
 	}
 	encoded, _ := parsed.Marshal()
-	p := policy.Decode(namespace, "p", spec, encoded)
+	return policy.Decode(namespace, "p", spec, encoded)
+}
+
+// policy makes the policy of a namespace.
+func (r rig) policy(namespace, spec string) *policy.Policy {
+	p := r.parse(namespace, spec)
 	r.api.store.Policies().Put(p)
 	synctest.Wait()
 	return p
@@ -354,4 +355,52 @@ func TestFlowsThatWereFoundStandInUntilThePoliciesAreKnown(t *testing.T) {
 			r.t.Errorf("without any policy, the switch has %v and %v: %v", m.Flows, m.Config.Labels, r.State().Unready)
 		}
 	})
+}
+
+// watchedTable is a host that knows whether it has a table.
+type watchedTable struct{ exists atomic.Bool }
+
+func (w *watchedTable) Covers(flows.Policies) bool { return w.exists.Load() }
+
+func (w *watchedTable) Keep(p flows.Policies, _ *keep.Outcome) error {
+	w.exists.Store(len(p.Isolated[flows.Egress]) > 0)
+	return nil
+}
+
+// The lists of policies and of Services, and the reading of the switch, may arrive in any order.
+func TestHostJudgesUntilWellAfterTheSwitchHasTakenOver(t *testing.T) {
+	const pass = "table=50,priority=150,reg0=0x1,reg1=0x2 "
+	for _, order := range []string{"dsp", "dps", "sdp", "spd", "pds", "psd"} {
+		first := flows.HostJudgesFlows()[0]
+		prepare := func(m *enginetest.Model) {
+			m.Flows[first.Key()] = first
+			m.Config.Labels = map[string]string{labelEgress: "10.244.1.2"}
+			m.Down = true
+		}
+		run(t, prepare, func(r rig) {
+			r.table.exists.Store(true)
+			r.api.store.Namespaces().Replace(nil)
+			r.api.store.OwnPods().Replace(nil)
+			r.addPod("shop", 2)
+			for i, event := range order {
+				switch event {
+				case 'd':
+					r.Change(func(m *enginetest.Model) { m.Down = false })
+				case 's':
+					r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = api.ServicesForPods })
+				case 'p':
+					r.api.store.Policies().Replace([]*policy.Policy{r.parse("shop", `{podSelector: {}, policyTypes: [Egress]}`)})
+				}
+				r.after(overlapTime / 2)
+				r.mustHave(i < 2 && strings.Contains(order[:i+1], "d"), pass)
+				if !r.table.exists.Load() {
+					r.t.Errorf("after %s, the host's table is gone", order[:i+1])
+				}
+			}
+			r.after(overlapTime)
+			if r.table.exists.Load() {
+				r.t.Errorf("after %s, the host's table stays", order)
+			}
+		})
+	}
 }

@@ -66,9 +66,7 @@ var (
 // Adopt keeps the rules that the switch holds, until the policies are known.
 // If it has lost them, the pods that the bridge names stay closed.
 func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.Wants) {
-	if !n.loaded || in.ServiceMode == "" {
-		n.adoptHostTable(found, wants)
-	}
+	n.adoptHostTable(found, wants)
 	if n.loaded {
 		return
 	}
@@ -104,7 +102,7 @@ func (n *netpol) adoptHostTable(found []openflow.Flow, wants *engine.Wants) {
 	hostJudges := slices.ContainsFunc(flows.HostJudgesFlows(), func(pass openflow.Flow) bool {
 		return slices.Contains(found, pass)
 	})
-	n.handover.set(hostJudges)
+	n.handover.set(hostJudges) // the next compile has the last word
 	n.flows.leaveToHost(hostJudges, wants)
 	n.changed.Raise()
 }

@@ -127,7 +127,8 @@ func (f *switchFlows) translate(served *service.Served) flows.Service {
 func newPool(frontend service.Frontend, affinity uint32, gateway netip.Addr) flows.Pool {
 	backends := frontend.Backends
 	if len(backends.Endpoints) == 0 && !backends.Drop {
-		return flows.Pool{Protocol: frontend.Protocol, Endpoints: []netip.AddrPort{netip.AddrPortFrom(gateway, flows.RefusingPort)}}
+		refusing := netip.AddrPortFrom(gateway, flows.RefusingPort)
+		return flows.Pool{Protocol: frontend.Protocol, Endpoints: []netip.AddrPort{refusing}}
 	}
 	// A flow's timeout has 16 bits.
 	return flows.Pool{Protocol: frontend.Protocol, Endpoints: backends.Endpoints, Affinity: uint16(min(affinity, math.MaxUint16))}

@@ -77,7 +77,7 @@ func (h *hostSide) follow(in *engine.Inputs, phase phase, store *service.Store) 
 	if !in.Settings.Usable {
 		return
 	}
-	h.wants.waiting = replace && phase == waiting
+	h.wants.waiting = replace && phase != translating
 	switch on := replace && phase == translating; {
 	case on && !h.wants.on:
 		h.wants.on = true

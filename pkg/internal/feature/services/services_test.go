@@ -193,6 +193,9 @@ func TestShortRefusalChangesNothingAndALongOneLeavesServicesToKubeProxy(t *testi
 
 func TestRefusalTakesNoServiceAwayWhereThereIsNoKubeProxy(t *testing.T) {
 	run(t, true, nil, func(r rig) {
+		r.api.forbidden.Store(true)
+		r.after(time.Hour)
+		r.api.forbidden.Store(false)
 		r.load()
 		r.put(1, 3)
 		r.api.forbidden.Store(true)
