@@ -103,6 +103,12 @@ func TestUpgradeKeepsTheReleasesPluginCLIKeysAndMetricsWorking(t *testing.T) {
 		s := openOldShop(t, r)
 		old := s.answers(r.program("plaitctl"))
 		s.switchAgent(s.east, "")
+		// The release's doctor must not mind the flow that the switch learns for this.
+		sticky := s.API.Service("sticky", "sessionAffinity: ClientIP")
+		s.API.Endpoints("sticky", s.db.Endpoint())
+		s.east.WaitEndpoints("sticky", s.db.Endpoint())
+		s.web.Call(sticky[0])
+		s.east.Run("%s flows --diff", r.program("plaitctl"))
 		s.answers(r.program("plaitctl")).mustHaveAllOf(t, old)
 		s.answers(lab.Program("plaitctl")).mustHaveAllOf(t, old)
 

@@ -120,10 +120,15 @@ func (s *Server) status() api.Status {
 	return status
 }
 
+// The vocabularies that need a name.
+const (
+	newest       = 0
+	firstRelease = 1
+)
+
 // vocabularyOf returns the vocabulary in which a client reads flows. plaitctl compares
 // our text with its own text of the switch's flows, so both must name the same things.
 func vocabularyOf(r *http.Request) (int, error) {
-	const newest, firstRelease = 0, 1
 	text := r.URL.Query().Get("vocabulary")
 	if text == "" && strings.HasPrefix(r.UserAgent(), "Go-http-client/") {
 		return firstRelease, nil // its client asks for none
@@ -146,6 +151,13 @@ func (s *Server) listFlows(r *http.Request) ([]string, error) {
 	wanted, err := s.deps.Engine.Flows(r.Context())
 	if err != nil {
 		return nil, Errorf(api.CodeUnavailable, "%v", err)
+	}
+	// That release would report the flows that the switch has learned as unwanted.
+	if vocabulary == firstRelease {
+		learned, _ := s.deps.ReadFlows(r.Context(), flows.KindLearned) // a switch that is down has none
+		for _, entry := range learned {
+			wanted = append(wanted, entry.Flow)
+		}
 	}
 	texts := make([]string, len(wanted))
 	for i, flow := range wanted {
