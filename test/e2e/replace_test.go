@@ -420,7 +420,7 @@ func switchOverAndBack(t *testing.T, mode string) {
 	client.MustReach(r.far.Addresses...)
 
 	var proxy *lab.Process
-	startProxy := func() { proxy = east.StartProxy("--proxy-mode=" + mode) }
+	startProxy := func() { proxy = east.RunKubeProxy("--proxy-mode=" + mode) }
 	c := &connections{t: t, udp: map[net.Conn]string{}}
 	// One stream for each stage is busy while the later ones are entered.
 	var streams []*lab.Stream

@@ -20,3 +20,14 @@ func (n *Node) StartAgentWithoutServices() {
 	n.StartAgent()
 	n.Kubeconfig = kubeconfig
 }
+
+// RunKubeProxy is StartKubeProxy, and waits until its rules for IPv4 are in.
+func (n *Node) RunKubeProxy(flags ...string) *Process {
+	n.t.Helper()
+	proxy := n.StartKubeProxy(flags...)
+	Eventually(n.t, "kube-proxy on "+n.Name+" has its rules in", func() error {
+		Must(n.t, proxy.Running())
+		return Holds(proxy.Log(), `"SyncProxyRules complete" ipFamily="IPv4"`)
+	})
+	return proxy
+}
