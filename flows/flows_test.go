@@ -32,10 +32,11 @@ func example() []of.Flow {
 			{ID: 3, Direction: Egress, Pods: pods, Blocks: []netip.Prefix{prefix("192.0.2.0/24")}, ExceptBlocks: holed},
 		},
 	}
+	fenced := Frontend{Address: addrPort("192.0.2.80:80"), Sources: []netip.Prefix{prefix("10.0.0.0/8")}}
 	service := Service{UID: "uid", Pools: []Pool{
 		{Protocol: TCP, Frontends: []Frontend{{Address: addrPort("10.96.0.1:443")}}, Endpoints: endpoints(1)},
 		{Protocol: SCTP, Frontends: []Frontend{{Address: addrPort("10.96.0.1:443")}}, Endpoints: endpoints(3)},
-		{Protocol: TCP, Frontends: []Frontend{{Address: addrPort("192.0.2.80:80"), Sources: []netip.Prefix{prefix("10.0.0.0/8")}}}},
+		{Protocol: TCP, Frontends: []Frontend{fenced}},
 		{
 			Protocol:  UDP,
 			Frontends: []Frontend{{Address: addrPort("[fd00:96::a]:53")}},

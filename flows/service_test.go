@@ -70,7 +70,8 @@ func TestAffinityKeysStayWithTheirEndpointsAndNeverRepeat(t *testing.T) {
 		}
 	}
 	keys := affinityKeys{}
-	if same := endpoints(1)[0]; keys.next(same) == keys.next(same) {
+	first := keys.next(endpoints(1)[0])
+	if second := keys.next(endpoints(1)[0]); second == first {
 		t.Error("two endpoints with one hash get one key")
 	}
 }

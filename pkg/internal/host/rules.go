@@ -149,7 +149,8 @@ func (r Rules) addForward(t *nft.Table) *nft.Chain {
 	for _, subnet := range r.Subnets {
 		family := nft.FamilyOf(subnet.Addr())
 		selves := t.AddSet(nft.SelfPairs("selves", family, r.Isolated))
-		chain.Add("a pod reaches itself, also if the host has translated the call", fromGateway, nft.PairIn(selves), markAsHost(family))
+		chain.Add("a pod reaches itself, also if the host has translated the call",
+			fromGateway, nft.PairIn(selves), markAsHost(family))
 	}
 	return chain
 }

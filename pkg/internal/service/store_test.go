@@ -97,7 +97,8 @@ func TestEndpointsAreChosenByConditionsPolicyAndHints(t *testing.T) {
 		"one without a hint":         {[]string{at(1, forZoneA), at(2)}, "1 2", "drop"},
 		"no hint for us":             {[]string{at(1, forOther), at(2, forZoneA, unready)}, "1", "drop"},
 		"the better of two":          {[]string{at(1, unready), at(1, here), at(1)}, "1", "1"},
-		"first address alone":        {[]string{"{addresses: [10.244.1.1, 10.244.1.2]}", "{addresses: [127.0.0.1]}"}, "1", "drop"},
+		"first address alone":        {[]string{"{addresses: [10.244.1.1, 10.244.1.2]}"}, "1", "drop"},
+		"loopback":                   {[]string{"{addresses: [127.0.0.1]}"}, "refuse", "refuse"},
 	} {
 		service := web(t, "internalTrafficPolicy: Local, externalTrafficPolicy: Local", "")
 		frontends := compile(east, []*Service{service}, []*Slice{slice(t, "a", "web", 8080, c.endpoints...)})[0].Frontends

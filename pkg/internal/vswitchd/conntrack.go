@@ -25,8 +25,11 @@ func (c Control) DeleteConnections(
 	var doomed []openflow.Connection
 	for line := range strings.Lines(dump) {
 		if entry, ok := parseConnection(line); ok && matches(entry) {
-			first := entry.Original
-			doomed = append(doomed, openflow.Connection{Protocol: entry.Protocol, Source: first.Source, Destination: first.Destination})
+			doomed = append(doomed, openflow.Connection{
+				Protocol:    entry.Protocol,
+				Source:      entry.Original.Source,
+				Destination: entry.Original.Destination,
+			})
 		}
 	}
 	return bridge.ForgetConnections(ctx, zone, doomed)

@@ -133,7 +133,12 @@ func (n *netpol) followSettings(settings config.State) {
 
 func (n *netpol) inputsChanged(in *engine.Inputs) bool {
 	last := n.basis
-	n.basis = basis{podsVersion: in.PodsVersion, settingsVersion: in.SettingsVersion, subnets: in.Plan.Subnets, serviceMode: in.ServiceMode}
+	n.basis = basis{
+		podsVersion:     in.PodsVersion,
+		settingsVersion: in.SettingsVersion,
+		subnets:         in.Plan.Subnets,
+		serviceMode:     in.ServiceMode,
+	}
 	return last.podsVersion != in.PodsVersion ||
 		last.settingsVersion != in.SettingsVersion ||
 		last.serviceMode != in.ServiceMode ||
