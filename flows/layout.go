@@ -8,7 +8,8 @@ import (
 	of "github.com/plait-net/plait/ovs/openflow"
 )
 
-// The tables, in packet order. The gaps leave room for more.
+// The tables, in packet order. The gaps leave room for more. Until it has read the API, an agent keeps the flows of
+// Services and policies that it finds, so the tables which those are in or lead to must keep their numbers.
 const (
 	tableClassify      of.Table = 0
 	tableGuard         of.Table = 10

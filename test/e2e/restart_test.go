@@ -77,11 +77,11 @@ func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	expect(t, "the policy is in force", verdicts...)
 	want := east.Flows()
 	east.Agent.Stop(syscall.SIGTERM)
-	// The agent before had its Route table at another number.
-	moved := strings.NewReplacer("table=40", "table=45", "goto_table:40", "goto_table:45").Replace(strings.Join(want, "\n"))
+	// The agent before had its Steer table at another number.
+	moved := strings.ReplaceAll(strings.Join(want, "\n"), "table=35", "table=33")
 	_, err := east.Feed(moved, "ovs-ofctl", "-O", "OpenFlow13", "--bundle", "replace-flows", api.Bridge, "-")
 	lab.Must(t, err)
-	lab.Must(t, lab.Holds(east.Ofctl("dump-flows"), "table=45"))
+	lab.Must(t, lab.Holds(east.Ofctl("dump-flows"), "table=33"))
 	expect(t, "the other pipeline gives the same verdicts", verdicts...)
 	waitSteady(t, s.Lab)
 
