@@ -22,7 +22,7 @@ func serviceFlags() *serviceScale {
 	scale := &serviceScale{proxyModes: []string{"iptables-legacy", "nftables"}}
 	known := slices.Sorted(maps.Keys(proxyModes))
 	flag.IntVar(&scale.count, "services", 10_000, "how many Services to load")
-	flag.DurationVar(&scale.proxyLimit, "proxy-limit", 4*time.Minute, "how long each mode of kube-proxy may run")
+	flag.DurationVar(&scale.proxyLimit, "proxy-limit", 5*time.Minute, "how long each mode of kube-proxy may run")
 	usage := fmt.Sprintf("run kube-proxy in these `modes`, or in none if empty: %s (default %s)",
 		strings.Join(known, ","), strings.Join(scale.proxyModes, ","))
 	flag.Func("proxy-modes", usage, func(list string) error {
