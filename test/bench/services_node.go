@@ -81,6 +81,7 @@ func (n *serviceNode) untilReached(pod *lab.Pod, began time.Time) (took map[stri
 	took = map[string]float64{}
 	waiting := maps.Clone(n.callers)
 	for len(waiting) > 0 && time.Now().Before(n.deadline) {
+		lab.Must(n.bench, n.Vswitchd.Running()) // or a crash would pass for a slow proxy
 		for name, caller := range waiting {
 			if answer, _ := callProbe(caller); answer == pod.Name {
 				took[name] = milliseconds(time.Since(began))
