@@ -44,6 +44,7 @@ func everyShape(underlay netip.Addr) []of.Flow {
 	}}
 	return slices.Concat(
 		serviceShapes(pods), flows.SlotFlows(3),
+		flows.ServiceNode{Subnets: subnets, Userspace: underlay.Is4(), Translating: true}.Flows(),
 		policies.Flows(), policies.Member(underlay, []*flows.Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		flows.Node{Address: underlay, Subnets: subnets, GatewayPort: 1, TunnelPort: 2}.Flows(),
 		flows.Uplink{Port: 9, MAC: flows.GatewayMAC(), Address: underlay, TunnelPort: 4789}.Flows(),

@@ -178,3 +178,37 @@ func TestAgentThatMayNotReadServicesLeavesThemToKubeProxy(t *testing.T) {
 		lab.Must(t, stream.Stop())
 	}
 }
+
+func TestEgressThroughAHostPortIsJudgedByBothAddresses(t *testing.T) {
+	l, east := single(t, lab.Spec{Kubernetes: true})
+	web, db := east.Schedule("default/web", app("web")), east.Schedule("default/db", app("db"))
+	east.Run("nft 'table ip ports { chain c { type nat hook prerouting priority dstnat; tcp dport 81 dnat to %s; }; }'", to(db, 0))
+	hostPort := netip.AddrPortFrom(east.Addresses[0], 81)
+	const node, pod = "{ipBlock: {cidr: 192.0.2.11/32}}", "{podSelector: {matchLabels: {app: db}}}"
+	for _, peers := range []string{node, node + "," + pod, pod} {
+		l.API.Policy("default/web", "{podSelector: {matchLabels: {app: web}}, egress: [{to: ["+peers+"]}]}")
+		lab.Eventually(t, "the verdict fits "+peers, func() error {
+			if peers == node+","+pod {
+				return web.Handshake(hostPort)
+			}
+			return web.Unanswered("tcp", hostPort)
+		})
+	}
+}
+
+func TestNewPodUnderAnEgressRuleWithManyPeersWaitsOnlyForItsOwnFlows(t *testing.T) {
+	const peers = 10_000
+	l, east := single(t, lab.Spec{Kubernetes: true})
+	var blocks []string
+	for i := range peers {
+		blocks = append(blocks, fmt.Sprintf("{ipBlock: {cidr: %s}}", lab.Phantom(i).Subnets[0]))
+	}
+	east.Schedule("default/first", nil)
+	l.API.Policy("default/p", "{podSelector: {}, egress: [{to: ["+strings.Join(blocks, ",")+"]}]}")
+	before := east.WaitStatus("has the peers", func(s api.Status) error { return lab.Expect(s.Flows > peers, "not yet") })
+	east.Schedule("default/second", nil)
+	sent := east.Status().Counters.FlowChanges - before.Counters.FlowChanges
+	if tables := east.Run("nft list tables"); sent > 20 || strings.Contains(tables, "policy") {
+		t.Errorf("the pod has taken %d flow changes, and the host has:\n%s", sent, tables)
+	}
+}

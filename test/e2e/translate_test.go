@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
@@ -72,11 +73,13 @@ func TestTrafficToServicesIsTranslatedInTheSwitch(t *testing.T) {
 	s := startSwitched(t)
 	s.everyKindOfBackend()
 	s.directlyAndThroughAService()
+	s.againFromOnePort()
 	s.withoutEndpoints()
 	s.staleConnections()
 	s.affinity()
 	s.overSCTP()
 	s.underPolicy()
+	s.noWayAroundPolicy()
 	if lab.KernelDatapath() {
 		s.acrossANarrowPath()
 	}
@@ -198,6 +201,17 @@ func (s switched) directlyAndThroughAService() {
 			s.mustCoexist(port, direct, through, throughSecond)
 			s.mustCoexist(port+1, through, direct)
 			port += 2
+		}
+	}
+}
+
+// againFromOnePort makes the userspace datapath of OVS 3.1.0 abort, if its connections are translated to no effect.
+func (s switched) againFromOnePort() {
+	for _, target := range []netip.AddrPort{to(s.near, 0), s.API.Service("first", "")[0]} {
+		for range 5 {
+			conn := s.dial(s.client.Host, "tcp", 22_000, target)
+			s.exchange(conn)
+			lab.Must(s.t, errors.Join(conn.(*net.TCPConn).SetLinger(0), conn.Close()))
 		}
 	}
 }
@@ -387,6 +401,42 @@ func (s switched) underPolicy() {
 		s.t.Errorf("the host has a table for policies:\n%s", tables)
 	}
 	s.API.Policy("default/client", "")
+}
+
+func (s switched) noWayAroundPolicy() {
+	toNear := s.API.Service("near", "")[0]
+	outside := lab.Echo(s.Underlay.Addresses[0])
+	s.client.Call(outside)
+	established := s.dial(s.client.Host, "tcp", 0, outside)
+	s.exchange(established)
+	s.API.Policy("default/client", "{podSelector: {matchLabels: {app: client}}, policyTypes: [Ingress, Egress]}")
+	lab.Eventually(s.t, "the policy is in force", func() error {
+		return lab.Holds(s.east.Ofctl("dump-flows", "table=50"), "nw_src="+s.client.Addresses[0].String()+" actions=drop")
+	})
+	s.east.Settle()
+
+	s.t.Log("a call that is denied opens no way back")
+	const port = 23_000
+	before := s.east.Dropped("egress_policy")
+	lab.Knock(s.dial(s.client.Host, "udp", port, toNear))
+	s.east.WaitDropped("egress_policy", before+1)
+	before = s.east.Dropped("invalid")
+	client := netip.AddrPortFrom(s.client.Addresses[0], port)
+	answer := udpFrame(flows.GatewayMAC(), flows.PodMAC(s.near.Addresses[0]), to(s.near, 0), client, "unasked")
+	s.near.Tap("eth0").Send(answer)
+	s.east.WaitDropped("invalid", before+1)
+
+	s.t.Log("a connection stays cut off when its destination becomes a frontend")
+	s.API.Create(lab.ServicesPath, "{metadata: {name: outside}, spec: {externalIPs: [%s], ports: [{port: %d}]}}",
+		outside.Addr(), outside.Port())
+	s.east.WaitEndpoints("outside")
+	before = s.east.Dropped("egress_policy")
+	lab.Must(s.t, established.SetDeadline(time.Time{}))
+	_, err := established.Write([]byte("x"))
+	lab.Must(s.t, err)
+	s.east.WaitDropped("egress_policy", before+1)
+	s.API.Policy("default/client", "")
+	lab.Must(s.t, goesOn(established))
 }
 
 // acrossANarrowPath needs the kernel's tunnel device. The userspace datapath never says that a packet is too big.

@@ -3,6 +3,7 @@ package service
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 )
 
@@ -39,23 +40,22 @@ func (c claims) note(key Key, before winners) {
 }
 
 func (c claims) add(wish *wish, before winners) {
-	for _, frontend := range wish.Frontends {
-		c.note(frontend.Key, before)
-		own := wish.claim(frontend)
-		if at, found := slices.BinarySearchFunc(c[frontend.Key], own, claim.compare); !found {
-			c[frontend.Key] = slices.Insert(c[frontend.Key], at, own)
+	for key, own := range wish.claims {
+		c.note(key, before)
+		if at, found := slices.BinarySearchFunc(c[key], own, claim.compare); !found {
+			c[key] = slices.Insert(c[key], at, own)
 		}
 	}
 }
 
 func (c claims) remove(wish *wish, before winners) {
-	for _, frontend := range wish.Frontends {
-		c.note(frontend.Key, before)
-		if at, found := slices.BinarySearchFunc(c[frontend.Key], wish.claim(frontend), claim.compare); found {
-			c[frontend.Key] = slices.Delete(c[frontend.Key], at, at+1)
+	for key, own := range wish.claims {
+		c.note(key, before)
+		if at, found := slices.BinarySearchFunc(c[key], own, claim.compare); found {
+			c[key] = slices.Delete(c[key], at, at+1)
 		}
-		if len(c[frontend.Key]) == 0 {
-			delete(c, frontend.Key)
+		if len(c[key]) == 0 {
+			delete(c, key)
 		}
 	}
 }
@@ -79,11 +79,24 @@ func (c claims) affected(before winners) func(func(string) bool) {
 // wish is a Service with all frontends that it asks for.
 type wish struct {
 	*Served
-	created int64
+	service *Service
 }
 
-func (w *wish) claim(frontend Frontend) claim {
-	return claim{service: w.Name, created: w.created, kind: frontend.Kind}
+// claims yields a claim for each frontend. A cluster IP is claimed even if it is not served, so that nobody else gets it.
+func (w *wish) claims(yield func(Key, claim) bool) {
+	of := func(kind Kind) claim { return claim{service: w.Name, created: w.service.created, kind: kind} }
+	for _, clusterIP := range w.service.clusterIPs {
+		for _, p := range w.service.ports {
+			if !yield(Key{Address: netip.AddrPortFrom(clusterIP, p.number), Protocol: p.protocol}, of(ClusterIP)) {
+				return
+			}
+		}
+	}
+	for _, frontend := range w.Frontends {
+		if frontend.Kind != ClusterIP && !yield(frontend.Key, of(frontend.Kind)) {
+			return
+		}
+	}
 }
 
 // grant returns a Service with the frontends that it wins, each once.

@@ -18,6 +18,8 @@ const (
 	mostEndpoints = 20_000
 	// mostStickyEndpoints is mostEndpoints with session affinity, which costs much more for each.
 	mostStickyEndpoints = 2_000
+	// mostPairs counts an endpoint once for each frontend that may lead to it.
+	mostPairs = 100_000
 )
 
 // Node is what frontends depend on besides their objects.
@@ -27,13 +29,16 @@ type Node struct {
 	Addresses []netip.Addr
 	// Held has the addresses of the host's own links.
 	Held []netip.Addr
+	// APIServers has the addresses at which its agent calls the API server.
+	APIServers []netip.AddrPort
 }
 
 func (n Node) equal(other Node) bool {
 	return n.Name == other.Name &&
 		n.Zone == other.Zone &&
 		slices.Equal(n.Addresses, other.Addresses) &&
-		slices.Equal(n.Held, other.Held)
+		slices.Equal(n.Held, other.Held) &&
+		slices.Equal(n.APIServers, other.APIServers)
 }
 
 // server serves Services on one node.
@@ -59,6 +64,7 @@ func (n server) serve(s *Service, all []*Slice) *Served {
 			served.Frontends = append(served.Frontends, n.frontends(s, p, clusterIP, found, ranges)...)
 		}
 	}
+	n.spareAPIServers(served)
 	if s.healthPort != 0 {
 		served.HealthPort = s.healthPort
 		served.LocalReady = countLocalReady(all)
@@ -71,15 +77,19 @@ func (n server) refusal(s *Service, sources map[portKey][]source) string {
 	if s.malformed != "" {
 		return s.malformed
 	}
-	addresses := len(s.clusterIPs) + len(s.externalIPs) + len(s.loadBalancerIPs)*(1+len(s.sourceRanges))
-	frontends, endpoints := 0, 0
-	for _, p := range s.ports {
-		frontends += addresses
-		if p.nodePort != 0 {
-			frontends += len(n.Addresses)
-		}
-		for _, source := range sources[portKey{p.name, p.protocol}] {
-			endpoints += len(source.slice.endpoints)
+	frontends, endpoints, pairs := 0, 0, 0
+	for _, clusterIP := range s.clusterIPs {
+		balancers := countOfFamily(s.loadBalancerIPs, clusterIP)
+		addresses := 1 + balancers + countOfFamily(s.externalIPs, clusterIP)
+		for _, p := range s.ports {
+			portFrontends := addresses
+			if p.nodePort != 0 {
+				portFrontends += countOfFamily(n.Addresses, clusterIP)
+			}
+			portEndpoints := countEndpoints(sources[portKey{p.name, p.protocol}], clusterIP)
+			frontends += portFrontends + balancers*len(s.sourceRanges)
+			endpoints += portEndpoints
+			pairs += portFrontends * portEndpoints
 		}
 	}
 	switch {
@@ -89,8 +99,40 @@ func (n server) refusal(s *Service, sources map[portKey][]source) string {
 		return fmt.Sprintf("its ports have %d endpoints; the limit with session affinity is %d", endpoints, mostStickyEndpoints)
 	case endpoints > mostEndpoints:
 		return fmt.Sprintf("its ports have %d endpoints; the limit is %d", endpoints, mostEndpoints)
+	case pairs > mostPairs:
+		return fmt.Sprintf("its frontends have %d endpoints together; the limit is %d", pairs, mostPairs)
 	}
 	return ""
+}
+
+func countOfFamily(addrs []netip.Addr, family netip.Addr) (count int) {
+	for _, addr := range addrs {
+		if sameFamily(addr, family) {
+			count++
+		}
+	}
+	return count
+}
+
+// countEndpoints goes by each slice's first endpoint, since the API server lets a slice have only one family.
+func countEndpoints(sources []source, family netip.Addr) (count int) {
+	for _, source := range sources {
+		if all := source.slice.endpoints; len(all) > 0 && sameFamily(all[0].address, family) {
+			count += len(all)
+		}
+	}
+	return count
+}
+
+// spareAPIServers refuses the external IPs that would take the agent's own calls. It could then not even see them go.
+func (n server) spareAPIServers(served *Served) {
+	served.Frontends = slices.DeleteFunc(served.Frontends, func(frontend Frontend) bool {
+		takes := frontend.Kind == ExternalIP && frontend.Protocol == flows.TCP && slices.Contains(n.APIServers, frontend.Address)
+		if takes {
+			served.Problem = fmt.Sprintf("its address %s is refused, since that is the API server's", frontend.Key)
+		}
+		return takes
+	})
 }
 
 // usable reports whether an address may be an external or a load balancer's. That of a pod would take its traffic.

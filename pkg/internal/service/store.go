@@ -144,7 +144,7 @@ func (s *Store) wishAnew(n server, e *entry, before winners) {
 	if e.service == nil || len(e.service.clusterIPs) == 0 && e.service.malformed == "" {
 		return
 	}
-	e.wish = &wish{Served: n.serve(e.service, e.slices), created: e.service.created}
+	e.wish = &wish{Served: n.serve(e.service, e.slices), service: e.service}
 	e.unusable = n.unusable(e.service)
 	s.claims.add(e.wish, before)
 }

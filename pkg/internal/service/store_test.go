@@ -150,6 +150,34 @@ func TestHeldClusterIPIsLeftAloneButAHeldBalancerIsNot(t *testing.T) {
 	}
 }
 
+func TestExternalIPTakesNeitherAnUnservedClusterIPNorTheAPIServer(t *testing.T) {
+	node := Node{Held: []netip.Addr{netip.MustParseAddr("10.96.0.1")}}
+	node.APIServers = []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:80")}
+	for _, c := range []struct {
+		node           Node
+		owner, address string
+	}{
+		{node, "", "10.96.0.1"},
+		{east, "externalIPs: [" + strings.Repeat("203.0.113.1,", mostFrontends) + "]", "10.96.0.1"},
+		{node, "", "192.0.2.1"},
+	} {
+		thief := ReadService(parse[corev1.Service](t, `{metadata: {namespace: a, name: thief},
+  spec: {clusterIPs: [10.96.0.2], externalIPs: [%s], ports: [{port: 80}]}}`, c.address))
+		served := compile(c.node, []*Service{thief, web(t, c.owner, "")}, nil)[0]
+		if len(served.Frontends) != 1 || !strings.Contains(served.Problem, c.address+":80/TCP is refused") {
+			t.Errorf("with %s it has %v, and the problem %q", c.address, served.Frontends, served.Problem)
+		}
+	}
+}
+
+func TestManyFrontendsTimesManyEndpointsAreRefused(t *testing.T) {
+	service := web(t, "externalIPs: ["+strings.Repeat("203.0.113.1,", 999)+"]", "")
+	served := compile(east, []*Service{service}, []*Slice{slice(t, "a", "web", 1, slices.Repeat([]string{at(1)}, 100)...)})[0]
+	if !strings.Contains(served.Problem, "its frontends have 100100 endpoints together") {
+		t.Errorf("the problem is %q", served.Problem)
+	}
+}
+
 func TestOrderOfEndpointsDiffersBetweenNodes(t *testing.T) {
 	all := []*Slice{slice(t, "a", "web", 8080, at(1), at(2), at(3), at(4))}
 	firsts := map[netip.AddrPort]int{}
