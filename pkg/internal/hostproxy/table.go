@@ -16,8 +16,9 @@ import (
 // TableName is that of the nftables table, in the inet family.
 const TableName = "plait-services"
 
-// mostEndpoints limits one Service. It counts an endpoint once for each frontend that leads to it, as the table holds it.
-const mostEndpoints = 100_000
+// mostSticky limits the endpoints of all Services with session affinity. Each has a set of its own, and
+// the kernel's time to write the table grows with the square of their number.
+const mostSticky = 10_000
 
 // Table keeps the nftables table that translates Services. It is not safe for concurrent use.
 type Table struct {
@@ -26,8 +27,11 @@ type Table struct {
 	wanted map[string]*service.Served
 	// outdated has, for each Service that was Set since the last transaction, what the kernel holds of it. That may be nil.
 	outdated map[string]*service.Served
-	// tooLarge and rejected say why some of the wanted Services are left out. The rejected are tried again at each rewrite.
-	tooLarge, rejected map[string]error
+	// rejected says why some of the wanted Services are left out. They are tried again at each rewrite.
+	rejected map[string]error
+	// sticky counts the endpoints of those that have affinity, and unstuck has those for which there was no room.
+	sticky  int
+	unstuck map[string]bool
 }
 
 // NewTable returns an empty table. It calls changed, which must not block, when another program has touched the kernel's.
@@ -40,7 +44,8 @@ func NewTable(conn *nft.Conn, changed func()) *Table {
 func (t *Table) forget() {
 	t.wanted = map[string]*service.Served{}
 	t.outdated = map[string]*service.Served{}
-	t.tooLarge = map[string]error{}
+	t.sticky = 0
+	t.unstuck = map[string]bool{}
 	t.rejected = map[string]error{}
 }
 
@@ -49,21 +54,43 @@ func (t *Table) Set(name string, served *service.Served) {
 	if _, noted := t.outdated[name]; !noted {
 		t.outdated[name] = t.admitted(name)
 	}
-	delete(t.tooLarge, name)
+	t.sticky -= countSticky(t.wanted[name])
+	delete(t.unstuck, name)
 	delete(t.rejected, name)
 	if served == nil {
 		delete(t.wanted, name)
 		return
 	}
-	t.wanted[name] = served
-	if count := countEndpoints(served); count > mostEndpoints {
-		t.tooLarge[name] = fmt.Errorf("its frontends have %d endpoints together; the limit is %d", count, mostEndpoints)
+	if t.sticky+countSticky(served) > mostSticky {
+		withoutAffinity := *served
+		withoutAffinity.Affinity = 0
+		served = &withoutAffinity
+		t.unstuck[name] = true
 	}
+	t.sticky += countSticky(served)
+	t.wanted[name] = served
+}
+
+// countSticky returns how many sets a Service, which may be nil, needs at most.
+func countSticky(served *service.Served) (count int) {
+	if served == nil || served.Affinity == 0 {
+		return 0
+	}
+	counted := map[*service.Backends]bool{nil: true}
+	for _, frontend := range served.Frontends {
+		for _, backends := range []*service.Backends{frontend.Backends, frontend.Outside} {
+			if !counted[backends] {
+				counted[backends] = true
+				count += len(backends.Endpoints)
+			}
+		}
+	}
+	return count
 }
 
 // admitted returns what the kernel should hold of a Service, or nil.
 func (t *Table) admitted(name string) *service.Served {
-	if t.tooLarge[name] != nil || t.rejected[name] != nil {
+	if t.rejected[name] != nil {
 		return nil
 	}
 	return t.wanted[name]
@@ -171,10 +198,12 @@ func (t *Table) report(result nft.Result, out *keep.Outcome) {
 	out.Expected = result != nft.Restored
 
 	var warnings []string
-	for _, reasons := range []map[string]error{t.tooLarge, t.rejected} {
-		for name, reason := range reasons {
-			warnings = append(warnings, fmt.Sprintf("Service %s is served to pods alone, since %v", name, reason))
-		}
+	for name, reason := range t.rejected {
+		warnings = append(warnings, fmt.Sprintf("Service %s is served to pods alone, since %v", name, reason))
+	}
+	for name := range t.unstuck {
+		warnings = append(warnings, fmt.Sprintf(
+			"Service %s has session affinity for pods alone, since the host has that for at most %d endpoints", name, mostSticky))
 	}
 	slices.Sort(warnings)
 	out.Warnings = append(out.Warnings, keep.Abridge(warnings)...)

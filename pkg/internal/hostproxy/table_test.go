@@ -164,11 +164,13 @@ func TestServicesThatCannotGoInHarmNoOther(t *testing.T) {
 		name := fmt.Sprintf("default/wrong-%03d", i)
 		r.Set(name, tcpService(name, fmt.Sprint("10.96.0.2:", i+1), otherFamily))
 	}
-	huge := tcpService("default/huge", "10.96.0.3:80", slices.Repeat(endpoints, mostEndpoints+1)...)
+	huge := tcpService("default/huge", "10.96.0.3:80", slices.Repeat(endpoints, mostSticky+1)...)
+	huge.Affinity = 60
 	out, _ := r.keep(huge, tcpService("default/young", "10.96.0.4:80", endpoints...))
 	warnings := strings.Join(out.Warnings, "\n")
-	lab.Must(t, lab.Holds(warnings, "default/huge", "the limit is 100000", "default/wrong-000", "rejects it", "and 593 more"))
+	lab.Must(t, lab.Holds(warnings, "default/huge has session affinity for pods alone", "default/wrong-000", "rejects it", "and 593 more"))
 	r.who(r.node, "10.96.0.1:80")
+	r.who(r.node, "10.96.0.3:80")
 	r.who(r.node, "10.96.0.4:80")
 
 	out, rewritten := r.keep(tcpService("default/wrong-000", "10.96.0.2:1", endpoints...))
