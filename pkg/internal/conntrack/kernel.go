@@ -11,6 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Each calls visit with every entry, of both families and in all zones.
+func Each(visit func(Entry)) error {
+	return Delete(func(entry Entry) bool {
+		visit(entry)
+		return false
+	})
+}
+
 // Delete deletes the entries that match, of both families and in all zones.
 //
 // It handles each entry as it arrives. The netlink library's own functions

@@ -35,6 +35,8 @@ type Client struct {
 
 	mu      sync.Mutex
 	servers []netip.Addr
+	// dialed has the latest addresses that connections were made to.
+	dialed []netip.AddrPort
 	// conns has each open connection's local address.
 	conns map[net.Conn]netip.Addr
 }
@@ -110,6 +112,7 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 	dialer.Control = func(_, resolved string, _ syscall.RawConn) error {
 		if server, err := netip.ParseAddrPort(resolved); err == nil {
 			c.addServer(server.Addr().Unmap())
+			c.addDialed(netip.AddrPortFrom(server.Addr().Unmap(), server.Port()))
 		}
 		return nil
 	}
@@ -126,13 +129,24 @@ func (c *Client) dial(ctx context.Context, network, address string) (net.Conn, e
 }
 
 func (c *Client) addServer(addr netip.Addr) {
-	const kept = 16
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !slices.Contains(c.servers, addr) {
-		latest := c.servers[max(0, len(c.servers)-kept):]
-		c.servers = append(slices.Clone(latest), addr) // Servers has handed out the old slice
+	c.servers = withLatest(c.servers, addr)
+}
+
+func (c *Client) addDialed(server netip.AddrPort) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dialed = withLatest(c.dialed, server)
+}
+
+// withLatest adds to a short list. It leaves the old slice alone, since that has been handed out.
+func withLatest[T comparable](list []T, item T) []T {
+	const kept = 16
+	if slices.Contains(list, item) {
+		return list
 	}
+	return append(slices.Clone(list[max(0, len(list)-kept):]), item)
 }
 
 // Prune closes the connections from addresses that the node no longer has. They

@@ -3,6 +3,7 @@ package kube
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -62,6 +63,13 @@ func (w *ServiceWatch) Forbidden() error {
 
 // Current reports whether the store has all that the API server has sent.
 func (w *ServiceWatch) Current() bool { return w.services.current() && w.slices.current() }
+
+// Servers returns the addresses at which the agent has called the API server.
+func (w *ServiceWatch) Servers() []netip.AddrPort {
+	w.client.mu.Lock()
+	defer w.client.mu.Unlock()
+	return w.client.dialed
+}
 
 func decodeService(d *decoder, b []byte) *service.Service {
 	var object corev1.Service

@@ -31,11 +31,9 @@ func (s *sweeper) isStale(entry conntrack.Entry) bool {
 // deleter deletes the connections that match from one zone.
 type deleter func(ctx context.Context, matches func(conntrack.Entry) bool) error
 
-func deleteInHost(_ context.Context, matches func(conntrack.Entry) bool) error {
-	return conntrack.Delete(func(entry conntrack.Entry) bool { return entry.Zone == conntrack.HostZone && matches(entry) })
+func sweepHost(_ context.Context, s *sweeper) error {
+	return conntrack.Delete(func(entry conntrack.Entry) bool { return entry.Zone == conntrack.HostZone && s.isStale(entry) })
 }
-
-func sweepHost(ctx context.Context, s *sweeper) error { return deleteInHost(ctx, s.isStale) }
 
 // sweepSwitch spares the UDP sockets that kube-proxy has translated, as long as they work.
 // The switch knows those as untranslated, so the host must say where they lead.
@@ -53,11 +51,10 @@ func sweepSwitch(deleteInSwitch deleter) sweepFunc {
 		if err != nil || len(inDoubt) == 0 {
 			return err
 		}
-		err = deleteInHost(ctx, func(entry conntrack.Entry) bool {
-			if isUDP(entry) && inDoubt[entry.Original] && entry.Answered && !s.isStale(entry) {
+		err = conntrack.Each(func(entry conntrack.Entry) {
+			if entry.Zone == conntrack.HostZone && isUDP(entry) && entry.Answered && !s.isStale(entry) {
 				delete(inDoubt, entry.Original)
 			}
-			return false
 		})
 		if err != nil || len(inDoubt) == 0 {
 			return err

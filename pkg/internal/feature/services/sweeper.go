@@ -3,6 +3,7 @@ package services
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -14,8 +15,13 @@ import (
 	"github.com/plait-net/plait/pkg/internal/service"
 )
 
-// restFactor is how many times longer than a sweep the pause after it lasts. Each sweep reads all of conntrack.
-const restFactor = 4
+const (
+	// restFactor is how many times longer than a sweep the pause after it lasts. Each sweep reads all of conntrack.
+	restFactor = 4
+	// settleTime is how long the datapath's cached flows may go on translating as before a change.
+	// A socket that they have sent back to its old endpoint is found by a second sweep after that.
+	settleTime = 2 * time.Second
+)
 
 // sweepFunc deletes the stale connections of one conntrack zone.
 type sweepFunc func(context.Context, *sweeper) error
@@ -27,6 +33,9 @@ type sweeper struct {
 	// swept is the last version that a sweep has followed. No other starts before restUntil.
 	swept     int
 	restUntil time.Time
+	// unsettled is a version that awaits its second sweep at settledAt, or 0.
+	unsettled int
+	settledAt time.Time
 
 	mu sync.RWMutex
 	// latest is a version that rises with each change that may leave stale connections.
@@ -135,26 +144,46 @@ func (s *sweeper) again() int {
 }
 
 func (s *sweeper) apply(ctx context.Context, version int, _ *keep.Outcome) error {
-	if version == s.swept {
+	due := s.restUntil
+	if version == s.swept && s.unsettled == 0 {
 		return nil
 	}
-	if rest := time.Until(s.restUntil); rest > 0 {
-		s.reconciler.TriggerAfter(rest)
-		return keep.ErrStale
+	if version == s.swept && due.Before(s.settledAt) {
+		due = s.settledAt
 	}
 	start := time.Now()
+	if start.Before(due) {
+		s.reconciler.TriggerAfter(due.Sub(start))
+		return keep.ErrStale
+	}
 	err := s.sweep(ctx, s)
 	s.restUntil = time.Now().Add(restFactor * time.Since(start))
 	if err != nil {
 		return fmt.Errorf("delete the stale connections of Services: %w", err)
 	}
 	s.swept = version
+	s.settle(start)
+	return nil
+}
+
+// settle takes the start of the sweep that has just ended, and has the next made if one is owed.
+func (s *sweeper) settle(start time.Time) {
+	settled := 0
+	if s.unsettled != 0 && !start.Before(s.settledAt) {
+		settled = s.unsettled
+		s.unsettled = 0
+		s.dropFormer(settled)
+	}
+	if s.unsettled == 0 && s.swept > settled {
+		s.unsettled = s.swept
+		s.settledAt = start.Add(settleTime)
+	}
+	s.reconciler.Trigger()
+}
+
+// dropFormer forgets the frontends that had gone by a version.
+func (s *sweeper) dropFormer(version int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key, goneIn := range s.former {
-		if goneIn <= version {
-			delete(s.former, key)
-		}
-	}
-	return nil
+	maps.DeleteFunc(s.former, func(_ service.Key, goneIn int) bool { return goneIn <= version })
 }
