@@ -1,10 +1,6 @@
 package flows
 
-import (
-	"net/netip"
-
-	of "github.com/plait-net/plait/ovs/openflow"
-)
+import of "github.com/plait-net/plait/ovs/openflow"
 
 // state matches tracked packets by the conntrack bits that are set and clear.
 func state(set, unset uint64) of.Term {
@@ -30,6 +26,8 @@ func (n Node) steer(r *rules) {
 		ofUnknownOrigin := of.Where(from(s), state(0, of.CTNew), marked(originUnknown))
 		r.add(tableSteer, priorityNormal, ofUnknownOrigin, toGateway(tableOutput))
 	}
+	// Replies pass every policy, so there must be none to a call that policy has not let through.
+	r.drop(tableSteer, priorityHigh, of.Where(state(of.CTReply, 0), marked(originUnjudged)), dropInvalid)
 	untranslated := of.Where(from(sidePod), state(0, of.CTReply), marked(originDirect))
 	r.add(tableSteer, priorityLow, untranslated, of.Goto(tableService))
 	r.add(tableSteer, priorityMiss, everything, of.Goto(tableRoute))
@@ -44,11 +42,14 @@ func (n Node) commit(r *rules) {
 		f := familyOf(subnet.Addr())
 		packets := func(s side, more ...of.Term) of.Match { return of.Where(append(more, f.packets(), from(s))...) }
 
-		r.add(tableCommit, priorityNormal, packets(sideGateway, isNew), open(originGateway))
-		r.add(tableCommit, priorityNormal, packets(sideGateway, isForward, marked(originDirect)), mark(originGateway))
+		r.add(tableCommit, priorityNormal, packets(sideGateway, isNew), mark(originGateway))
+		for _, direct := range []origin{originDirect, originNoService} {
+			r.add(tableCommit, priorityNormal, packets(sideGateway, isForward, marked(direct)), mark(originGateway))
+		}
+		r.add(tableCommit, priorityHigher, packets(sidePod, state(0, of.CTReply), marked(originUnjudged)), mark(originService))
 		r.add(tableCommit, priorityHigh, packets(sideGateway, isNew, marked(originUnknown)), of.Goto(tableOutput))
 		for _, s := range []side{sidePod, sideTunnel} {
-			r.add(tableCommit, priorityNormal, packets(s, isNew), open(originDirect))
+			r.add(tableCommit, priorityNormal, packets(s, isNew), mark(originDirect))
 			r.add(tableCommit, priorityNormal, packets(s, isForward, marked(originGateway)), mark(originDirect))
 			// The userspace datapath forgets its connections when it restarts. What
 			// it then first sees may be a Service's reply, which only the host can translate.
@@ -56,17 +57,12 @@ func (n Node) commit(r *rules) {
 			r.add(tableCommit, priorityHigh, midStream, mark(originUnknown, of.Set(to(sideGateway))))
 		}
 	}
-	r.add(tableCommit, priorityHigher, of.Where(marked(originService)), of.Goto(tableOutput)) // Endpoint has committed it
+	r.add(tableCommit, priorityHigher, of.Where(marked(originService)), of.Goto(tableOutput))
 	r.add(tableCommit, priorityMiss, everything, of.Goto(tableOutput))
+	r.add(tableCollision, priorityMiss, everything, of.Goto(tableOutput))
 }
 
 const tcpSYN = 0x002
-
-// open records a new connection with its origin, and passes the packet on. The connection gets another source
-// port if it would pass for a translated one, as when a pod calls a backend both directly and through its Service.
-func open(o origin) of.Instructions {
-	return of.Do(of.Commit(Zone, of.SourceNAT(netip.Addr{}), of.Set(marked(o)))).Goto(tableOutput)
-}
 
 // mark records a connection with its origin, does more actions, and passes the packet on.
 func mark(o origin, more ...of.Action) of.Instructions {

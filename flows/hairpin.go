@@ -13,7 +13,7 @@ import (
 // hairpinRoute sends both directions of a pod's connection to itself past all policies.
 func (r *rules) hairpinRoute(port of.Port, addr netip.Addr, mac of.MAC) {
 	f := familyOf(addr)
-	toItself := of.Where(inPort(port), f.packets(), f.dst.Addr(addr), marked(originService))
+	toItself := of.Where(inPort(port), f.packets(), f.dst.Addr(addr))
 	r.add(tableRoute, priorityOverride, toItself, of.Do(of.Set(of.EthDst.MAC(mac)), of.Set(to(sideSender))).Goto(tableCommit))
 }
 
@@ -21,7 +21,10 @@ func (r *rules) hairpinRoute(port of.Port, addr netip.Addr, mac of.MAC) {
 func (n Node) hairpin(r *rules) {
 	for _, subnet := range n.Subnets {
 		f := familyOf(subnet.Addr())
-		requests := of.Where(f.packets(), to(sideSender), state(0, of.CTReply))
+		first := of.Where(f.packets(), to(sideSender), marked(originUnjudged))
+		r.add(tableCommit, priorityOverride, first, of.Do(of.CommitThen(Zone, tableCommit, of.Set(marked(originService)))))
+
+		requests := of.Where(f.packets(), to(sideSender), state(0, of.CTReply), marked(originService))
 		asGateway := of.CommitThen(Zone, tableOutput, of.SourceNAT(Gateway(subnet)), of.Set(marked(originHairpin)))
 		r.add(tableCommit, priorityOverride, requests, of.Do(of.ClearConntrack(), asGateway))
 

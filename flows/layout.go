@@ -24,6 +24,7 @@ const (
 	tableEgressPolicy  of.Table = 50
 	tableIngressPolicy of.Table = 60
 	tableCommit        of.Table = 70
+	tableCollision     of.Table = 75
 	tableOutput        of.Table = 80
 )
 
@@ -43,6 +44,7 @@ func Tables() map[of.Table]string {
 		tableEgressPolicy:  "EgressPolicy",
 		tableIngressPolicy: "IngressPolicy",
 		tableCommit:        "Commit",
+		tableCollision:     "Collision",
 		tableOutput:        "Output",
 	}
 }
@@ -52,6 +54,7 @@ const (
 	priorityMiss     = 0
 	priorityLow      = 50
 	priorityNormal   = 100
+	priorityRaised   = 125
 	priorityHigh     = 150
 	priorityHigher   = 200
 	priorityOverride = 250
@@ -95,11 +98,13 @@ const Zone of.Zone = 0x706c
 type origin uint64
 
 const (
-	originDirect  origin = 0 // opened by a pod, here or on a peer
-	originGateway origin = 1 // opened through the host, which may have translated it
-	originUnknown origin = 2 // first seen in mid-stream
-	originService origin = 3 // opened by a pod here, and translated by the switch
-	originHairpin origin = 4 // the second half of such a connection that leads to the same pod
+	originDirect    origin = 0 // opened by a pod, here or on a peer
+	originGateway   origin = 1 // opened through the host, which may have translated it
+	originUnknown   origin = 2 // first seen in mid-stream
+	originService   origin = 3 // opened by a pod here, translated by the switch, and allowed by policy
+	originHairpin   origin = 4 // the second half of such a connection that leads to the same pod
+	originUnjudged  origin = 5 // the same as originService, until policy has allowed it
+	originNoService origin = 6 // opened by a pod here, to what was no frontend while the switch had them all
 )
 
 func marked(o origin) of.Term { return of.CTMark.Is(uint64(o)) }

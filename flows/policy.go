@@ -45,7 +45,8 @@ type Policies struct {
 	// Audit counts what would be dropped, and lets it pass.
 	Audit bool
 	// AllInSwitch has the switch judge what pods send to the host too. Without it, the host must
-	// judge that, as it has to where only kube-proxy knows the backends of Services.
+	// judge that, as it has to where only kube-proxy knows the backends of Services. It is
+	// false by default for the programs that were written before Services were in the switch.
 	AllInSwitch bool
 }
 

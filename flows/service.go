@@ -93,7 +93,7 @@ func (p Pool) addEndpoints(r *rules, id poolID) {
 	learnedCookie := cookie(KindLearned, uint64(id)+uint64(p.Affinity)<<32)
 	for i, endpoint := range p.Endpoints {
 		f := familyOf(endpoint.Addr())
-		translate := of.CommitThen(Zone, tableRoute, of.DestinationNAT(endpoint), of.Set(marked(originService)))
+		translate := of.CommitThen(Zone, tableRoute, of.DestinationNAT(endpoint), of.Set(marked(originUnjudged)))
 		chosen := of.Where(f.packets(), id.term(), regEndpoint.Is(uint64(i)))
 		if p.Affinity == 0 {
 			r.add(tableEndpoint, priorityNormal, chosen, of.Do(translate))
@@ -132,7 +132,7 @@ func (taken affinityKeys) next(endpoint netip.AddrPort) uint64 {
 func (n Node) services(r *rules) {
 	r.add(tableService, priorityMiss, everything, of.Goto(tableRoute))
 	r.add(tableSlot, priorityMiss, everything, of.Goto(tableEndpoint))
-	// A connection that began before its frontend had flows stays with the host, where kube-proxy has
+	// A connection that began while Services were kube-proxy's stays with the host, which has
 	// translated it. Policy judges it if it comes back into the switch.
 	r.add(tableEndpoint, priorityOverride, of.Where(state(0, of.CTNew)), toGateway(tableCommit))
 	r.drop(tableEndpoint, priorityLow, of.Where(forbiddenPool.term()), dropSourceRange)

@@ -7,6 +7,9 @@ const ctCommit = 1
 // Track looks the packet up in a conntrack zone and continues in a table.
 func Track(zone Zone, next Table) Action { return conntrack(0, zone, next, nil) }
 
+// Observe shows the packet to a conntrack zone, which updates the entry that it may have for it.
+func Observe(zone Zone) Action { return conntrack(0, zone, noTable, nil) }
+
 // TrackNAT is Track, and translates the packet as its connection was when it was committed.
 func TrackNAT(zone Zone, next Table) Action {
 	return conntrack(0, zone, next, []Action{nat(0, netip.AddrPort{})})

@@ -82,6 +82,8 @@ const (
 	CTReply
 	CTInvalid
 	CTTracked
+	CTSourceNAT
+	CTDestinationNAT
 )
 
 // LaterFragment matches the fragments that lack a transport header.
@@ -89,6 +91,9 @@ func LaterFragment() Term {
 	const isFragment, isLater = 1, 2
 	return IPFrag.Is(isFragment | isLater)
 }
+
+// NoFragment matches the packets that are whole.
+func NoFragment() Term { return IPFrag.Is(0) }
 
 // notation is the way ovs-ofctl writes a field's value.
 type notation uint8

@@ -21,7 +21,7 @@ type Names struct {
 // knows reports whether the text may use what a vocabulary has brought.
 func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabulary >= vocabulary }
 
-// secondVocabulary adds meters, resubmit, multipath, learn, nat, ct_clear and secondFields to the first release's.
+// secondVocabulary adds meters, resubmit, multipath, learn, nat, ct_clear, nw_frag=no and secondFields.
 const secondVocabulary = 2
 
 var secondFields = []Field{
@@ -87,6 +87,9 @@ func (n Names) value(t Term) string {
 	case asFragment:
 		if t == LaterFragment() {
 			return "later"
+		}
+		if t == NoFragment() && n.knows(secondVocabulary) {
+			return "no"
 		}
 		return fmt.Sprintf("unknown(%x/%x)", value, mask)
 	case asDecimal:

@@ -13,7 +13,7 @@ var legend = []struct{ field, meaning string }{
 	{"reg5", "how many endpoints that list has"},
 	{"reg6", "some bits of the source port, and then the index of the chosen endpoint"},
 	{"reg7", "the endpoint that the client had last, under session affinity"},
-	{"ct_mark", "a connection's origin: 0 direct, 1 the host, 2 unknown, 3 translated here, 4 translated to its own client"},
+	{"ct_mark", "a connection's origin: 0 or 6 direct, 1 the host, 2 unknown, 3 translated, 4 to itself, 5 not yet allowed"},
 }
 
 // printLegend explains those fields that the flows use.

@@ -17,7 +17,7 @@ import (
 const arrowWidth = 12
 
 // nextHop matches the first action that leads to a table or a port. A node sends a flow's actions only as text.
-var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)`)
+var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)|resubmit\(,(\w+)\)$`)
 
 // learnAction names a table too, but sends no packet there.
 var learnAction = regexp.MustCompile(`learn\([^)]*\)`)
@@ -34,7 +34,7 @@ func destinationOf(flow inspect.Flow) string {
 	if match == nil {
 		return "elsewhere"
 	}
-	if table := match[1]; table != "" {
+	if table := cmp.Or(match[1], match[3]); table != "" {
 		return table
 	}
 	switch port := match[2]; port {

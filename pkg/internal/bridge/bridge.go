@@ -191,8 +191,10 @@ func (b *Bridge) Forget(ctx context.Context, addrs []netip.Addr) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
 	for _, addr := range addrs {
-		if err := b.control().Forget(ctx, conn, flows.Zone, addr); err != nil {
-			return err
+		for _, zone := range []openflow.Zone{flows.Zone, flows.TranslatedZone} {
+			if err := b.control().Forget(ctx, conn, zone, addr); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

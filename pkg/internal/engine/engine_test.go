@@ -366,7 +366,7 @@ func TestRefusedMeterCostsOnlyItsOwnPortItsLimit(t *testing.T) {
 			r.Change(func(m *model) { m.MeterRoom = room })
 			r.after(time.Minute)
 			all := slices.Collect(maps.Values(r.Switch.Model().Flows))
-			if metered := strings.Count(fmt.Sprint(all), "meter:"); metered != room || len(all) != 12 {
+			if metered := strings.Count(fmt.Sprint(all), "meter:"); metered != room || len(all) != 14 {
 				r.t.Errorf("with room for %d meters, %d of %d flows use one", room, metered, len(all))
 			}
 			a, _ := r.State().Attachment("a")

@@ -88,7 +88,8 @@ func (n *node) runTracer(p Packet, mark uint32, pods []api.Pod) ([]hit, error) {
 		return nil, err
 	}
 	if mark != 0 {
-		terms = append(terms, termf("ct_mark=%d", mark))
+		// The tracer would lose the mark in the userspace datapath's second zone, which a fragment is spared.
+		terms = append(terms, termf("ct_mark=%d", mark), termf("nw_frag=first"))
 	}
 	// Each option is for one lookup in conntrack. Further lookups find a new connection.
 	var options []string

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"fmt"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -18,7 +19,7 @@ const rememberedRegister = "reg7"
 // The parts of a ct action that hold an endpoint, and a connection's mark.
 var (
 	backendAction = regexp.MustCompile(`\bnat\(dst=([^)]+)\)`)
-	markAction    = regexp.MustCompile(`set_field:(\w+)->ct_mark`)
+	markAction    = regexp.MustCompile(fmt.Sprintf(`zone=%d,.*set_field:(\w+)->ct_mark`, flows.Zone))
 )
 
 // translation returns nil unless the packet has met a Service's frontend.
@@ -37,6 +38,9 @@ func (n *node) translation(g *glossary, p Packet, hits []hit) *Translation {
 		}
 		if groups := markAction.FindStringSubmatch(actions); groups != nil {
 			mark, _ := strconv.ParseUint(groups[1], 0, 32)
+			if len(t.Marks) > 0 && !h.tracksAnew() {
+				t.Marks = t.Marks[:len(t.Marks)-1] // the same connection is marked again
+			}
 			t.Marks = append(t.Marks, uint32(mark))
 		}
 	}

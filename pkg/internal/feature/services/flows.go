@@ -3,16 +3,22 @@ package services
 import (
 	"math"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strconv"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/plan"
 	"github.com/plait-net/plait/pkg/internal/service"
 )
 
-var adoptedOwner = engine.Owner{Kind: "the Services that were found"}
+var (
+	adoptedOwner = engine.Owner{Kind: "the Services that were found"}
+	nodeOwner    = engine.Owner{Kind: "what all Services need"}
+)
 
 func serviceOwner(name string) engine.Owner { return engine.Owner{Kind: "Service " + name} }
 
@@ -24,6 +30,7 @@ func slotsOwner(size int) engine.Owner {
 type switchFlows struct {
 	// subnets are the node's. The switch carries no other family.
 	subnets []netip.Prefix
+	node    flows.ServiceNode
 	// sizes counts the frontends that have each number of endpoints.
 	sizes map[int]int
 
@@ -64,6 +71,19 @@ func (f *switchFlows) followSubnets(subnets []netip.Prefix) (changed bool) {
 	changed = !slices.Equal(f.subnets, subnets)
 	f.subnets = subnets
 	return changed
+}
+
+// wantNode sets the flows that depend on no Service.
+func (f *switchFlows) wantNode(p plan.Plan, phase phase, wants *engine.Wants) {
+	node := flows.ServiceNode{
+		Subnets:     p.Subnets,
+		Userspace:   p.Datapath == ovs.Userspace,
+		Translating: phase == translating || f.hasAdopted,
+	}
+	if !reflect.DeepEqual(node, f.node) {
+		f.node = node
+		wants.SetFlows(nodeOwner, node.Flows())
+	}
 }
 
 // rebuild is for when the subnets have changed.

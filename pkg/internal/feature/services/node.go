@@ -35,10 +35,10 @@ func (s *surroundings) known() bool {
 }
 
 // follow reports whether they may have changed.
-func (s *surroundings) follow(in *engine.Inputs, name string) (changed bool) {
+func (s *surroundings) follow(in *engine.Inputs, name string, servers []netip.AddrPort) (changed bool) {
 	last := s.basis
 	s.basis = basis{node: in.Node, links: in.Links, clusterVersion: in.ClusterVersion, underlay: in.Plan.Underlay.Address}
-	if s.basis == last || !s.known() {
+	if s.basis == last && slices.Equal(servers, s.APIServers) || !s.known() {
 		return false
 	}
 	if self, _ := in.Cluster.Self(); self.Name != "" {
@@ -48,10 +48,11 @@ func (s *surroundings) follow(in *engine.Inputs, name string) (changed bool) {
 	// Node ports are served on those that are the Node's too. A cloud may list one that the host does not hold.
 	isOther := func(addr netip.Addr) bool { return addr != s.basis.underlay && !slices.Contains(s.listed, addr) }
 	s.Node = service.Node{
-		Name:      name,
-		Zone:      in.Node.Labels[corev1.LabelTopologyZone],
-		Addresses: slices.DeleteFunc(slices.Clone(held), isOther),
-		Held:      held,
+		Name:       name,
+		Zone:       in.Node.Labels[corev1.LabelTopologyZone],
+		Addresses:  slices.DeleteFunc(slices.Clone(held), isOther),
+		Held:       held,
+		APIServers: servers,
 	}
 	s.subnets = service.Subnets{Contain: in.Cluster.InSubnet, Version: in.ClusterVersion}
 	return true

@@ -5,6 +5,7 @@ package services
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,6 +37,7 @@ type watch interface {
 	Trouble() error
 	Forbidden() error
 	Current() bool
+	Servers() []netip.AddrPort
 }
 
 // phase is how far the feature has come with the API server.
@@ -121,11 +123,12 @@ func (s *services) Step(in *engine.Inputs, wants *engine.Wants) {
 		s.flows.rebuild(s.store.Served(), wants)
 	}
 	s.due = s.changed.Take() || s.due
-	s.due = s.node.follow(in, s.deps.Flags.NodeName) || s.due
+	s.due = s.node.follow(in, s.deps.Flags.NodeName, s.watch.Servers()) || s.due
 	s.due = s.due || s.phase == left // nothing announces the end of a refusal
 	if s.due && s.mayCompile() && time.Since(s.batchedAt) >= batchEvery {
 		s.compile(wants)
 	}
+	s.flows.wantNode(in.Plan, s.phase, wants)
 	in.ServiceMode = s.mode(in)
 }
 

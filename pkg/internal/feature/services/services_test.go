@@ -37,6 +37,7 @@ type fakeAPI struct {
 }
 
 func (*fakeAPI) Follow(context.Context, *service.Store) {}
+func (*fakeAPI) Servers() []netip.AddrPort              { return nil }
 func (a *fakeAPI) Trouble() error                       { return a.Forbidden() }
 func (a *fakeAPI) Current() bool                        { return !a.forbidden.Load() }
 
@@ -180,14 +181,14 @@ func TestShortRefusalChangesNothingAndALongOneLeavesServicesToKubeProxy(t *testi
 		r.mustHave(true, "10.96.0.1")
 		r.after(3 * time.Second)
 		r.mustBeIn(api.ServicesLeft, true)
-		if left := r.Switch.Model().Flows; len(left) > 0 {
-			r.t.Errorf("the switch still has %v", left)
-		}
+		r.mustHave(false, "cookie=0x7007")
+		r.mustHave(false, "0x6->ct_mark")
 		r.api.forbidden.Store(false)
 		r.after(2 * time.Second)
 		r.mustBeIn(api.ServicesForPods, true)
 		r.mustHave(true, "10.96.0.1")
 		r.mustHave(true, "reg5=0x3")
+		r.mustHave(true, "0x6->ct_mark")
 	})
 }
 
@@ -241,10 +242,11 @@ func TestConntrackIsReadOnlyForChangesThatCanStrandAConnection(t *testing.T) {
 	run(t, false, nil, func(r rig) {
 		r.load()
 		r.put(1, 0)
+		r.after(time.Hour)
 		for _, c := range []struct {
 			endpoints int
 			sweeps    int32
-		}{{1, 1}, {3, 0}, {2, 1}} {
+		}{{1, 2}, {3, 0}, {2, 2}} {
 			before := r.sweeps.Load()
 			r.put(1, c.endpoints)
 			r.after(time.Hour)
