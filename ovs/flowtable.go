@@ -93,7 +93,7 @@ func (t *FlowTable[Owner]) Sync(
 	ctx context.Context, to Committer, held []openflow.Flow,
 ) (sent, drift openflow.Changes, err error) {
 	changes := diff(held, t.All())
-	if len(t.committed) < len(t.wanted) {
+	if changes.Len() > 0 && len(t.committed) < len(t.wanted) {
 		drift = without(changes, t.due())
 	}
 	sent, err = t.send(ctx, to, changes)
@@ -112,18 +112,19 @@ func (t *FlowTable[Owner]) send(ctx context.Context, to Committer, changes openf
 
 // diff returns the changes that turn have into want.
 func diff(have []openflow.Flow, want iter.Seq[openflow.Flow]) (changes openflow.Changes) {
-	left := make(map[openflow.Key]openflow.Flow, len(have))
-	for _, f := range have {
-		left[f.Key()] = f
+	// left has the index of each flow in have, which takes far less room than the flow.
+	left := make(map[openflow.Key]int32, len(have))
+	for i, f := range have {
+		left[f.Key()] = int32(i)
 	}
 	for f := range want {
-		if held, ok := left[f.Key()]; !ok || held != f {
+		if i, ok := left[f.Key()]; !ok || have[i] != f {
 			changes.Add = append(changes.Add, f)
 		}
 		delete(left, f.Key())
 	}
-	for _, f := range left {
-		changes.Delete = append(changes.Delete, f)
+	for _, i := range left {
+		changes.Delete = append(changes.Delete, have[i])
 	}
 	return changes
 }

@@ -9,16 +9,29 @@ import (
 // A zero mask selects them all.
 func (c *Conn) Dump(ctx context.Context, cookie, mask Cookie) ([]Entry, error) {
 	var entries []Entry
+	err := c.DumpEach(ctx, cookie, mask, func(entry Entry) { entries = append(entries, entry) })
+	if err != nil {
+		return nil, err
+	}
+	return entries, nil
+}
+
+// DumpEach is Dump, but hands each flow to visit as it arrives. visit must neither block nor use the connection.
+func (c *Conn) DumpEach(ctx context.Context, cookie, mask Cookie, visit func(Entry)) error {
+	var entries []Entry
 	build := func(xid uint32) []byte { return dumpRequest(xid, cookie, mask) }
 	err := c.request(ctx, build, func(m message) (done bool, err error) {
 		var more bool
-		entries, more, err = parseDump(entries, m.body)
+		entries, more, err = parseDump(entries[:0], m.body)
+		for _, entry := range entries {
+			visit(entry)
+		}
 		return !more, err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("dump flows: %w", err)
+		return fmt.Errorf("dump flows: %w", err)
 	}
-	return entries, nil
+	return nil
 }
 
 // dumpRequest is an ofp_flow_stats_request for the flows whose cookie has the given bits.

@@ -14,7 +14,7 @@ import (
 // Conn is an OpenFlow connection to the bridge, as an *openflow.Conn is.
 type Conn interface {
 	Commit(context.Context, openflow.Changes) error
-	Dump(ctx context.Context, cookie, mask openflow.Cookie) ([]openflow.Entry, error)
+	DumpEach(ctx context.Context, cookie, mask openflow.Cookie, visit func(openflow.Entry)) error
 	Meters(context.Context) (map[openflow.MeterID]openflow.Meter, error)
 	AddMeter(context.Context, openflow.MeterID, openflow.Meter) error
 	ModifyMeter(context.Context, openflow.MeterID, openflow.Meter) error
@@ -145,16 +145,14 @@ func readConfig(db *ovs.Database) *Config {
 	return config
 }
 
-// Managed leaves out the flows that the switch has learned, and the operator's. One that took
-// the place of ours leaves ours missing, and so is overwritten.
-func Managed(entries []openflow.Entry) []openflow.Flow {
-	managed := make([]openflow.Flow, 0, len(entries))
-	for _, entry := range entries {
+// EachManaged hands visit the switch's flows, but for those that it has learned and the operator's.
+// One of the operator's that took the place of ours leaves ours missing, and so is overwritten.
+func EachManaged(ctx context.Context, conn Conn, visit func(openflow.Flow)) error {
+	return conn.DumpEach(ctx, 0, 0, func(entry openflow.Entry) {
 		if flows.KindOf(entry.Cookie) != flows.KindOperator && !isLearned(entry.Cookie) {
-			managed = append(managed, entry.Flow)
+			visit(entry.Flow)
 		}
-	}
-	return managed
+	})
 }
 
 func isLearned(c openflow.Cookie) bool { return flows.KindOf(c) == flows.KindLearned }

@@ -65,13 +65,14 @@ func (b *Bridge) keepUplinkFlows(ctx context.Context, want []openflow.Flow, out 
 		return fmt.Errorf("waiting for bridge %s: %w", api.Uplink, err)
 	}
 	defer conn.Close()
-	entries, err := conn.Dump(ctx, 0, 0)
+	var held []openflow.Flow
+	err = EachManaged(ctx, conn, func(flow openflow.Flow) { held = append(held, flow) })
 	if err != nil {
 		return err
 	}
 	var table ovs.FlowTable[string]
 	table.Set(api.Uplink, want)
-	sent, _, err := table.Sync(ctx, conn, Managed(entries))
+	sent, _, err := table.Sync(ctx, conn, held)
 	if sent.Len() > 0 {
 		out.Changed("changed %d flows of bridge %s", sent.Len(), api.Uplink)
 	}

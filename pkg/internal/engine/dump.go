@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"slices"
 
 	"github.com/plait-net/plait/ovs/openflow"
@@ -22,17 +23,41 @@ type dump struct {
 	err    error
 }
 
-func (d *dump) read(ctx context.Context, conn bridge.Conn) {
+// read takes the flows that the switch is expected to hold, by owner.
+func (d *dump) read(ctx context.Context, conn bridge.Conn, expected [][]openflow.Flow) {
 	defer close(d.done)
 	ctx, cancel := context.WithTimeout(ctx, bridge.WorkTime)
 	defer cancel()
-	entries, err := conn.Dump(ctx, 0, 0)
-	if err != nil {
-		d.err = err
-		return
+	known := newFlowSet(expected)
+	d.flows = make([]openflow.Flow, 0, len(known.byHash))
+	d.err = bridge.EachManaged(ctx, conn, func(flow openflow.Flow) { d.flows = append(d.flows, known.share(flow)) })
+	if d.err == nil {
+		d.meters, d.err = conn.Meters(ctx)
 	}
-	d.flows = bridge.Managed(entries)
-	d.meters, d.err = conn.Meters(ctx)
+}
+
+// flowSet lets a dump share the bytes of the flows that the agent has anyway, which nearly all are.
+type flowSet struct {
+	seed   maphash.Seed
+	byHash map[uint64]*openflow.Flow
+}
+
+func newFlowSet(byOwner [][]openflow.Flow) flowSet {
+	s := flowSet{seed: maphash.MakeSeed(), byHash: map[uint64]*openflow.Flow{}}
+	for _, flows := range byOwner {
+		for i := range flows {
+			s.byHash[maphash.Comparable(s.seed, flows[i])] = &flows[i]
+		}
+	}
+	return s
+}
+
+// share returns a flow that is equal to the given one.
+func (s flowSet) share(flow openflow.Flow) openflow.Flow {
+	if known := s.byHash[maphash.Comparable(s.seed, flow)]; known != nil && *known == flow {
+		return *known
+	}
+	return flow
 }
 
 func (d *dump) finished() bool {

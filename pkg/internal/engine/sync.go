@@ -111,8 +111,12 @@ func (e *Engine) startDump(ctx context.Context) {
 	s.dumpedAt = time.Now()
 	s.foreignChanges = b.ForeignChanges
 	e.meters.touched = map[openflow.MeterID]bool{}
+	var expected [][]openflow.Flow
+	for _, flows := range e.table.active.ByOwner() {
+		expected = append(expected, flows)
+	}
 	e.dumps.Go(func() {
-		d.read(ctx, b.Conn)
+		d.read(ctx, b.Conn, expected)
 		e.Wake()
 	})
 }

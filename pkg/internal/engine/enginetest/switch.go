@@ -142,13 +142,13 @@ func pass(ctx context.Context, gate chan struct{}) error {
 	}
 }
 
-// Dump reads the flows before it waits at its gate.
-func (s *Switch) Dump(ctx context.Context, _, _ openflow.Cookie) (entries []openflow.Entry, err error) {
+// DumpEach reads the flows before it waits at its gate.
+func (s *Switch) DumpEach(ctx context.Context, _, _ openflow.Cookie, visit func(openflow.Entry)) error {
 	m := s.Model()
 	for _, flow := range m.Flows {
-		entries = append(entries, openflow.Entry{Flow: flow})
+		visit(openflow.Entry{Flow: flow})
 	}
-	return entries, pass(ctx, m.DumpGate)
+	return pass(ctx, m.DumpGate)
 }
 
 // Commit objects as OVS does: to all bad flows at once, and otherwise to the first that has no room.
