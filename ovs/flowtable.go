@@ -74,16 +74,28 @@ func (t *FlowTable[Owner]) Commit(ctx context.Context, to Committer) (openflow.C
 
 // due compares all changed owners together, so a flow that only passes to another is not sent.
 func (t *FlowTable[Owner]) due() openflow.Changes {
-	var have []openflow.Flow
-	want := make([]openflow.Flow, 0, 2*len(t.committed))
+	haveCount, wantCount := 0, 0
 	for owner, old := range t.committed {
+		haveCount += len(old)
+		wantCount += len(t.wanted[owner])
+	}
+	want := func(yield func(openflow.Flow) bool) {
+		for owner := range t.committed {
+			for _, f := range t.wanted[owner] {
+				if !yield(f) {
+					return
+				}
+			}
+		}
+	}
+	if haveCount == 0 {
+		return openflow.Changes{Add: slices.AppendSeq(make([]openflow.Flow, 0, wantCount), want)}
+	}
+	have := make([]openflow.Flow, 0, haveCount)
+	for _, old := range t.committed {
 		have = append(have, old...)
-		want = append(want, t.wanted[owner]...)
 	}
-	if len(have) == 0 {
-		return openflow.Changes{Add: want}
-	}
-	return diff(have, slices.Values(want))
+	return diff(have, want)
 }
 
 // Sync takes the flows that a bridge holds, and makes them the wanted ones in one

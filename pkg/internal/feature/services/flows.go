@@ -42,16 +42,17 @@ type switchFlows struct {
 
 // Adopt keeps the Services that the switch holds, until the real ones are known.
 func (s *services) Adopt(_ *engine.Inputs, found []openflow.Flow, wants *engine.Wants) {
-	var adopted []openflow.Flow
+	adopted := make([]openflow.Flow, 0, len(found))
 	var frontends []service.Key
 	for _, flow := range found {
 		if flows.KindOf(flow.Cookie) == flows.KindService {
 			adopted = append(adopted, flow)
 		}
-		if address, protocol, ok := flows.FrontendOf(flow); ok && protocol == flows.UDP {
+		if address, protocol, ok := flows.FrontendOf(flow); ok {
 			frontends = append(frontends, service.Key{Address: address, Protocol: protocol})
 		}
 	}
+	fitMemoryTo(len(frontends))
 	s.sweeper.noteFormer(frontends)
 	s.host.sweeper.noteFormer(frontends)
 	s.flows.switchRead = true

@@ -197,16 +197,19 @@ func (s *services) compile(wants *engine.Wants) {
 // apply hands changes to all that follow from them.
 func (s *services) apply(changes []service.Change, wants *engine.Wants) {
 	s.listing.Store(s.phase == translating)
-	s.flows.dropAdopted(wants)
 	for _, change := range changes {
-		s.flows.apply(change, wants)
-		s.problems.apply(change)
 		if change.Old == nil {
 			s.count++
 		}
 		if change.New == nil {
 			s.count--
 		}
+	}
+	fitMemoryTo(s.count)
+	s.flows.dropAdopted(wants)
+	for _, change := range changes {
+		s.flows.apply(change, wants)
+		s.problems.apply(change)
 	}
 	s.sweeper.note(changes)
 	s.host.note(changes)
