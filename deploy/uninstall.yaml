@@ -54,7 +54,7 @@ spec:
           resources:
             requests:
               cpu: 20m
-              memory: 64Mi
+              memory: 96Mi
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -35,7 +35,7 @@ admissionPolicy: true
 agent:
   maxUnavailable: 10%
   resources:
-    requests: {cpu: 20m, memory: 64Mi}
+    requests: {cpu: 20m, memory: 96Mi}
 
 ovs:
   # Turn this off where the nodes run Open vSwitch themselves.
@@ -43,7 +43,7 @@ ovs:
   # The directory of its sockets on the node.
   runDir: /run/openvswitch
   resources:
-    requests: {cpu: 50m, memory: 96Mi}
+    requests: {cpu: 50m, memory: 128Mi}
 
 # Replace each agent with "plaitd uninstall", which cleans its node.
 uninstall: false
