@@ -182,7 +182,8 @@ func TestAgentThatMayNotReadServicesLeavesThemToKubeProxy(t *testing.T) {
 func TestEgressThroughAHostPortIsJudgedByBothAddresses(t *testing.T) {
 	l, east := single(t, lab.Spec{Kubernetes: true})
 	web, db := east.Schedule("default/web", app("web")), east.Schedule("default/db", app("db"))
-	east.Run("nft 'table ip ports { chain c { type nat hook prerouting priority dstnat; tcp dport 81 dnat to %s; }; }'", to(db, 0))
+	east.Run("nft 'table ip ports { chain c { type nat hook prerouting priority dstnat; tcp dport 81 dnat to %s; }; }'",
+		to(db, 0))
 	hostPort := netip.AddrPortFrom(east.Addresses[0], 81)
 	const node, pod = "{ipBlock: {cidr: 192.0.2.11/32}}", "{podSelector: {matchLabels: {app: db}}}"
 	for _, peers := range []string{node, node + "," + pod, pod} {

@@ -168,7 +168,8 @@ func TestServicesThatCannotGoInHarmNoOther(t *testing.T) {
 	huge.Affinity = 60
 	out, _ := r.keep(huge, tcpService("default/young", "10.96.0.4:80", endpoints...))
 	warnings := strings.Join(out.Warnings, "\n")
-	lab.Must(t, lab.Holds(warnings, "default/huge has session affinity for pods alone", "default/wrong-000", "rejects it", "and 593 more"))
+	lab.Must(t, lab.Holds(warnings, "default/huge has session affinity for pods alone"))
+	lab.Must(t, lab.Holds(warnings, "default/wrong-000", "rejects it", "and 593 more"))
 	r.who(r.node, "10.96.0.1:80")
 	r.who(r.node, "10.96.0.3:80")
 	r.who(r.node, "10.96.0.4:80")

@@ -6,7 +6,7 @@ import (
 )
 
 // By default, Go lets the heap grow to twice what is in use. With thousands of Services most of that is theirs,
-// and lives long. Collecting sooner then saves a third of the agent's memory. In a smaller cluster it would
+// and lives long. Collecting sooner then saves a fifth of the agent's memory. In a smaller cluster it would
 // save little, and would slow the agent when many nodes join.
 const (
 	manyServices = 2000
