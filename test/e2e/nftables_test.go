@@ -81,7 +81,7 @@ func TestOldAndNewNftPrintTheReviewedTables(t *testing.T) {
 
 func TestAgentRunsNoNftAndWorksBesideTheSetsOfANewerOne(t *testing.T) {
 	t.Parallel()
-	l := lab.New(t, lab.Spec{Kubernetes: true})
+	l := lab.New(t, lab.Spec{Kubernetes: true, Flags: []string{"--replace-kube-proxy"}})
 	east, nft := l.AddNode("east"), newerNft(t)
 	l.Register(east.Member)
 	east.Run(`%s 'table inet mine { set s { typeof ip saddr . tcp dport; elements = { 192.0.2.9 . 22 }; }; }'`, nft)
@@ -93,12 +93,11 @@ func TestAgentRunsNoNftAndWorksBesideTheSetsOfANewerOne(t *testing.T) {
 
 	web, outside := east.Schedule("default/web", nil), lab.Echo(l.Underlay.Addresses[0])
 	expect(t, "the pod is masqueraded", allowed(web.Host, outside))
-	l.API.Policy("default/p", `{podSelector: {}, policyTypes: [Egress]}`)
-	expect(t, "the host enforces the policy", denied(web.Host, outside))
 	lab.Must(t, lab.Holds(east.Run("%s list table inet mine", nft), "192.0.2.9 . 22"))
 	east.Run("%s flush ruleset inet", nft)
-	east.WaitLog("repaired the firewall", "repaired the policy rules")
-	expect(t, "the policy is back", denied(web.Host, outside))
+	east.WaitLog("repaired the firewall", "repaired the Services' table")
+	expect(t, "the pod is masqueraded again", allowed(web.Host, outside))
+	lab.Must(t, lab.Holds(east.Run("%s list table inet plait-services", nft), "10.96.0.1"))
 
 	lab.Must(t, lab.Holds(metrics(east), "forged_source"))
 	east.Run("env %s %s doctor", path, lab.Program("plaitctl"))

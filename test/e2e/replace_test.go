@@ -222,7 +222,7 @@ func (r *replaced) mustBeDropped(from *lab.Host, frontends ...netip.AddrPort) {
 }
 
 func (r *replaced) checkPolicyLocal() {
-	const healthPort = 31000
+	const healthPort = 30080 // the API server allocates the lowest node ports last
 	spec := fmt.Sprint("externalTrafficPolicy: Local, internalTrafficPolicy: Local, healthCheckNodePort: ", healthPort)
 	local := r.expose("local", 5, spec, r.near.Endpoint())
 	for i, client := range r.outsideAddresses {
@@ -415,7 +415,7 @@ func switchOverAndBack(t *testing.T, mode string) {
 	// With two endpoints, a socket that was translated anew would often change its server.
 	pods := r.expose("pods", 1, "", r.near.Endpoint(), r.far.Endpoint())[0]
 	host := r.expose("host", 2, "", hostEndpoint(r.west))[0]
-	local := r.expose("local", 3, "externalTrafficPolicy: Local, healthCheckNodePort: 31000", r.near.Endpoint())[0]
+	local := r.expose("local", 3, "externalTrafficPolicy: Local, healthCheckNodePort: 30080", r.near.Endpoint())[0]
 	client := east.Pod("client")
 	client.MustReach(r.far.Addresses...)
 
@@ -439,7 +439,7 @@ func switchOverAndBack(t *testing.T, mode string) {
 			}
 			proxy.Stop(syscall.SIGTERM)
 			r.waitHealth(east, nodeHealthPort, "200 OK")
-			r.waitHealth(east, 31000, "200 OK")
+			r.waitHealth(east, 30080, "200 OK")
 		}},
 		{"its rules are removed", func() { east.Run("kube-proxy --cleanup") }},
 		{"kube-proxy is back", startProxy},
