@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -70,16 +71,18 @@ func (noPorts) Close()                      {}
 // rig is the feature on an engine, beside a script that stands for the other features.
 type rig struct {
 	*enginetest.Rig
-	t      *testing.T
-	api    *fakeAPI
-	table  *fakeTable
-	store  *service.Store
-	sweeps *atomic.Int32
+	t          *testing.T
+	api        *fakeAPI
+	table      *fakeTable
+	store      *service.Store
+	sweeps     *atomic.Int32
+	sweepFails *atomic.Bool
 }
 
 func run(t *testing.T, replace bool, found []openflow.Flow, test func(rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, table: &fakeTable{}, sweeps: &atomic.Int32{}}
+		r.sweepFails = &atomic.Bool{}
 		r.Switch.Change(func(m *enginetest.Model) {
 			for _, flow := range found {
 				m.Flows[flow.Key()] = flow
@@ -91,6 +94,9 @@ func run(t *testing.T, replace bool, found []openflow.Flow, test func(rig)) {
 		hostSide.reconciler = keep.NewReconciler(deps.Keep, "table", time.Minute, hostSide.apply)
 		s := newServices(deps, func(context.Context, *sweeper) error {
 			r.sweeps.Add(1)
+			if r.sweepFails.Load() {
+				return errors.New("conntrack is out of reach")
+			}
 			return nil
 		}, hostSide)
 		s.watch = r.api
@@ -140,7 +146,7 @@ func (r rig) load() {
 // mustHave checks whether any flow's text holds a part.
 func (r rig) mustHave(want bool, part string) {
 	r.t.Helper()
-	if all := fmt.Sprint(r.Switch.Model().Flows); strings.Contains(all, part) != want {
+	if all := fmt.Sprint(slices.Collect(maps.Values(r.Switch.Model().Flows))); strings.Contains(all, part) != want {
 		r.t.Errorf("a flow with %q should be there: %t; the switch has %s", part, want, all)
 	}
 }
@@ -253,6 +259,24 @@ func TestConntrackIsReadOnlyForChangesThatCanStrandAConnection(t *testing.T) {
 			if sweeps := r.sweeps.Load() - before; sweeps != c.sweeps {
 				r.t.Errorf("going to %d endpoints takes %d sweeps", c.endpoints, sweeps)
 			}
+		}
+	})
+}
+
+func TestFailingSweepIsAWarningOnlyIfItLastsWhileTheSwitchIsUp(t *testing.T) {
+	run(t, false, nil, func(r rig) {
+		r.load()
+		r.sweepFails.Store(true)
+		r.put(1, 1)
+		r.Change(func(m *enginetest.Model) { m.Down = true })
+		r.after(time.Minute)
+		r.Change(func(m *enginetest.Model) { m.Down = false })
+		if warnings := r.State().Warnings; len(warnings) > 0 {
+			r.t.Errorf("the switch comes back to the warnings %v", warnings)
+		}
+		r.after(2 * failurePatience)
+		if warnings := fmt.Sprint(r.State().Warnings); !strings.Contains(warnings, "out of reach") {
+			r.t.Errorf("the warnings are %s", warnings)
 		}
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/service"
@@ -21,6 +22,8 @@ const (
 	// settleTime is how long the datapath's cached flows may go on translating as before a change.
 	// A socket that they have sent back to its old endpoint is found by a second sweep after that.
 	settleTime = 2 * time.Second
+	// failurePatience is how long sweeps may fail without a warning, as they do when the switch restarts.
+	failurePatience = 3 * time.Second
 )
 
 // sweepFunc deletes the stale connections of one conntrack zone.
@@ -36,6 +39,9 @@ type sweeper struct {
 	// unsettled is a version that awaits its second sweep at settledAt, or 0.
 	unsettled int
 	settledAt time.Time
+	// failingSince is zero unless sweeps fail although the switch seems to be up.
+	failingSince time.Time
+	engine       *engine.Engine
 
 	mu sync.RWMutex
 	// latest is a version that rises with each change that may leave stale connections.
@@ -47,7 +53,7 @@ type sweeper struct {
 }
 
 func newSweeper(deps feature.Deps, subject string, sweep sweepFunc) *sweeper {
-	s := &sweeper{sweep: sweep, serving: map[service.Key][]netip.AddrPort{}, former: map[service.Key]int{}}
+	s := &sweeper{engine: deps.Engine, sweep: sweep, serving: map[service.Key][]netip.AddrPort{}, former: map[service.Key]int{}}
 	s.reconciler = keep.NewReconciler(deps.Keep, subject, feature.CheckEvery, s.apply).Unpausable()
 	return s
 }
@@ -159,11 +165,24 @@ func (s *sweeper) apply(ctx context.Context, version int, _ *keep.Outcome) error
 	err := s.sweep(ctx, s)
 	s.restUntil = time.Now().Add(restFactor * time.Since(start))
 	if err != nil {
-		return fmt.Errorf("delete the stale connections of Services: %w", err)
+		return s.fail(err)
 	}
+	s.failingSince = time.Time{}
 	s.swept = version
 	s.settle(start)
 	return nil
+}
+
+// fail returns the error to report for a sweep that has failed. There is another attempt either way.
+func (s *sweeper) fail(cause error) error {
+	if s.failingSince.IsZero() || s.engine.State().SwitchDown {
+		s.failingSince = time.Now()
+	}
+	if time.Since(s.failingSince) < failurePatience {
+		s.reconciler.TriggerAfter(time.Second)
+		return keep.ErrStale
+	}
+	return fmt.Errorf("delete the stale connections of Services: %w", cause)
 }
 
 // settle takes the start of the sweep that has just ended, and has the next made if one is owed.
