@@ -109,7 +109,7 @@ func TestAgentRunsNoNftAndWorksBesideTheSetsOfANewerOne(t *testing.T) {
 }
 
 func TestJoinsAndPolicyPeersChangeElementsAndLeaveTheRulesInPlace(t *testing.T) {
-	l, east := single(t, lab.Spec{Kubernetes: true, Flags: []string{"--masquerade=false"}})
+	l, east := single(t, lab.Spec{Kubernetes: true, ServicesForbidden: true, Flags: []string{"--masquerade=false"}})
 	east.Schedule("default/web", app("web"))
 	l.API.Policy("default/p", `{podSelector: {}, policyTypes: [Egress], egress: [{to: [{podSelector: {}}]}]}`)
 	waitListed := func(part string, want bool) {
