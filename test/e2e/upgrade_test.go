@@ -160,7 +160,7 @@ func (s oldShop) openThroughKubeProxy() (mustGoOn func()) {
 			select {
 			case <-done:
 				return socket.Close()
-			case <-time.After(10 * time.Millisecond):
+			case <-time.After(time.Millisecond):
 			}
 			if err := goesOn(socket); err != nil {
 				return fmt.Errorf("the socket to %s broke: %w", socket.RemoteAddr(), err)

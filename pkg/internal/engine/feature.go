@@ -87,6 +87,9 @@ type Inputs struct {
 
 	// Isolated has the addresses of the pods that a policy isolates for ingress.
 	Isolated []netip.Addr
+	// PolicyNeedsServices is true while the switch judges all egress, and so must know where Services lead.
+	// The feature that translates them reads it as of the step before.
+	PolicyNeedsServices bool
 }
 
 // Result is what became of a step.

@@ -21,7 +21,8 @@ import (
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
-// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan and Inputs.ServiceMode, and sets Inputs.Isolated.
+// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan and Inputs.ServiceMode, and sets Inputs.Isolated
+// and Inputs.PolicyNeedsServices.
 var Kind = feature.Kind{New: newFeature}
 
 const (
@@ -117,6 +118,7 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 	if n.loaded {
 		n.flows.leaveToHost(n.handover.hostJudges && (n.hostHas.judges || n.flows.leftToHost), wants)
 	}
+	in.PolicyNeedsServices = !n.flows.leftToHost
 }
 
 // followSettings starts or stops the watches.

@@ -20,7 +20,8 @@ import (
 	"github.com/plait-net/plait/pkg/internal/service"
 )
 
-// Kind reads Inputs.Settings, Inputs.Node, Inputs.Plan, Inputs.Cluster and Inputs.Links, and sets Inputs.ServiceMode.
+// Kind reads Inputs.Settings, Inputs.Node, Inputs.Plan, Inputs.Cluster, Inputs.Links and
+// Inputs.PolicyNeedsServices. It sets Inputs.ServiceMode.
 var Kind = feature.Kind{New: newFeature, Uninstall: uninstall}
 
 const (
@@ -72,6 +73,8 @@ type services struct {
 	// refusal is the API server's latest, and refusedSince is when it began to refuse. That is zero while it does not.
 	refusal      error
 	refusedSince time.Time
+	// leaving is true while the flows stay only until the host is ready to judge what kube-proxy translates.
+	leaving bool
 	// due is true while there are changes that the flows lack, and batchedAt is when those last changed.
 	due       bool
 	batchedAt time.Time
@@ -141,10 +144,10 @@ func (s *services) mayCompile() bool {
 
 func (s *services) mode(in *engine.Inputs) api.ServiceMode {
 	switch {
+	case s.phase == left || s.leaving:
+		return api.ServicesLeft
 	case s.phase == waiting:
 		return ""
-	case s.phase == left:
-		return api.ServicesLeft
 	case in.Settings.ReplaceKubeProxy:
 		return api.ServicesForAll
 	}
@@ -154,6 +157,7 @@ func (s *services) mode(in *engine.Inputs) api.ServiceMode {
 // followRefusal leaves Services to kube-proxy if the agent may not read them. Where there is
 // no kube-proxy, the last known Services are better than none.
 func (s *services) followRefusal(in *engine.Inputs, wants *engine.Wants) {
+	s.leaving = false
 	refusal := s.watch.Forbidden()
 	if refusal == nil {
 		s.refusedSince = time.Time{}
@@ -166,6 +170,10 @@ func (s *services) followRefusal(in *engine.Inputs, wants *engine.Wants) {
 	}
 	inUse := s.phase == translating || s.flows.hasAdopted
 	if inUse && (in.Settings.ReplaceKubeProxy || time.Since(s.refusedSince) < refusalPatience) {
+		return
+	}
+	if inUse && in.PolicyNeedsServices {
+		s.leaving = true
 		return
 	}
 	var changes []service.Change

@@ -77,6 +77,7 @@ type rig struct {
 	store      *service.Store
 	sweeps     *atomic.Int32
 	sweepFails *atomic.Bool
+	others     *enginetest.Script
 }
 
 func run(t *testing.T, replace bool, found []openflow.Flow, test func(rig)) {
@@ -101,8 +102,8 @@ func run(t *testing.T, replace bool, found []openflow.Flow, test func(rig)) {
 		}, hostSide)
 		s.watch = r.api
 		r.store = s.store
-		others := &enginetest.Script{}
-		others.Add(func(in *engine.Inputs, _ *engine.Wants) {
+		r.others = &enginetest.Script{}
+		r.others.Add(func(in *engine.Inputs, _ *engine.Wants) {
 			in.Plan = enginetest.Plan
 			in.Settings = config.State{Usable: true, Settings: config.Settings{ReplaceKubeProxy: replace}}
 			in.Node = &kube.Self{}
@@ -110,7 +111,7 @@ func run(t *testing.T, replace bool, found []openflow.Flow, test func(rig)) {
 			in.Cluster = cluster.NewView("east", func() {})
 			in.ClusterVersion = 1
 		})
-		r.Start(t, others, s)
+		r.Start(t, r.others, s)
 		test(r)
 	})
 }
@@ -185,8 +186,11 @@ func TestShortRefusalChangesNothingAndALongOneLeavesServicesToKubeProxy(t *testi
 		r.api.forbidden.Store(true)
 		r.after(refusalPatience - time.Second)
 		r.mustHave(true, "10.96.0.1")
+		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.PolicyNeedsServices = true })
 		r.after(3 * time.Second)
 		r.mustBeIn(api.ServicesLeft, true)
+		r.mustHave(true, "10.96.0.1")
+		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.PolicyNeedsServices = false })
 		r.mustHave(false, "cookie=0x7007")
 		r.mustHave(false, "0x6->ct_mark")
 		r.api.forbidden.Store(false)
