@@ -89,13 +89,16 @@ func (s *Service) readSpec(spec *corev1.ServiceSpec) (err error) {
 	s.externalLocal = spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	s.healthPort = portNumber(spec.HealthCheckNodePort)
 	s.affinity = affinityOf(spec)
-	if s.clusterIPs, err = parseAddresses(spec.ClusterIPs); err != nil {
+	s.clusterIPs, err = parseAddresses(spec.ClusterIPs)
+	if err != nil {
 		return err
 	}
-	if s.externalIPs, err = parseAddresses(spec.ExternalIPs); err != nil {
+	s.externalIPs, err = parseAddresses(spec.ExternalIPs)
+	if err != nil {
 		return err
 	}
-	if s.sourceRanges, err = parseRanges(spec.LoadBalancerSourceRanges); err != nil {
+	s.sourceRanges, err = parseRanges(spec.LoadBalancerSourceRanges)
+	if err != nil {
 		return err
 	}
 	for _, p := range spec.Ports {
