@@ -27,7 +27,7 @@ func (f *Firewall) Keep(want Rules, out *keep.Outcome) error {
 	if err != nil {
 		return err
 	}
-	reportTable(tableName, f.Keeper, result, out)
+	ReportTable(tableName, f.Touched(), result, out)
 	if result == nft.Restored {
 		f.hasUntranslated = true
 	}
@@ -41,9 +41,10 @@ func (f *Firewall) Keep(want Rules, out *keep.Outcome) error {
 	return nil
 }
 
-// reportTable leaves changes of elements out of the log, since each node or pod that comes or goes makes one.
-func reportTable(name string, table *nft.Keeper, result nft.Result, out *keep.Outcome) {
-	switch part := table.Touched(); {
+// ReportTable tells what a write of a table amounts to. part is the chain or set that another program has touched, or "".
+// It leaves changes of elements out of the log, since each node, pod or endpoint that comes or goes makes one.
+func ReportTable(name, part string, result nft.Result, out *keep.Outcome) {
+	switch {
 	case result == nft.Restored && part != "":
 		out.Changed("wrote nftables table inet %s, after a change to %s", name, part)
 	case result == nft.Restored || result == nft.Replaced:

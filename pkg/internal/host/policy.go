@@ -39,7 +39,7 @@ func (p PolicyRules) Keep(want flows.Policies, out *keep.Outcome) error {
 		return err
 	}
 	result, err := p.Sync(policyTableFor(want))
-	reportTable(policyTable, p.Keeper, result, out)
+	ReportTable(policyTable, p.Touched(), result, out)
 	return err
 }
 

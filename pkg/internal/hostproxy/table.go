@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/nft"
 	"github.com/plait-net/plait/pkg/internal/service"
@@ -114,7 +115,8 @@ func (t *Table) Keep(out *keep.Outcome) (rewritten bool, err error) {
 		return false, err
 	}
 	t.outdated = map[string]*service.Served{}
-	t.report(result, out)
+	host.ReportTable(TableName, t.editor.Touched(), result, out)
+	t.warn(out)
 	return result != nft.Updated, nil
 }
 
@@ -187,16 +189,8 @@ func (t *Table) estimateSize() int {
 	return size
 }
 
-// report leaves changes of elements out of the log, since each endpoint that comes or goes makes one.
-func (t *Table) report(result nft.Result, out *keep.Outcome) {
-	switch part := t.editor.Touched(); {
-	case result == nft.Restored && part != "":
-		out.Changed("wrote nftables table inet %s, after a change to %s", TableName, part)
-	case result == nft.Restored || result == nft.Replaced:
-		out.Changed("wrote nftables table inet %s", TableName)
-	}
-	out.Expected = result != nft.Restored
-
+// warn names the Services that the table does not hold as they are wanted.
+func (t *Table) warn(out *keep.Outcome) {
 	var warnings []string
 	for name, reason := range t.rejected {
 		warnings = append(warnings, fmt.Sprintf("Service %s is served to pods alone, since %v", name, reason))
