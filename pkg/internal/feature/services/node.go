@@ -18,6 +18,8 @@ type surroundings struct {
 	subnets service.Subnets
 
 	basis basis
+	// heldFrom is the survey that Held was read from. Under IPVS that has an address for every Service.
+	heldFrom *host.Survey
 	// listed has the addresses of the Node. They outlive it, as its pods do.
 	listed []netip.Addr
 }
@@ -44,7 +46,11 @@ func (s *surroundings) follow(in *engine.Inputs, name string, servers []netip.Ad
 	if self, _ := in.Cluster.Self(); self.Name != "" {
 		s.listed = self.Addresses
 	}
-	held := in.Links.Held()
+	held := s.Held
+	if s.heldFrom != in.Links {
+		s.heldFrom = in.Links
+		held = in.Links.Held()
+	}
 	// Node ports are served on those that are the Node's too. A cloud may list one that the host does not hold.
 	isOther := func(addr netip.Addr) bool { return addr != s.basis.underlay && !slices.Contains(s.listed, addr) }
 	s.Node = service.Node{
