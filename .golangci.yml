@@ -4,10 +4,16 @@ run:
   build-tags: [kind, upgrade, vm]
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
-  enable: [bodyclose, copyloopvar, depguard, errorlint, lll, misspell, nolintlint, unconvert, usestdlibvars]
+  enable: [bodyclose, copyloopvar, depguard, errorlint, forbidigo, lll, misspell, nolintlint, unconvert, usestdlibvars]
   exclusions:
     presets: [std-error-handling]
   settings:
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: \.(Genl|DevLink|Devlink|Fou|GTP|VDPA)
+          pkg: ^github.com/vishvananda/netlink
+          msg: its generic netlink header is read past its end, which is a data race; use github.com/mdlayher/genetlink
     lll:
       line-length: 130
       tab-width: 4

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/vishvananda/netlink"
+	"github.com/mdlayher/genetlink"
 )
 
 // Families says which address families pods get.
@@ -63,7 +63,12 @@ var Router = netip.MustParseAddr("192.0.2.1")
 
 // HasModule reports whether the kernel has the openvswitch module.
 var HasModule = sync.OnceValue(func() bool {
-	_, err := netlink.GenlFamilyGet("ovs_datapath")
+	conn, err := genetlink.Dial(nil)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_, err = conn.GetFamily("ovs_datapath")
 	return err == nil
 })
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 
+	"github.com/mdlayher/genetlink"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -29,7 +30,12 @@ func retryDump[T any](dump func() (T, error)) (T, error) {
 
 // HasKernelDatapath reports whether the openvswitch module is there. Asking loads it.
 func HasKernelDatapath() bool {
-	_, err := netlink.GenlFamilyGet("ovs_datapath")
+	conn, err := genetlink.Dial(nil)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_, err = conn.GetFamily("ovs_datapath")
 	return err == nil
 }
 
