@@ -2,12 +2,13 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
 const (
@@ -47,7 +48,7 @@ func newSession[C connection](
 		dial:    dial,
 		changed: changed,
 		hurry:   make(chan struct{}, 1),
-		err:     errors.New("connecting to Open vSwitch"),
+		err:     keep.Pending("connecting to Open vSwitch"),
 	}
 }
 

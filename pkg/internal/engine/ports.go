@@ -10,6 +10,7 @@ import (
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/bridge"
+	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
 // portsFeature stands for a feature in the keys of ports' flows.
@@ -150,7 +151,7 @@ func (t *portTable) report(r *Report) {
 		port, problem := t.wanted[name], t.problems[name]
 		switch {
 		case problem == nil && port.Vital:
-			r.Fault(fmt.Errorf("waiting for Open vSwitch: ovs-vswitchd has not added port %s; is it running?", name))
+			r.Fault(keep.Pending("waiting for Open vSwitch: ovs-vswitchd has not added port " + name + "; is it running?"))
 			r.Incomplete = true
 		case problem == nil:
 			r.Incomplete = true

@@ -19,7 +19,7 @@ import (
 // restoreTime is how long flow-restore-wait may stay set for the sake of flows that we do not know.
 const restoreTime = 10 * time.Second
 
-var errRestoring = errors.New("the switch is still restoring its flows (flow-restore-wait is set)")
+var errRestoring = keep.Pending("the switch is still restoring its flows (flow-restore-wait is set)")
 
 // publish folds the reports into a new State, and acts on it. It returns how soon the next step is due, or 0.
 func (e *Engine) publish(sent openflow.Changes, syncErr error) time.Duration {

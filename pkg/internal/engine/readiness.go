@@ -30,9 +30,9 @@ type readinessLog struct {
 	since  time.Time
 	// warned is the reason that it last warned of.
 	warned string
-	// switchLostAt is when an agent that was ready lost its switch, or zero. mentioned is the last reason logged since.
-	switchLostAt time.Time
-	mentioned    string
+	// switchDueAt is when a switch that is down should be there, or zero. mentioned is the last reason logged before that.
+	switchDueAt time.Time
+	mentioned   string
 }
 
 // note returns how soon it wants to see the state again, or 0.
@@ -41,8 +41,8 @@ func (l *readinessLog) note(s *State) time.Duration {
 		l.noteReady(s)
 		return 0
 	}
-	if l.saidReady && l.switchLostAt.IsZero() && s.SwitchDown {
-		l.switchLostAt = time.Now()
+	if s.SwitchDown && l.switchDueAt.IsZero() {
+		l.switchDueAt = time.Now().Add(l.switchPatience())
 	}
 	if l.reason != s.Unready.Error() {
 		l.reason = s.Unready.Error()
@@ -55,7 +55,10 @@ func (l *readinessLog) note(s *State) time.Duration {
 	if wait := patience - time.Since(l.since); wait > 0 {
 		return wait
 	}
-	if wait := restartPatience - time.Since(l.switchLostAt); wait > 0 {
+	if !l.saidReady && !s.SwitchDown {
+		l.switchDueAt = time.Now() // the switch is there, so the fault is another
+	}
+	if wait := time.Until(l.switchDueAt); wait > 0 {
 		l.mention()
 		return wait
 	}
@@ -65,6 +68,14 @@ func (l *readinessLog) note(s *State) time.Duration {
 		l.events.Warn("PlaitNotReady", "not ready: "+l.reason)
 	}
 	return 0
+}
+
+// switchPatience returns how long the switch may take. At a start, it may have yet to make the bridge.
+func (l *readinessLog) switchPatience() time.Duration {
+	if l.saidReady {
+		return restartPatience
+	}
+	return startPatience
 }
 
 // mention logs the reason without a warning.

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -17,7 +16,7 @@ import (
 var ErrNoNode = keep.Pending("waiting for the list of nodes")
 
 // ErrUnannounced means that peers would drop what this node sends, because they know it by another address.
-var ErrUnannounced = errors.New("waiting for the Node to announce the underlay address")
+var ErrUnannounced = keep.Pending("waiting for the Node to announce the underlay address")
 
 // Links is a snapshot of the host's links and addresses, as a host.Survey is.
 type Links interface {

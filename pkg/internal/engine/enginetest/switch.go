@@ -35,7 +35,7 @@ type Model struct {
 	Rejects func(openflow.Flow) bool
 	// TableRoom and MeterRoom are limits, unless they are 0.
 	TableRoom, MeterRoom int
-	// BrokenPorts has the error of each port that cannot be added.
+	// BrokenPorts has the error of each port that cannot be added, or "" if it is only slow to come.
 	BrokenPorts map[string]string
 	// A dump or a commit does not end until its gate is closed, unless that is nil.
 	DumpGate, CommitGate chan struct{}
@@ -60,7 +60,7 @@ func (m *Model) configure() {
 	ports := map[string]ovs.PortState{}
 	for _, row := range m.rows.Ports {
 		state := ovs.PortState{Number: m.Config.Ports[row.Name].Number, Device: row.Device, Error: m.BrokenPorts[row.Name]}
-		if state.Error != "" {
+		if _, broken := m.BrokenPorts[row.Name]; broken {
 			state.Number = 0
 		} else if state.Number == 0 {
 			m.lastPort++
