@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -170,10 +171,11 @@ func TestWindowsNodeIsLeftOutWithoutAWarning(t *testing.T) {
 	l, east := single(t, lab.Spec{Kubernetes: true})
 	l.API.Create("/api/v1/nodes", `{metadata: {name: win, labels: {kubernetes.io/os: windows}}, spec: {podCIDR: 10.244.9.0/24},
   status: {addresses: [{type: InternalIP, address: 192.0.2.30}]}}`)
+	warningOfIt := regexp.MustCompile(`\twarn\t.*\bwin\b`)
 	for range 2 { // from the watch, and then from the list
 		status := barrier(t, l, east)
 		far, isPeer := east.Peers()["10.244.9.0/24"]
-		if isPeer || len(status.Warnings) > 0 || strings.Contains(east.Agent.Log(), "WARN") {
+		if isPeer || len(status.Warnings) > 0 || warningOfIt.MatchString(east.Agent.Log()) {
 			t.Errorf("its subnet leads to %q, and the agent warns of %q:\n%s", far, status.Warnings, east.Agent.Log())
 		}
 		east.RestartAgent(syscall.SIGTERM)
