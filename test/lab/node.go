@@ -76,6 +76,11 @@ func (l *Lab) AddBareNode(name string) *Node {
 	if l.Families != IPv4 {
 		n.Member.Subnets = append(n.Member.Subnets, netip.MustParsePrefix(fmt.Sprintf("fd00:244:0:%d::/64", i)))
 	}
+	if !KernelDatapath() {
+		// Duplicate address detection adds a route a second or two after a link comes up,
+		// and this datapath may lose tunnel packets whenever a route changes.
+		n.Run("echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad")
+	}
 	n.Plug("eth0")
 	return n
 }
