@@ -131,7 +131,7 @@ func (s switched) dial(from *lab.Host, protocol string, port int, to netip.AddrP
 }
 
 // dialShared connects from a port that other connections may have too.
-func dialShared(from *lab.Host, protocol string, port int, to netip.AddrPort) (conn net.Conn, err error) {
+func dialShared(from *lab.Host, protocol string, port int, to netip.AddrPort) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: lab.Patience(), LocalAddr: &net.TCPAddr{Port: port}}
 	if protocol == "udp" {
 		dialer.LocalAddr = &net.UDPAddr{Port: port}
@@ -139,11 +139,7 @@ func dialShared(from *lab.Host, protocol string, port int, to netip.AddrPort) (c
 	dialer.Control = func(_, _ string, socket syscall.RawConn) error {
 		return socket.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
 	}
-	err = from.Do(func() error {
-		conn, err = dialer.Dial(protocol, to.String())
-		return err
-	})
-	return conn, err
+	return from.DialWith(dialer, protocol, to)
 }
 
 func (s switched) exchange(conn net.Conn) lab.Answer {

@@ -95,16 +95,27 @@ type Answer struct {
 func attemptTime() time.Duration { return Patience() / 40 }
 
 // Dial connects over "tcp" or "udp", from the given port unless that is 0.
-func (h *Host) Dial(protocol string, from int, to netip.AddrPort) (conn net.Conn, err error) {
+func (h *Host) Dial(protocol string, from int, to netip.AddrPort) (net.Conn, error) {
 	dialer := net.Dialer{Timeout: attemptTime() * 9 / 10} // less than a SYN's first retransmission
 	if from != 0 && protocol == "udp" {
 		dialer.LocalAddr = &net.UDPAddr{Port: from}
 	} else if from != 0 {
 		dialer.LocalAddr = &net.TCPAddr{Port: from}
 	}
-	err = h.Do(func() error {
-		conn, err = dialer.Dial(protocol, to.String())
-		return err
+	return h.DialWith(dialer, protocol, to)
+}
+
+// DialWith connects as a dialer says. It waits for the source port to be free: a socket that
+// has been closed lives on while another test's new child process still has a copy of it.
+func (h *Host) DialWith(dialer net.Dialer, protocol string, to netip.AddrPort) (conn net.Conn, err error) {
+	h.t.Helper()
+	Eventually(h.t, "the source port is free", func() error {
+		err = h.Do(func() error {
+			conn, err = dialer.Dial(protocol, to.String())
+			return err
+		})
+		isTaken := errors.Is(err, syscall.EADDRINUSE) || errors.Is(err, syscall.EADDRNOTAVAIL)
+		return Expect(dialer.LocalAddr == nil || !isTaken, "%v", err)
 	})
 	return conn, err
 }
