@@ -271,6 +271,12 @@ func TestHistoryLeavesNoTrace(t *testing.T) {
 	})
 }
 
+// bundlesWithNodes leaves out those with Services alone, whose list may arrive before or after that of Nodes.
+func bundlesWithNodes(t *testing.T, n *lab.Node) int {
+	t.Helper()
+	return sumOfSeries(t, n, "plait_event_to_switch_seconds_count")
+}
+
 func TestJoinsShareBundles(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{Kubernetes: true})
@@ -280,8 +286,8 @@ func TestJoinsShareBundles(t *testing.T) {
 	l.Register(append(present[:1000:1000], east.Member)...)
 	east.StartAgent()
 	start := east.WaitPeers(1000).Counters
-	if start.Bundles != 1 {
-		t.Errorf("1,000 Nodes present at the start took %d bundles", start.Bundles)
+	if bundles := bundlesWithNodes(t, east); bundles != 1 {
+		t.Errorf("1,000 Nodes present at the start took %d bundles", bundles)
 	}
 
 	// The restart expires the watch, so these reach the agent at one moment however slowly they are made.
@@ -290,7 +296,8 @@ func TestJoinsShareBundles(t *testing.T) {
 	l.API.Stop()
 	l.API.Start()
 	gate.Mend()
-	if bundles := east.WaitPeers(1500).Counters.Bundles - start.Bundles; bundles != 1 {
+	east.WaitPeers(1500)
+	if bundles := bundlesWithNodes(t, east) - 1; bundles != 1 {
 		t.Errorf("500 joins that arrived together took %d bundles", bundles)
 	}
 

@@ -35,9 +35,15 @@ func mustState(t *testing.T, n *lab.Node) []string {
 }
 
 // repairsMetric returns the sum of plait_repairs_total over the subjects that fit a pattern.
-func repairsMetric(t *testing.T, n *lab.Node, subjects string) (sum int) {
+func repairsMetric(t *testing.T, n *lab.Node, subjects string) int {
 	t.Helper()
-	series := regexp.MustCompile(`(?m)^plait_repairs_total\{subject="` + subjects + `"\} (\S+)$`)
+	return sumOfSeries(t, n, `plait_repairs_total\{subject="`+subjects+`"\}`)
+}
+
+// sumOfSeries adds up the counters whose name and labels fit a pattern.
+func sumOfSeries(t *testing.T, n *lab.Node, pattern string) (sum int) {
+	t.Helper()
+	series := regexp.MustCompile(`(?m)^` + pattern + ` (\S+)$`)
 	for _, match := range series.FindAllStringSubmatch(metrics(n), -1) {
 		count, err := strconv.Atoi(match[1])
 		lab.Must(t, err)
