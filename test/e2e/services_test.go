@@ -185,8 +185,8 @@ func TestTrafficBesideKubeProxyInIPVSModeIsJudgedByItsBackend(t *testing.T) {
 	toCache := l.API.Expose("cache", "Cluster", east, cache.Addresses).ClusterIPs[0]
 	if lab.KernelDatapath() {
 		east.StartKubeProxy("--proxy-mode=ipvs")
-		east.Call(toCache)
-		east.Call(toDB)
+		// IPVS serves before kube-proxy has its masquerade rule in, so the source that a pod sees is not settled yet.
+		expect(t, "IPVS serves the host", allowed(east.Host, toCache), allowed(east.Host, toDB))
 	} else {
 		east.Run("ip link add kube-ipvs0 type veth; for a in %s %s; do ip address add $a dev kube-ipvs0; done",
 			toDB.Addr(), toCache.Addr())
