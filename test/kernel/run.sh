@@ -76,7 +76,7 @@ for test in $tests; do
 	mkdir $work/taken/\$test 2>/dev/null || continue
 	$work/e2e.test -test.v -test.timeout 15m -test.run "^\$test\$"$(printf %q "$subtests") >/run/log 2>&1 &&
 		grep -q "^--- PASS: \$test " /run/log && touch $work/taken/\$test/passed
-	grep -v -e '^=== ' -e '^PASS$' /run/log
+	grep -v -e '^=== ' -e '^PASS$' /run/log | tee $work/taken/\$test/log
 done
 echo o >/proc/sysrq-trigger
 wait
@@ -97,6 +97,10 @@ wait
 # QEMU's own status says nothing about the tests.
 status=0
 for test in $tests; do
-	[[ -e $work/taken/$test/passed ]] || { echo "FAIL: $test did not pass" && status=1; }
+	[[ -e $work/taken/$test/passed ]] && continue
+	status=1
+	# A test's own complaint comes before the logs of its daemons.
+	echo "FAIL: $test did not pass. Its last words were:"
+	sed '/: the log of .* ends:$/,$d' "$work/taken/$test/log" | tail -20 | cut -c-1000 || true
 done
 exit $status
