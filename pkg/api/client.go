@@ -71,6 +71,29 @@ func (c *Client) EgressRule(ctx context.Context, connection Connection) (id uint
 	return id, err
 }
 
+// Connections returns those that the node's switch has open.
+func (c *Client) Connections(ctx context.Context, filter Filter) (connections Connections, err error) {
+	err = c.call(ctx, http.MethodPost, "/v1/connections", filter, &connections)
+	return connections, err
+}
+
+// Watch hands each line of a watch to see, until the watch or ctx ends.
+func (c *Client) Watch(ctx context.Context, request WatchRequest, see func(Sighting)) error {
+	return c.exchange(ctx, http.MethodPost, "/v1/watch", request, func(http.Header) {}, func(body io.Reader) error {
+		lines := json.NewDecoder(body)
+		for {
+			var sighting Sighting
+			switch err := lines.Decode(&sighting); {
+			case errors.Is(err, io.EOF):
+				return nil
+			case err != nil:
+				return err
+			}
+			see(sighting)
+		}
+	})
+}
+
 // Add returns once the pod's flows are in the switch. It may be repeated.
 // If leased is not nil, it may be called before that with the likely result.
 func (c *Client) Add(ctx context.Context, request AddRequest, leased func(Interface)) (result Interface, err error) {
@@ -118,25 +141,44 @@ func (c *Client) call(ctx context.Context, method, path string, in, out any) err
 
 // callWithInterim is call, and also gives onInterim the header of each interim (1xx) response.
 func (c *Client) callWithInterim(ctx context.Context, method, path string, in, out any, onInterim func(http.Header)) error {
+	var body []byte
+	err := c.exchange(ctx, method, path, in, onInterim, func(r io.Reader) (err error) {
+		body, err = io.ReadAll(r)
+		return err
+	})
+	if err != nil || out == nil {
+		return err
+	}
+	if err := json.Unmarshal(body, out); err != nil {
+		return &Error{Code: CodeInternal, Message: fmt.Sprintf("read the Plait agent's answer: %v", err)}
+	}
+	return nil
+}
+
+// exchange sends in as JSON, and has read take the body of a success.
+func (c *Client) exchange(
+	ctx context.Context, method, path string, in any, onInterim func(http.Header), read func(io.Reader) error,
+) error {
 	request, err := newRequest(ctx, method, path, in)
 	if err != nil {
 		return &Error{Code: CodeInvalid, Message: err.Error()}
 	}
-	status, body, err := c.roundTrip(ctx, request, onInterim)
-	if errors.Is(err, fs.ErrPermission) {
+	var refusal *Error
+	err = c.roundTrip(ctx, request, onInterim, func(response *http.Response) error {
+		if response.StatusCode == http.StatusOK {
+			return read(response.Body)
+		}
+		body, err := io.ReadAll(response.Body)
+		refusal = decodeError(response.StatusCode, body)
+		return err
+	})
+	switch {
+	case errors.Is(err, fs.ErrPermission):
 		return &Error{Code: CodeInvalid, Message: fmt.Sprintf("only root may use %s", c.socket)}
-	}
-	if err != nil {
-		return &Error{Code: CodeUnavailable, Message: fmt.Sprintf("the Plait agent does not answer: %v", err)}
-	}
-	if status != http.StatusOK {
-		return decodeError(status, body)
-	}
-	if out == nil {
-		return nil
-	}
-	if err := json.Unmarshal(body, out); err != nil {
-		return &Error{Code: CodeInternal, Message: fmt.Sprintf("read the Plait agent's answer: %v", err)}
+	case err != nil:
+		return &Error{Code: CodeUnavailable, Message: fmt.Sprintf("the Plait agent does not answer: %v", cmp.Or(ctx.Err(), err))}
+	case refusal != nil:
+		return refusal
 	}
 	return nil
 }
@@ -159,35 +201,32 @@ func decodeError(status int, body []byte) *Error {
 	return failure
 }
 
-// roundTrip sends a request on a new connection, and returns the status and the body of the final response.
+// roundTrip sends a request on a new connection, and gives the final response to onFinal.
 // It does without an http.Transport, which would slow the plugin's start for every pod.
-func (c *Client) roundTrip(ctx context.Context, request *http.Request, onInterim func(http.Header)) (int, []byte, error) {
+func (c *Client) roundTrip(
+	ctx context.Context, request *http.Request, onInterim func(http.Header), onFinal func(*http.Response) error,
+) error {
 	var dialer net.Dialer
 	conn, err := dialer.DialContext(ctx, "unix", c.socket)
 	if err != nil {
-		return 0, nil, err
+		return err
 	}
 	defer conn.Close()
-	// Closing the connection interrupts a read or a write. The context's error is then the one to report.
+	// Closing the connection interrupts a read or a write.
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer stop()
 
 	if err := request.Write(conn); err != nil {
-		return 0, nil, cmp.Or(ctx.Err(), err)
+		return err
 	}
 	responses := bufio.NewReader(conn)
 	for {
-		response, err := http.ReadResponse(responses, request)
+		response, err := http.ReadResponse(responses, request) //nolint:bodyclose // closing the connection does that
 		if err != nil {
-			return 0, nil, cmp.Or(ctx.Err(), err)
-		}
-		body, err := io.ReadAll(response.Body)
-		_ = response.Body.Close()
-		if err != nil {
-			return 0, nil, cmp.Or(ctx.Err(), err)
+			return err
 		}
 		if response.StatusCode >= http.StatusOK {
-			return response.StatusCode, body, nil
+			return onFinal(response)
 		}
 		onInterim(response.Header)
 	}
