@@ -126,6 +126,7 @@ and runs itself in the agents' pods.`,
 		o.pauseCommand(),
 		o.bundleCommand(),
 		answerCommand(),
+		streamCommand(),
 	)
 	return root
 }

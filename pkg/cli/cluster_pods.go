@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
 
-	"github.com/plait-net/plait/pkg/internal/inspect"
 	"github.com/plait-net/plait/pkg/internal/nearest"
 )
 
@@ -97,8 +96,8 @@ func (c *cluster) healthiestNode(ctx context.Context) (string, error) {
 	return fallback, nil
 }
 
-// exec runs a request in a node's agent pod. If that is not running, it uses the node's OVS pod.
-func (c *cluster) exec(ctx context.Context, node string, request inspect.Request, stdout, stderr io.Writer) error {
+// exec makes a call in a node's agent pod. If that is not running, it uses the node's OVS pod.
+func (c *cluster) exec(ctx context.Context, node string, call remoteCall, stderr io.Writer) error {
 	byNode, err := c.podsByNode(ctx)
 	if err != nil {
 		return err
@@ -110,29 +109,29 @@ func (c *cluster) exec(ctx context.Context, node string, request inspect.Request
 	}
 
 	pod := pods[componentAgent]
-	request.SwitchOnly = !running(pod)
-	if request.SwitchOnly {
+	call.request.SwitchOnly = !running(pod)
+	if call.request.SwitchOnly {
 		pod = pods[componentOVS]
 	}
 	if !running(pod) {
 		return errors.New("neither the agent's pod nor the switch's is running there")
 	}
 
-	executor, err := c.answerExecutor(pod)
+	executor, err := c.executor(pod, call.command)
 	if err != nil {
 		return err
 	}
-	streams := remotecommand.StreamOptions{Stdin: encodeRequest(request), Stdout: stdout, Stderr: stderr}
+	streams := remotecommand.StreamOptions{Stdin: call.stdin(), Stdout: call.stdout, Stderr: stderr}
 	return executor.StreamWithContext(ctx, streams)
 }
 
-// answerExecutor prepares to run "plaitctl answer" in a pod. Like kubectl, it tries WebSocket first, and then SPDY.
-func (c *cluster) answerExecutor(pod corev1.Pod) (remotecommand.Executor, error) {
+// executor prepares to run a command of plaitctl in a pod. Like kubectl, it tries WebSocket first, and then SPDY.
+func (c *cluster) executor(pod corev1.Pod, command string) (remotecommand.Executor, error) {
 	url := c.rest.Post().
 		AbsPath("/api/v1/namespaces", pod.Namespace, "pods", pod.Name, "exec").
 		Param("container", pod.Spec.Containers[0].Name).
 		Param("command", "plaitctl").
-		Param("command", "answer").
+		Param("command", command).
 		Param("stdin", "true").
 		Param("stdout", "true").
 		Param("stderr", "true").

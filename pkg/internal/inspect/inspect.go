@@ -23,6 +23,14 @@ const (
 	OpTrace    Operation = "trace"
 	OpDoctor   Operation = "doctor"
 	OpBundle   Operation = "bundle"
+
+	OpConnections Operation = "connections"
+)
+
+// The operations of Stream.
+const (
+	// OpWatch writes a line of JSON for each api.Sighting.
+	OpWatch Operation = "watch"
 )
 
 // Request is one question to a node. Each operation reads only its own fields.
@@ -50,6 +58,9 @@ type Request struct {
 	Watch bool   `json:"watch,omitempty"`
 	After string `json:"after,omitempty"`
 
+	// Traffic is what OpWatch reports. OpConnections reads its Filter.
+	Traffic api.WatchRequest `json:"traffic,omitzero"`
+
 	// Packet is what OpTrace traces.
 	Packet Packet `json:"packet,omitzero"`
 
@@ -75,6 +86,8 @@ type Reply struct {
 	Leg     Leg               `json:"leg,omitzero"`
 	Checks  []Check           `json:"checks,omitempty"`
 	Files   map[string]string `json:"files,omitempty"`
+
+	Connections api.Connections `json:"connections,omitzero"`
 	// OwnerErrors says, by Flow.Kind, why the names of that kind's owners are missing from Flows.
 	OwnerErrors map[string]string `json:"ownerErrors,omitempty"`
 }

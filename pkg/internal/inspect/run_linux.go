@@ -45,6 +45,8 @@ func Run(ctx context.Context, request Request) Reply {
 		reply.Checks, err = n.runChecks()
 	case OpBundle:
 		reply.Files = n.bundle()
+	case OpConnections:
+		reply.Connections, err = n.agent.Connections(ctx, request.Traffic.Filter)
 	default:
 		err = fmt.Errorf("this node's plaitctl is too old to know %q", request.Operation)
 	}
