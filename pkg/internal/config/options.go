@@ -128,6 +128,12 @@ var options = []option{
 		value: func(s *Settings) value { return boolean(&s.ReplaceKubeProxy) },
 	},
 	{
+		key:   "dropHistory",
+		flag:  "drop-history",
+		usage: "keep recent drops for plaitctl watch --since; false copies none to the agent while nobody watches",
+		value: func(s *Settings) value { return boolean(&s.DropHistory) },
+	},
+	{
 		key:   "logLevel",
 		flag:  "log-level",
 		usage: "least `level` that is logged: debug, info, warn or error",

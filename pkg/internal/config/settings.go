@@ -57,6 +57,7 @@ type Settings struct {
 	MasqueradeRandomPorts bool
 	NetworkPolicy         PolicyMode
 	ReplaceKubeProxy      bool
+	DropHistory           bool
 	LogLevel              zapcore.Level
 }
 
@@ -69,6 +70,7 @@ func defaults() Settings {
 		Masquerade:            true,
 		MasqueradeRandomPorts: true,
 		NetworkPolicy:         PolicyEnforce,
+		DropHistory:           true,
 	}
 }
 
