@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
@@ -16,8 +14,6 @@ const (
 	// defaultProbes and maxProbes count the peers that one node pings.
 	defaultProbes = 16
 	maxProbes     = 1000
-	// maxParallelNodes is how many nodes are checked at a time.
-	maxParallelNodes = 32
 )
 
 // doctorReport is the result of the doctor command.
@@ -90,24 +86,12 @@ func (o *options) checkTarget(ctx context.Context, request inspect.Request) ([]i
 
 // checkAllNodes checks the nodes in parallel, and returns their checks node by node.
 func (o *options) checkAllNodes(ctx context.Context, request inspect.Request) ([]inspect.Check, error) {
-	defer clearProgress()
 	nodes, err := o.nodeNames(ctx)
 	if err != nil {
 		return nil, err
 	}
-	checks := make([][]inspect.Check, len(nodes))
-	var done atomic.Int32
-	var group errgroup.Group
-	group.SetLimit(maxParallelNodes)
-	for i, node := range nodes {
-		group.Go(func() error {
-			checks[i] = o.checkNode(ctx, node, request)
-			progress("checked %d of %d nodes", done.Add(1), len(nodes))
-			return nil
-		})
-	}
-	err = group.Wait()
-	return slices.Concat(checks...), err
+	checks := onNodes(nodes, func(node string) []inspect.Check { return o.checkNode(ctx, node, request) })
+	return slices.Concat(checks...), nil
 }
 
 // checkNode checks one node among many. A node that cannot be asked gives one failed check.

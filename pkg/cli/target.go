@@ -56,6 +56,14 @@ func (o *options) target(ctx context.Context) (string, error) {
 	return "", fmt.Errorf("say which node with --node, such as %s", strings.Join(firstN(names, maxSuggestions), ", "))
 }
 
+// targets returns the nodes that a command is about: that of --node, or this one, or from a workstation all.
+func (o *options) targets(ctx context.Context) ([]string, error) {
+	if !o.wholeCluster() {
+		return []string{o.node}, nil
+	}
+	return o.nodeNames(ctx)
+}
+
 // anyNode returns a node to ask a question that every agent answers alike.
 func (o *options) anyNode(ctx context.Context) (string, error) {
 	if !o.wholeCluster() {
