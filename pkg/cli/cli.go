@@ -42,6 +42,8 @@ type options struct {
 	runDir     string
 	ovsRunDir  string
 	format     format
+	// allNamespaces is -A. If it is set, namespace is "".
+	allNamespaces bool
 
 	out *printer
 	// cluster loads the kubeconfig on first use. It returns errNoCluster if there is none.
@@ -99,12 +101,15 @@ and runs itself in the agents' pods.`,
 		),
 		SilenceUsage:  true,
 		SilenceErrors: true,
+
+		PersistentPreRunE: func(*cobra.Command, []string) error { return o.normalise() },
 	}
 
 	flags := root.PersistentFlags()
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file`")
 	flags.StringVar(&o.context, "context", "", "kubeconfig context to use")
-	flags.StringVarP(&o.namespace, "namespace", "n", "", "namespace of pods and Services that are named without one")
+	flags.StringVarP(&o.namespace, "namespace", "n", "", "namespace to list, and of what is named without one")
+	flags.BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "list all namespaces, whatever --namespace says")
 	flags.StringVar(&o.node, "node", "", "`name` of the node to look at (default this one)")
 	flags.StringVar(&o.via, "via", "",
 		"reach other nodes by running `command` NODE plaitctl, as with ssh, in place of pods/exec")
@@ -129,6 +134,22 @@ and runs itself in the agents' pods.`,
 		streamCommand(),
 	)
 	return root
+}
+
+// normalise brings the shared flags into the form that commands read.
+func (o *options) normalise() error {
+	if o.allNamespaces {
+		o.namespace = ""
+	}
+	if o.namespace != "" && unfitForPath(o.namespace) {
+		return fmt.Errorf("--namespace: %q is not a namespace's name", o.namespace)
+	}
+	node, err := parseNodeName(o.node)
+	if err != nil {
+		return fmt.Errorf("--node: %w", err)
+	}
+	o.node = node
+	return nil
 }
 
 // examples indents command lines for a command's help.

@@ -49,6 +49,9 @@ as one on a Service without endpoints, is no failure.`,
 	flags.IntVar(&request.Probes, "probes", defaultProbes, "most peers that each node probes")
 	flags.StringSliceVar(&request.Peers, "peer", nil, "probe only these `nodes`")
 	flags.BoolVarP(&allNodes, "all-nodes", "A", false, "check every node, even when run on one")
+	// This hides the flag that all commands share, and so leaves -A to --all-nodes.
+	flags.Bool("all-namespaces", false, "")
+	_ = flags.MarkHidden("all-namespaces")
 	_ = cmd.RegisterFlagCompletionFunc("peer", completeWith(o.nodeNames))
 	return cmd
 }

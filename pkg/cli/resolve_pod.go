@@ -8,7 +8,6 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,8 +21,8 @@ import (
 const (
 	// maxSearchedNodes bounds the nodes that are asked for their pods, since they are asked one after another.
 	maxSearchedNodes = 50
-	// maxListedPods bounds the Pods that are read for completion and for suggestions.
-	maxListedPods = 2000
+	// maxListedObjects bounds the objects of one kind that are read for completion and for suggestions.
+	maxListedObjects = 2000
 )
 
 // noSuchPodError means that a search has ended without finding the pod.
@@ -45,6 +44,63 @@ func (o *options) qualify(name string) (string, error) {
 		return "", fmt.Errorf("find the namespace of %q: %w", name, err)
 	}
 	return c.namespace + "/" + name, nil
+}
+
+// findOnePod is findPods for a command that needs one pod. Of several it takes the first.
+func (o *options) findOnePod(ctx context.Context, text string) (endpoint, error) {
+	pods, err := o.findPods(ctx, text)
+	if err != nil {
+		return endpoint{}, err
+	}
+	return pods[0], nil
+}
+
+// findPods returns the running pods that the name of a pod, a workload or a Service stands for, ready ones first.
+// There is at least one. A pod on the host network has the kind endpointNode.
+func (o *options) findPods(ctx context.Context, text string) ([]endpoint, error) {
+	ref, err := parseReference(text)
+	if err != nil {
+		return nil, err
+	}
+	return o.unlessPod(ctx, ref, func() ([]endpoint, error) { return o.podsOf(ctx, ref) })
+}
+
+// unlessPod returns the pod that KIND/NAME names if KIND is read as a namespace. If there is none, it calls find.
+func (o *options) unlessPod(ctx context.Context, ref reference, find func() ([]endpoint, error)) ([]endpoint, error) {
+	if !ref.mayBeNamespaced() {
+		return find()
+	}
+	pod, podErr := o.searchPod(ctx, ref.text)
+	switch {
+	case podErr == nil:
+		return []endpoint{pod}, nil
+	case pod.name != "": // it exists, but is not running
+		return nil, podErr
+	}
+	found, err := find()
+	if err != nil && !errors.Is(podErr, errNoPod) {
+		return nil, fmt.Errorf("%w. It may be a pod: %w", err, podErr)
+	}
+	return found, err
+}
+
+// podsOf is findPods for a reference whose kind is beyond doubt.
+func (o *options) podsOf(ctx context.Context, ref reference) ([]endpoint, error) {
+	switch ref.resource {
+	case nodeResource, policyResource:
+		return nil, ref.wrongKind("a pod, a workload or a Service")
+	case nil, podResource:
+		fullName, err := o.fullNameOf(ref)
+		if err != nil {
+			return nil, err
+		}
+		pod, err := o.findPod(ctx, fullName)
+		if err != nil {
+			return nil, err
+		}
+		return []endpoint{pod}, nil
+	}
+	return o.selectedPods(ctx, ref)
 }
 
 // findPod is searchPod, with suggestions if there is no such pod.
@@ -96,10 +152,7 @@ func (o *options) searchPod(ctx context.Context, fullName string) (endpoint, err
 
 // canBePod reports whether a namespace and a name are fit to go into a Pod's URL.
 func canBePod(namespace, name string) bool {
-	if namespace == "" || name == "" {
-		return false
-	}
-	return !strings.ContainsAny(name, "/%")
+	return !unfitForPath(namespace) && !unfitForPath(name)
 }
 
 // noSuchPod returns the error for a pod that was not found. It says how far the search went, and suggests names.
@@ -170,11 +223,9 @@ func (o *options) podNames(ctx context.Context) (names []string, err error) {
 		}
 	}
 	if c, clusterErr := o.cluster(); clusterErr == nil {
-		var list corev1.PodList
-		list, err = get[corev1.PodList](ctx, c, "/api/v1/pods", query{"limit": strconv.Itoa(maxListedPods)})
-		for _, pod := range list.Items {
-			names = append(names, pod.Namespace+"/"+pod.Name)
-		}
+		var listed []string
+		listed, err = c.objectNames(ctx, podResource, "")
+		names = append(names, listed...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names), err
@@ -189,6 +240,10 @@ func podEndpoint(pod corev1.Pod) (endpoint, error) {
 		if addr, err := netip.ParseAddr(ip.IP); err == nil {
 			e.addresses = append(e.addresses, addr)
 		}
+	}
+	if phase := pod.Status.Phase; phase == corev1.PodSucceeded || phase == corev1.PodFailed {
+		// Its status keeps an address that may be another pod's by now.
+		return e, fmt.Errorf("pod %s has ended: its phase is %s", e.name, phase)
 	}
 	if len(e.addresses) == 0 {
 		return e, fmt.Errorf("pod %s has no address yet: it is %s", e.name, pod.Status.Phase)
