@@ -57,6 +57,7 @@ func TestEachValueTakesEffect(t *testing.T) {
 		"health.host=::1,health.port=99":   "--health-address=[::1]:99",
 		"hostDropIns=false":                "/etc/NetworkManager",
 		"admissionPolicy=false":            "ValidatingAdmissionPolicy",
+		"settings.auditNamespaces={shop}":  "    auditNamespaces:\n    - shop",
 		"settings.tunnel=gre":              "    tunnel: gre",
 		"image.tag=7":                      `"plait:7"`,
 	} {

@@ -44,11 +44,16 @@ type Policies struct {
 	Rules    []Rule
 	// Audit counts what would be dropped, and lets it pass.
 	Audit bool
+	// Audited has the pods for which that holds even without Audit.
+	Audited []netip.Addr
 	// AllInSwitch has the switch judge what pods send to the host too. Without it, the host must
 	// judge that, as it has to where only kube-proxy knows the backends of Services. It is
 	// false by default for the programs that were written before Services were in the switch.
 	AllInSwitch bool
 }
+
+// Audits reports whether a pod's isolation only counts.
+func (p Policies) Audits(pod netip.Addr) bool { return p.Audit || slices.Contains(p.Audited, pod) }
 
 // Flows returns all flows of the policies but those of members.
 func (p Policies) Flows() []of.Flow {

@@ -6,6 +6,7 @@ image:
   pullSecrets: []
 
 # The settings file, as docs/settings.md describes it. Agents follow it as it changes.
+# For example, {auditNamespaces: [shop]} tries that namespace's NetworkPolicies without dropping anything.
 settings: {}
 
 # The API server's URL, for clusters where its Service address does not work before the pod network does.

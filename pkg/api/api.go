@@ -171,6 +171,10 @@ type Status struct {
 	// Services counts those that GET /v1/services lists.
 	Services int `json:"services,omitempty"`
 
+	// AuditAll is true if no NetworkPolicy drops anything. Otherwise that holds for those of AuditNamespaces.
+	AuditAll        bool     `json:"auditAll,omitempty"`
+	AuditNamespaces []string `json:"auditNamespaces,omitempty"`
+
 	Settings     map[string]string `json:"settings"`
 	SettingsHash string            `json:"settingsHash"`
 	Profiles     []string          `json:"profiles,omitempty"`

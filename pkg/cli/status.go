@@ -44,6 +44,9 @@ func (o *options) printStatus(s api.Status) {
 	if !s.PausedUntil.IsZero() {
 		o.out.line(yellow, "repair is paused until %s", s.PausedUntil.Format(time.RFC3339))
 	}
+	if audit := inspect.DescribeAudit(s); audit != "" {
+		o.out.line(yellow, "%s", audit)
+	}
 
 	rows := [][]string{{"Agent", s.Version}}
 	// An agent that has not set its node up yet has no address.

@@ -348,20 +348,15 @@ func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
 	plain := east.Flows()
 	l.API.Policy("default/p", `{podSelector: {}, policyTypes: [Ingress, Egress]}`)
 	expect(t, "it is enforced", denied(web.Host, to(db, 0)), denied(web.Host, outside))
-	counts := func(name string) {
-		t.Helper()
-		lab.Eventually(t, name+" rises", func() error {
-			served := metrics(east)
-			return errors.Join(lab.Holds(served, name+" "), lab.Expect(!strings.Contains(served, name+" 0\n"), "it is 0"))
-		})
-	}
-	counts(`plait_dropped_packets_total{reason="egress_policy"}`)
+	counted(t, east, `plait_dropped_packets_total{reason="egress_policy"}`)
 
 	configure(east, "networkPolicy: audit")
 	east.RestartAgent(syscall.SIGTERM, "--config", settingsFile)
 	expect(t, "all passes", allowed(web.Host, to(db, 0)), allowed(web.Host, outside))
-	counts(`plait_audited_packets_total{reason="ingress_policy"}`)
+	counted(t, east, `plait_audited_packets_total{reason="ingress_policy"}`)
 	ctl(t, east.Host, "trace web db", 0, "only because networkPolicy is set to audit")
+	ctl(t, east.Host, "status", 0, "audit mode", "all namespaces")
+	lab.Must(t, lab.Holds(metrics(east), "plait_policy_audit 1\n"))
 
 	configure(east, "networkPolicy: off")
 	lab.Eventually(t, "nothing of the policy is left", func() error {

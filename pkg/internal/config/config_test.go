@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,6 +85,8 @@ func TestBadFileIsRefusedWithItsLineAndTheLastGoodOneStays(t *testing.T) {
 		"tunnel: gre\ntunnelPort: 4000":    "GRE has no port",
 		"underlay: 'eth0; reboot'":         "must be an interface name",
 		"confirm: [mtu=1400]":              "confirm takes entries such as tunnel=gre",
+		"auditNamespaces: [shop, Ops]":     `line 1: auditNamespaces cannot be "shop,Ops": "Ops" is not the name of a namespace`,
+		"auditNamespaces: ['*']":           `"*" is not the name of a namespace`,
 		"- mtu":                            "must be a mapping",
 		"mtu: 'a\n":                        "unexpected end of stream",
 		"profiles: [{name: a, mtu: 1400}]": "needs a nodeSelector",
@@ -125,6 +128,27 @@ func TestChangeThatCouldSplitTheClusterWaitsForARestartAndUnderPodsForConfirmati
 	expect("without pods", s, Geneve, "")
 }
 
+func TestOnlyListedNamespacesAreAuditedAndOnlyUnderEnforcement(t *testing.T) {
+	const profile = "\nprofiles: [{name: strict, nodeSelector: {site: edge}, auditNamespaces: []}]"
+	for text, want := range map[string][]string{
+		"":                                    nil,
+		"auditNamespaces: [shop, 2024, shop]": {"2024", "shop"},
+		"auditNamespaces: shop, ops":          {"ops", "shop"},
+		"auditNamespaces: [shop]" + profile:   nil,
+		"{auditNamespaces: [shop], networkPolicy: off}":   nil,
+		"{auditNamespaces: [shop], networkPolicy: audit}": {"", "2024", "ops", "shop", "shop2"},
+	} {
+		m, _ := start(t, parseFlags(t), false, text)
+		m.SetLabels(map[string]string{"site": "edge"})
+		s := m.State(true)
+		isEnforced := func(namespace string) bool { return !s.Audits(namespace) }
+		audited := slices.DeleteFunc([]string{"", "2024", "ops", "shop", "shop2"}, isEnforced)
+		if s.Refused != nil || !slices.Equal(audited, want) {
+			t.Errorf("%q audits %q in place of %q: %v", text, audited, want, s.Refused)
+		}
+	}
+}
+
 // Later releases must read this file as it is.
 func TestSavedSettingsOfVersionOneOpen(t *testing.T) {
 	flags := parseFlags(t)
@@ -139,6 +163,7 @@ func TestSavedSettingsOfVersionOneOpen(t *testing.T) {
 
 func FuzzSettingsFile(f *testing.F) {
 	f.Add([]byte(example))
+	f.Add([]byte("auditNamespaces: [shop, ops]"))
 	f.Add([]byte(`{"tunnel": "gre", "confirm": ["clusterCIDR=10.0.0.0/8"], ` +
 		`"profiles": [&p {name: a, nodeSelector: {a: b}}, {<<: *p, name: b}]}`))
 	flags := parseFlags(f)

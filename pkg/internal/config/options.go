@@ -122,6 +122,12 @@ var options = []option{
 		value: func(s *Settings) value { return oneOf(&s.NetworkPolicy, PolicyEnforce, PolicyAudit, PolicyOff) },
 	},
 	{
+		key:   "auditNamespaces",
+		flag:  "audit-namespaces",
+		usage: "`namespaces` whose NetworkPolicies only count while the others are enforced, separated by commas",
+		value: func(s *Settings) value { return namespaces(&s.AuditNamespaces) },
+	},
+	{
 		key:   "replaceKubeProxy",
 		flag:  "replace-kube-proxy",
 		usage: "serve Services to the node itself and to outside clients too, in kube-proxy's place",

@@ -56,9 +56,11 @@ type Settings struct {
 	MasqueradeExempt      []netip.Prefix
 	MasqueradeRandomPorts bool
 	NetworkPolicy         PolicyMode
-	ReplaceKubeProxy      bool
-	DropHistory           bool
-	LogLevel              zapcore.Level
+	// AuditNamespaces is sorted.
+	AuditNamespaces  []string
+	ReplaceKubeProxy bool
+	DropHistory      bool
+	LogLevel         zapcore.Level
 }
 
 func defaults() Settings {
@@ -91,6 +93,12 @@ func (s Settings) Port() int {
 		return genevePort
 	}
 	return vxlanPort
+}
+
+// Audits reports whether the policies of a namespace's pods only count what they would drop.
+func (s Settings) Audits(namespace string) bool {
+	_, listed := slices.BinarySearch(s.AuditNamespaces, namespace)
+	return s.NetworkPolicy == PolicyAudit || s.NetworkPolicy == PolicyEnforce && listed
 }
 
 // The sizes of headers, in bytes.

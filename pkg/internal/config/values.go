@@ -119,7 +119,6 @@ func formatPrefixes(list []netip.Prefix) string {
 
 // parsePrefixes reads CIDRs that commas or spaces separate. It returns them sorted, and each once.
 func parsePrefixes(text string) ([]netip.Prefix, error) {
-	isSeparator := func(r rune) bool { return r == ',' || r == ' ' }
 	var list []netip.Prefix
 	for part := range strings.FieldsFuncSeq(text, isSeparator) {
 		prefix, err := netip.ParsePrefix(part)
@@ -130,6 +129,30 @@ func parsePrefixes(text string) ([]netip.Prefix, error) {
 	}
 	slices.SortFunc(list, netip.Prefix.Compare)
 	return slices.Compact(list), nil
+}
+
+func isSeparator(r rune) bool { return r == ',' || r == ' ' }
+
+// namespaceName is a DNS label, as Kubernetes requires.
+var namespaceName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// namespaces takes names that commas or spaces separate. It keeps them sorted, and each once.
+func namespaces(target *[]string) value {
+	return value{
+		kind: kindList,
+		get:  func() string { return strings.Join(*target, ",") },
+		set: func(text string) error {
+			names := slices.Sorted(strings.FieldsFuncSeq(text, isSeparator))
+			for _, name := range names {
+				if !namespaceName.MatchString(name) {
+					return fmt.Errorf("%.80q is not the name of a namespace, "+
+						"which has up to 63 lower-case letters, digits and inner dashes", name)
+				}
+			}
+			*target = slices.Compact(names)
+			return nil
+		},
+	}
 }
 
 // interfaceName also matches the empty text, which stands for the node's address.

@@ -14,8 +14,13 @@ import (
 )
 
 const (
-	policyTable   = "plait-policy"
-	deniedCounter = "denied"
+	policyTable = "plait-policy"
+	// The counters of the packets that no rule allows.
+	deniedCounter  = "denied"
+	auditedCounter = "audited"
+	// The maps of the pods that are isolated for egress, and of those among them whose isolation only counts.
+	isolatedMap = "isolated"
+	auditedMap  = "audited"
 )
 
 // PolicyRules enforces egress rules on what pods send into the host. That is for an agent which leaves Services
@@ -44,24 +49,25 @@ func (p PolicyRules) Keep(want flows.Policies, out *keep.Outcome) error {
 }
 
 // Covers reports whether the table that an earlier agent left is still there, and judges each of the pods
-// that want isolates for egress.
+// that want isolates for egress, and audits none that want enforces.
 func (p PolicyRules) Covers(want flows.Policies) bool {
 	if !p.Inherited() {
 		return false
 	}
-	judged, err := nft.MapKeys(policyTable)
-	isOpen := func(pod netip.Addr) bool { return !judged[pod] }
-	return err == nil && !slices.ContainsFunc(want.Isolated[flows.Egress], isOpen)
+	judged, judgedErr := nft.MapKeys(policyTable, isolatedMap)
+	audited, auditedErr := nft.MapKeys(policyTable, auditedMap)
+	isOpen := func(pod netip.Addr) bool { return !judged[pod] || audited[pod] && !want.Audits(pod) }
+	return judgedErr == nil && auditedErr == nil && !slices.ContainsFunc(want.Isolated[flows.Egress], isOpen)
 }
 
-// Denied returns how many packets no egress rule has allowed.
-func Denied() uint64 {
+// Unallowed returns how many packets no egress rule has allowed: those that were dropped, and those that were only counted.
+func Unallowed() (denied, audited uint64) {
 	counts, _ := nft.Counts(policyTable) // a missing table has none
-	return counts[deniedCounter]
+	return counts[deniedCounter], counts[auditedCounter]
 }
 
 func policyTableFor(p flows.Policies) *nft.Table {
-	t := &nft.Table{Counters: []string{deniedCounter}}
+	t := &nft.Table{Counters: []string{deniedCounter, auditedCounter}}
 	priority := *nftables.ChainPriorityFilter - 5
 	egress := t.AddChain("egress", nft.Hook{})
 	forward := t.AddChain("forward", filterHook(nftables.ChainHookForward, priority))
@@ -69,20 +75,38 @@ func policyTableFor(p flows.Policies) *nft.Table {
 
 	egress.Add("", nft.Reply(), nft.Accept())
 	egress.Add("", nft.Related(), nft.Accept())
-	chains := addPodChains(t, p)
+	chains := addPodChains(t, p, addUnallowed(t, p))
 	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
 		selves := t.AddSet(nft.SelfPairs("selves", family, p.Isolated[flows.Egress]))
 		forward.Add("a pod always reaches itself, through a Service too", fromGateway, nft.PairIn(selves), nft.Accept())
-		egress.Add("", nft.Source.Dispatch(t.AddSet(nft.ChainMap("isolated", family, chains))))
+		egress.Add("", nft.Source.Dispatch(t.AddSet(nft.ChainMap(isolatedMap, family, chains))))
 	}
 	forward.Add("what the switch does not deliver itself", fromGateway, nft.Jump(egress))
 	input.Add("what is for this node", fromGateway, nft.Jump(egress))
 	return t
 }
 
+// addUnallowed adds the chain for the packets that no rule allows, and returns it.
+func addUnallowed(t *nft.Table, p flows.Policies) *nft.Chain {
+	audit := t.AddChain("audit", nft.Hook{})
+	audit.Add("", nft.Count(auditedCounter), nft.Accept())
+	audited := map[netip.Addr]string{}
+	for _, pod := range p.Isolated[flows.Egress] {
+		if p.Audits(pod) {
+			audited[pod] = audit.Name
+		}
+	}
+	unallowed := t.AddChain("unallowed", nft.Hook{})
+	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
+		unallowed.Add("", nft.Source.Dispatch(t.AddSet(nft.ChainMap(auditedMap, family, audited))))
+	}
+	unallowed.Add("", dropAs(deniedCounter))
+	return unallowed
+}
+
 // addPodChains returns the chain of each pod that is isolated for egress.
 // Pods with the same rules share one, so a packet meets only its own pod's rules.
-func addPodChains(t *nft.Table, p flows.Policies) map[netip.Addr]string {
+func addPodChains(t *nft.Table, p flows.Policies, unallowed *nft.Chain) map[netip.Addr]string {
 	rulesOf := map[netip.Addr][]int{}
 	for i, rule := range p.Rules {
 		for _, addr := range rule.Pods {
@@ -101,10 +125,6 @@ func addPodChains(t *nft.Table, p flows.Policies) map[netip.Addr]string {
 		}
 		return peers[key]
 	}
-	verdict := nft.Drop()
-	if p.Audit {
-		verdict = nft.Accept()
-	}
 
 	byPod := map[netip.Addr]string{}
 	byRules := map[string]string{}
@@ -119,7 +139,7 @@ func addPodChains(t *nft.Table, p flows.Policies) map[netip.Addr]string {
 					chain.Add("", toPeers, ports, nft.Accept())
 				}
 			}
-			chain.Add("", nft.Count(deniedCounter), verdict)
+			chain.Add("", nft.Goto(unallowed))
 			byRules[key] = chain.Name
 		}
 		byPod[addr] = byRules[key]

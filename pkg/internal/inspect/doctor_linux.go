@@ -59,6 +59,7 @@ func (d *doctor) checkList() []checkSpec {
 		{name: "firewall", run: d.checkFirewall, needs: []string{nodeSetUp}},
 		{name: "services", run: d.checkServices, needs: []string{agentCheck}},
 		{name: "proxy", run: d.checkProxy, needs: []string{agentCheck}},
+		{name: "audit", run: d.checkAudit, needs: []string{agentCheck}},
 		{name: "daemons", run: d.checkDaemons, needs: []string{hostFiles}},
 		{name: "peer-settings", run: d.checkPeerSettings, needs: []string{agentCheck, nodeSetUp}},
 		{name: "probes", run: d.checkProbes, needs: []string{ovsCheck, datapathCheck, nodeSetUp, flowsCheck}},

@@ -32,12 +32,14 @@ func (d *doctor) checkOVSFaults(version vswitchd.Version, datapath ovs.Datapath)
 	d.checks = append(d.checks, check)
 }
 
-// enforcesSCTPRule reports whether a policy's flow matches SCTP, other than in audit mode.
+// enforcesSCTPRule reports whether a policy's flow matches SCTP, and the policies of some pod are enforced.
 func enforcesSCTPRule(entries []openflow.Entry) bool {
-	return !slices.ContainsFunc(entries, isAuditFlow) && slices.ContainsFunc(entries, isSCTPRule)
+	return slices.ContainsFunc(entries, isPolicyDrop) && slices.ContainsFunc(entries, isSCTPRule)
 }
 
-func isAuditFlow(entry openflow.Entry) bool { return flows.KindOf(entry.Cookie) == flows.KindAudit }
+func isPolicyDrop(entry openflow.Entry) bool {
+	return flows.KindOf(entry.Cookie) == flows.KindDrop && flows.OfPolicies(entry.Flow)
+}
 
 func isSCTPRule(entry openflow.Entry) bool {
 	if flows.KindOf(entry.Cookie) != flows.KindPolicy {

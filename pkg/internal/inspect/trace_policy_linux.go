@@ -1,18 +1,18 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/nft"
 )
-
-const auditNote = "it passes only because networkPolicy is set to audit"
 
 // policyTable applies the egress rules to what a pod sends through its host. Only an agent that leaves Services to
 // kube-proxy has it.
@@ -34,7 +34,7 @@ func (n *node) applyPolicies(g *glossary, p Packet, hits []hit, leg Leg) (Leg, e
 		}
 		leg.Notes = notes
 	}
-	leg.Notes = append(leg.Notes, g.switchPolicyNotes(p, hits)...)
+	leg.Notes = append(leg.Notes, n.switchPolicyNotes(g, p, hits)...)
 	if g.policiesErr != nil {
 		leg.Notes = append(leg.Notes, fmt.Sprintf("NetworkPolicies cannot be named: %v", g.policiesErr))
 	}
@@ -71,10 +71,24 @@ func (n *node) hostEgress(g *glossary, p Packet) (notes []string, allowed bool, 
 		return nil, false, fmt.Errorf("read the networkPolicy setting: %w", err)
 	}
 	notes = g.isolationNotes(p.Client, flows.Egress)
-	if status.Settings["networkPolicy"] == "audit" {
-		return append(notes, auditNote), true, nil
+	if note := auditNote(status, g.isolating(p.Client, flows.Egress)); note != "" {
+		return append(notes, note), true, nil
 	}
 	return notes, false, nil
+}
+
+// auditNote names the setting by which the policies that isolate a pod only count. It returns "" if they are enforced.
+func auditNote(status api.Status, isolating []api.Policy) string {
+	if status.Settings["networkPolicy"] == "audit" {
+		return "it passes only because networkPolicy is set to audit"
+	}
+	for _, policy := range isolating {
+		namespace, _, _ := strings.Cut(policy.Name, "/")
+		if slices.Contains(status.AuditNamespaces, namespace) {
+			return fmt.Sprintf("it passes the policies of %s only because that namespace is in auditNamespaces", namespace)
+		}
+	}
+	return ""
 }
 
 // isolatesForEgress reports whether any of the switch's flows isolates a pod for egress.
@@ -109,7 +123,7 @@ func droppedByHost(leg Leg, p Packet, notes []string) Leg {
 }
 
 // switchPolicyNotes explains each flow of a policy that a packet has hit.
-func (g *glossary) switchPolicyNotes(p Packet, hits []hit) []string {
+func (n *node) switchPolicyNotes(g *glossary, p Packet, hits []hit) []string {
 	var notes []string
 	for _, h := range hits {
 		if rule := flows.RuleOf(h.cookie); rule != 0 {
@@ -126,7 +140,9 @@ func (g *glossary) switchPolicyNotes(p Packet, hits []hit) []string {
 		}
 		notes = append(notes, g.isolationNotes(pod, direction)...)
 		if flows.KindOf(h.cookie) == flows.KindAudit {
-			notes = append(notes, auditNote)
+			status, _ := n.status() // without the agent, the flow does not tell which setting it is for
+			note := auditNote(status, g.isolating(pod, direction))
+			notes = append(notes, cmp.Or(note, "it passes only because the pod's policies are in audit mode"))
 		}
 	}
 	return notes

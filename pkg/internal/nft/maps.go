@@ -45,7 +45,7 @@ func TargetEndpoints(name string, family Family) Map {
 func Clients(name string, family Family) Map { return newMap(name, family, kindClients) }
 
 func newMap(name string, family Family, kind mapKind) Map {
-	return Map{name: name + "-" + family.String(), family: family, kind: kind}
+	return Map{name: family.setName(name), family: family, kind: kind}
 }
 
 // definition returns the attributes that say what the map holds.

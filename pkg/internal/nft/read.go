@@ -36,8 +36,8 @@ func Counts(table string) (map[string]uint64, error) {
 	return counts, err
 }
 
-// MapKeys returns the addresses that the maps of a table have for keys.
-func MapKeys(table string) (map[netip.Addr]bool, error) {
+// MapKeys returns the addresses that the ChainMaps of a name have for keys, in both families.
+func MapKeys(table, name string) (map[netip.Addr]bool, error) {
 	conn := new(nftables.Conn)
 	sets, err := conn.GetSets(inet(table))
 	if err != nil {
@@ -45,7 +45,7 @@ func MapKeys(table string) (map[netip.Addr]bool, error) {
 	}
 	keys := map[netip.Addr]bool{}
 	for _, set := range sets {
-		if !set.IsMap {
+		if set.Name != IPv4.setName(name) && set.Name != IPv6.setName(name) {
 			continue
 		}
 		elements, err := conn.GetSetElements(set)

@@ -37,10 +37,13 @@ func (e element) compare(other element) int {
 	return cmp.Or(e.first.Compare(other.first), e.second.Compare(other.second), cmp.Compare(e.chain, other.chain))
 }
 
+// setName returns the name of the family's one of two sets that are alike.
+func (f Family) setName(name string) string { return name + "-" + f.String() }
+
 func newSet(name string, family Family, kind setKind, elements []element) Set {
 	slices.SortFunc(elements, element.compare)
 	return Set{
-		name:     name + "-" + family.String(),
+		name:     family.setName(name),
 		family:   family,
 		kind:     kind,
 		elements: slices.Compact(elements),

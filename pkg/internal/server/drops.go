@@ -19,7 +19,7 @@ type DropCounter interface {
 
 // DropCount is the reading of one of the host's counters.
 type DropCount struct {
-	// Reason is also the counter's name, so no other counter in the host has it.
+	// No other counter in the host has both the same Reason and the same Audited.
 	Reason string
 	// Audited is true if the packets were only counted.
 	Audited bool
@@ -49,11 +49,11 @@ type dropCollector struct {
 	totals map[series]uint64
 	// The readings at the last scrape.
 	lastOfFlow map[openflow.Flow]uint64
-	lastInHost map[string]uint64
+	lastInHost map[series]uint64
 }
 
 func newDropCollector(deps Deps) *dropCollector {
-	return &dropCollector{deps: deps, totals: map[series]uint64{}, lastInHost: map[string]uint64{}}
+	return &dropCollector{deps: deps, totals: map[series]uint64{}, lastInHost: map[series]uint64{}}
 }
 
 func (*dropCollector) Describe(chan<- *prometheus.Desc) {}
@@ -98,9 +98,10 @@ func (c *dropCollector) readHost() {
 			continue
 		}
 		for _, count := range counter.Drops() {
-			c.totals[series{count.Reason, count.Audited}] += increase(c.lastInHost[count.Reason], count.Packets)
+			s := series{count.Reason, count.Audited}
+			c.totals[s] += increase(c.lastInHost[s], count.Packets)
 			if count.Packets > 0 {
-				c.lastInHost[count.Reason] = count.Packets
+				c.lastInHost[s] = count.Packets
 			}
 		}
 	}

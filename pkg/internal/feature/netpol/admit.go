@@ -18,10 +18,11 @@ var (
 	errLacksPeers = errors.New("its NetworkPolicies wait for the list of all Pods from the API server")
 )
 
-// Admit lets a pod in once it can be said which policies select it.
+// Admit lets a pod in once it can be said which policies select it. An audited pod need not wait for that.
 func (n *netpol) Admit(ctx context.Context, request api.AddRequest) error {
 	src := n.source.Load()
-	if src == nil || n.deps.Engine.State().Settings.NetworkPolicy != config.PolicyEnforce {
+	settings := n.deps.Engine.State().Settings
+	if src == nil || settings.NetworkPolicy == config.PolicyOff || settings.Audits(request.Namespace) {
 		return nil
 	}
 	if src.watch.Behind(ctx) {

@@ -25,8 +25,8 @@ func isolationOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the i
 
 // switchRules knows which flows the engine has been asked for.
 type switchRules struct {
-	// The flows of isolation were made for this mode and these pods.
-	audit       bool
+	// The flows of isolation were made for this scope and these pods.
+	audit       auditScope
 	podsVersion int
 
 	isolated, members map[netip.Addr]bool
@@ -57,7 +57,7 @@ func (r *switchRules) clear(wants *engine.Wants) {
 	wants.SetFlows(adoptedRulesOwner, nil)
 }
 
-func (r *switchRules) apply(update policy.Update, in *engine.Inputs, wants *engine.Wants) {
+func (r *switchRules) apply(update policy.Update, audit auditScope, in *engine.Inputs, wants *engine.Wants) {
 	p := update.Policies
 	if update.Changed {
 		wants.SetFlows(bypassOwner, p.BypassFlows())
@@ -70,8 +70,8 @@ func (r *switchRules) apply(update policy.Update, in *engine.Inputs, wants *engi
 	if update.BlocksChanged {
 		wants.SetFlows(blocksOwner, p.BlockFlows())
 	}
-	if update.Changed || p.Audit != r.audit || in.PodsVersion != r.podsVersion {
-		r.audit = p.Audit
+	if update.Changed || audit != r.audit || in.PodsVersion != r.podsVersion {
+		r.audit = audit
 		r.podsVersion = in.PodsVersion
 		r.isolate(isolationFlows(p), in.Pods, wants)
 	}

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/plait-net/plait/flows"
-	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -22,14 +21,17 @@ type hostVersion struct {
 	// store is nil while policies are off or unknown.
 	store   *policy.Store
 	version int
-	audit   bool
+	audit   auditScope
 	// remembered names the isolated pods while they are unknown.
 	remembered isolation
 }
 
 // includes reports whether v is the other version or a later one of the same store, or the other needs no table.
 func (v hostVersion) includes(other hostVersion) bool {
-	return !other.judges || v.store == other.store && v.version >= other.version
+	if !other.judges {
+		return true
+	}
+	return v.store == other.store && v.version >= other.version && v.audit.version >= other.audit.version
 }
 
 // hostTable is the nftables table that judges what pods send into the host, as a host.PolicyRules is.
@@ -65,7 +67,7 @@ func newHostRules(deps feature.Deps, newTable tableMaker) *hostRules {
 func (h *hostRules) enforced() hostVersion { return *h.written.Load() }
 
 func (h *hostRules) apply(_ context.Context, want hostVersion, out *keep.Outcome) error {
-	rules := want.remembered.policies(want.audit)
+	rules := want.audit.applyTo(want.remembered.policies())
 	if want.remembered != (isolation{}) && h.table.Covers(rules) {
 		return nil // the previous agent's table has the full rules, so keep it
 	}
@@ -73,7 +75,7 @@ func (h *hostRules) apply(_ context.Context, want hostVersion, out *keep.Outcome
 	written := want
 	if want.store != nil {
 		rules, written.version = want.store.ForHost()
-		rules.Audit = want.audit
+		rules = want.audit.applyTo(rules)
 	}
 	if err := h.table.Keep(rules, out); err != nil {
 		return err
@@ -87,11 +89,11 @@ func (h *hostRules) apply(_ context.Context, want hostVersion, out *keep.Outcome
 
 func (n *netpol) Drops() []server.DropCount {
 	ingress, egress := flows.Ingress.Drop().String(), flows.Egress.Drop().String()
-	audit := n.deps.Engine.State().Settings.NetworkPolicy == config.PolicyAudit
+	denied, audited := host.Unallowed()
 	return []server.DropCount{
-		{Reason: egress, Audited: audit, Packets: host.Denied()},
+		{Reason: egress, Packets: denied},
+		{Reason: egress, Audited: true, Packets: audited},
 		// A series that starts at zero lets a rate see its first increase.
-		{Reason: egress, Audited: !audit},
 		{Reason: ingress},
 		{Reason: ingress, Audited: true},
 	}

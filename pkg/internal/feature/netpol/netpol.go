@@ -33,10 +33,11 @@ const (
 )
 
 type netpol struct {
-	deps    feature.Deps
-	changed *feature.Signal
-	latency prometheus.Histogram
-	host    *hostRules
+	deps     feature.Deps
+	changed  *feature.Signal
+	latency  prometheus.Histogram
+	auditing prometheus.Gauge
+	host     *hostRules
 	// newWatch is nil without an API server.
 	newWatch func() watch
 	// source is nil while policies are off.
@@ -50,6 +51,9 @@ type netpol struct {
 	loaded bool
 	// inherited is true if the switch had a pipeline when the agent started.
 	inherited bool
+	// adopted is what stands in for the policies. It is nil before Adopt, and once they are loaded.
+	adopted *adoption
+	audit   auditScope
 	// store is the one that the flows were made from.
 	store    *policy.Store
 	flows    switchRules
@@ -86,7 +90,18 @@ func newNetpol(deps feature.Deps, newTable tableMaker) *netpol {
 		Help:    "Time from the oldest policy, pod or namespace event of a bundle until it is committed.",
 		Buckets: engine.SecondsBuckets,
 	})
-	return &netpol{deps: deps, changed: deps.NewSignal(), latency: latency, tasks: newTasks(), host: newHostRules(deps, newTable)}
+	auditing := promauto.With(deps.Metrics).NewGauge(prometheus.GaugeOpts{
+		Name: "plait_policy_audit",
+		Help: "1 if the NetworkPolicies of some or all namespaces only count what they would drop.",
+	})
+	return &netpol{
+		deps:     deps,
+		changed:  deps.NewSignal(),
+		latency:  latency,
+		auditing: auditing,
+		tasks:    newTasks(),
+		host:     newHostRules(deps, newTable),
+	}
 }
 
 func (n *netpol) Run(ctx context.Context) error {
@@ -109,7 +124,11 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 		due = src.waiting() || due // the wait has a time limit
 	}
 	if due {
+		n.audit.follow(in)
 		n.compile(src, in, wants)
+	}
+	if due && n.adopted != nil {
+		n.adopted.standIn(n.audit, in, wants)
 	}
 	if src != nil {
 		src.followAllPods()
@@ -193,13 +212,14 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	if !n.loaded || store != n.store {
 		n.flows.clear(wants)
 	}
-	update.Policies.Audit = in.Settings.NetworkPolicy == config.PolicyAudit
+	update.Policies = n.audit.applyTo(update.Policies)
 	update.Policies.AllInSwitch = true // leaveToHost makes the exception
-	n.flows.apply(update, in, wants)
+	n.flows.apply(update, n.audit, in, wants)
 	if update.Changed {
 		in.Isolated = update.Policies.Isolated[flows.Ingress]
 	}
 	n.loaded = true
+	n.adopted = nil
 	n.problems = update.Problems
 	n.store = store
 	if in.ServiceMode != "" {
@@ -207,12 +227,11 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	}
 	n.hostWants = hostVersion{}
 	if n.handover.needsTable {
-		n.hostWants = hostVersion{judges: true, store: store, version: update.HostVersion, audit: update.Policies.Audit}
+		n.hostWants = hostVersion{judges: true, store: store, version: update.HostVersion, audit: n.audit}
 	}
-	if update.Policies.Audit {
-		update.Waiting = nil // nothing is dropped meanwhile
-	}
-	n.waiter.compiled(in.Pods, n.hostWants, update.Waiting)
+	// An audited pod need not wait, since nothing of its own is dropped meanwhile.
+	waiting := slices.DeleteFunc(slices.Clone(update.Waiting), update.Policies.Audits)
+	n.waiter.compiled(in.Pods, n.hostWants, waiting)
 	n.eventSince = cmp.Or(n.eventSince, update.Since)
 }
 
@@ -232,6 +251,7 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 
 	report := engine.Report{Incomplete: !n.loaded && !n.inherited, Waiting: n.waiter.waiting(in.Pods, n.hostHas)}
 	n.reportOnWatches(&report)
+	n.reportAudit(in.Settings.Settings, &report)
 	for _, problem := range n.problems {
 		report.Warn("PolicyRefused", problem)
 	}
@@ -260,11 +280,13 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 // wantHostRules has the table removed only once the switch judges all. Until the policies are known, it falls
 // back on what the bridge remembers.
 func (n *netpol) wantHostRules(in *engine.Inputs, result engine.Result) {
-	switch remembered := isolationOf(in.Bridge.Labels); {
+	switch {
 	case n.loaded && (n.hostWants.judges || result.InSync):
 		n.host.reconciler.Want(n.hostWants)
-	case !n.loaded && n.handover.hostJudges && remembered != (isolation{}):
-		audit := in.Settings.NetworkPolicy == config.PolicyAudit
-		n.host.reconciler.Want(hostVersion{judges: true, remembered: remembered, audit: audit})
+	case !n.loaded && n.handover.hostJudges:
+		remembered := isolationOf(in.Bridge.Labels).among(in.Pods)
+		if remembered != (isolation{}) {
+			n.host.reconciler.Want(hostVersion{judges: true, remembered: remembered, audit: n.audit})
+		}
 	}
 }

@@ -71,6 +71,7 @@ type rig struct {
 	api    *fakeAPI
 	others *enginetest.Script
 	table  *watchedTable
+	netpol *netpol
 }
 
 func run(t *testing.T, prepare func(*enginetest.Model), test func(rig)) {
@@ -78,6 +79,7 @@ func run(t *testing.T, prepare func(*enginetest.Model), test func(rig)) {
 		r := rig{Rig: enginetest.NewRig(), t: t, api: &fakeAPI{}, others: &enginetest.Script{}, table: &watchedTable{}}
 		r.Switch.Change(prepare)
 		n := newNetpol(r.FeatureDeps(&config.Flags{}), func(feature.Deps, func()) hostTable { return r.table })
+		r.netpol = n
 		n.newWatch = func() watch { return r.api }
 		r.others.Add(func(in *engine.Inputs, _ *engine.Wants) {
 			in.Plan = enginetest.Plan
@@ -357,12 +359,19 @@ func TestFlowsThatWereFoundStandInUntilThePoliciesAreKnown(t *testing.T) {
 	})
 }
 
-// watchedTable is a host that knows whether it has a table.
-type watchedTable struct{ exists atomic.Bool }
+// watchedTable is a host that knows whether it has a table, and what that holds.
+type watchedTable struct {
+	exists, broken atomic.Bool
+	held           atomic.Pointer[flows.Policies]
+}
 
 func (w *watchedTable) Covers(flows.Policies) bool { return w.exists.Load() }
 
 func (w *watchedTable) Keep(p flows.Policies, _ *keep.Outcome) error {
+	if w.broken.Load() {
+		return errors.New("the kernel does not answer")
+	}
+	w.held.Store(&p)
 	w.exists.Store(len(p.Isolated[flows.Egress]) > 0)
 	return nil
 }

@@ -7,8 +7,8 @@ import (
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
-	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
 // The bridge's external_ids that name the isolated pods, for an agent that starts without
@@ -33,11 +33,28 @@ func setIsolationLabels(p flows.Policies, wants *engine.Wants) {
 }
 
 // policies returns those that isolate the pods, and allow nothing.
-func (i isolation) policies(audit bool) flows.Policies {
-	p := flows.Policies{Audit: audit}
+func (i isolation) policies() flows.Policies {
+	var p flows.Policies
 	p.Isolated[flows.Ingress] = splitAddresses(i.ingress)
 	p.Isolated[flows.Egress] = splitAddresses(i.egress)
 	return p
+}
+
+// among leaves out the addresses that none of the pods has.
+func (i isolation) among(local []pods.Pod) isolation {
+	held := addressesOf(local)
+	isFree := func(addr netip.Addr) bool { return !slices.Contains(held, addr) }
+	return isolation{
+		ingress: joinAddresses(slices.DeleteFunc(splitAddresses(i.ingress), isFree)),
+		egress:  joinAddresses(slices.DeleteFunc(splitAddresses(i.egress), isFree)),
+	}
+}
+
+func addressesOf(local []pods.Pod) (addrs []netip.Addr) {
+	for _, pod := range local {
+		addrs = append(addrs, pod.Addresses...)
+	}
+	return addrs
 }
 
 func joinAddresses(addrs []netip.Addr) string {
@@ -71,8 +88,40 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 		return
 	}
 	n.inherited = len(found) > 0
-	audit := in.Settings.NetworkPolicy == config.PolicyAudit
-	remembered := isolationOf(in.Bridge.Labels).policies(audit)
+	n.adopted = &adoption{remembered: isolationOf(in.Bridge.Labels), found: found}
+	n.audit.follow(in)
+	n.adopted.standIn(n.audit, in, wants)
+}
+
+// adoption is what an earlier agent has left.
+type adoption struct {
+	remembered isolation
+	found      []openflow.Flow
+}
+
+// isolated returns the policies that isolate the remembered pods, and those whose flows were found. The bridge's
+// labels are written after the flows, so they may lack some.
+func (a *adoption) isolated(local []pods.Pod) flows.Policies {
+	found := map[openflow.Key]bool{}
+	for _, flow := range a.found {
+		if flows.KindOf(flow.Cookie) != flows.KindPolicy && flows.OfPolicies(flow) {
+			found[flow.Key()] = true
+		}
+	}
+	p := a.remembered.policies()
+	for _, d := range []flows.Direction{flows.Ingress, flows.Egress} {
+		for _, addr := range addressesOf(local) {
+			if found[p.IsolationFlow(d, addr).Key()] && !slices.Contains(p.Isolated[d], addr) {
+				p.Isolated[d] = append(p.Isolated[d], addr)
+			}
+		}
+	}
+	return p
+}
+
+// standIn asks for the flows that were found. It makes those of isolation anew, since the audit scope may have changed.
+func (a *adoption) standIn(audit auditScope, in *engine.Inputs, wants *engine.Wants) {
+	remembered := audit.applyTo(a.isolated(in.Pods))
 	remembered.AllInSwitch = true
 	in.Isolated = remembered.Isolated[flows.Ingress]
 
@@ -81,7 +130,7 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 		taken[pass.Key()] = true
 	}
 	var drops, rules []openflow.Flow
-	for _, flow := range slices.Concat(remembered.Flows(), found) {
+	for _, flow := range slices.Concat(remembered.Flows(), a.found) {
 		if !flows.OfPolicies(flow) || taken[flow.Key()] {
 			continue
 		}
