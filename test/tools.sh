@@ -116,7 +116,7 @@ mkdir -p "$cache/bin"
 for group; do
 	case $group in
 	lab)
-		packages ovs-vswitchd:openvswitch-switch ip:iproute2 nft:nftables ping:iputils-ping
+		packages ovs-vswitchd:openvswitch-switch ip:iproute2 nft:nftables ping:iputils-ping tcpdump:tcpdump
 		if [[ ${PLAIT_LAB_OVS:-} == 3.5 ]]; then debian13; fi
 		;;
 	debian13) debian13 ;;

@@ -131,3 +131,8 @@ func progress(format string, args ...any) {
 }
 
 func clearProgress() { progress("") }
+
+// notice prints a line on stderr, where it does not mix with a command's result.
+func notice(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, printable(fmt.Sprintf(format, args...)))
+}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/capture"
 )
 
 // Operation is a kind of request.
@@ -31,6 +32,8 @@ const (
 const (
 	// OpWatch writes a line of JSON for each api.Sighting.
 	OpWatch Operation = "watch"
+	// OpCapture writes what a capture.Receiver reads.
+	OpCapture Operation = "capture"
 )
 
 // Request is one question to a node. Each operation reads only its own fields.
@@ -61,6 +64,9 @@ type Request struct {
 	// Traffic is what OpWatch reports. OpConnections reads its Filter.
 	Traffic api.WatchRequest `json:"traffic,omitzero"`
 
+	// Capture is what OpCapture captures.
+	Capture Capture `json:"capture,omitzero"`
+
 	// Packet is what OpTrace traces.
 	Packet Packet `json:"packet,omitzero"`
 
@@ -68,6 +74,14 @@ type Request struct {
 	Probes int `json:"probes,omitempty"`
 	// Peers, if set, names the only peers that it pings.
 	Peers []string `json:"peers,omitempty"`
+}
+
+// Capture says which packets of which pod to capture.
+type Capture struct {
+	// Pod is the name that the pod has on its node. Address picks one of its links, if it has several.
+	Pod     string     `json:"pod"`
+	Address netip.Addr `json:"address,omitzero"`
+	capture.Options
 }
 
 // Reply is a node's answer. Each operation fills in only its own fields.

@@ -17,6 +17,8 @@ func Stream(ctx context.Context, request Request, out io.Writer) error {
 	switch request.Operation {
 	case OpWatch:
 		return n.watchTraffic(out)
+	case OpCapture:
+		return n.capture(out)
 	default:
 		return fmt.Errorf("this node's plaitctl is too old to know %q", request.Operation)
 	}
