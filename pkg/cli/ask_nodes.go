@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -9,8 +11,12 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
-// maxParallelNodes is how many nodes are asked at a time.
-const maxParallelNodes = 32
+const (
+	// maxParallelNodes is how many nodes are asked at a time.
+	maxParallelNodes = 32
+	// maxFailuresShown is how many nodes' errors a command prints.
+	maxFailuresShown = 8
+)
 
 // nodeReply is one node's reply, or the reason why it gave none.
 type nodeReply struct {
@@ -43,4 +49,13 @@ func onNodes[T any](nodes []string, call func(node string) T) []T {
 	}
 	_ = group.Wait() // no call returns an error
 	return results
+}
+
+// incomplete is the error of a report that lacks some nodes. It has the first few failures, and is nil without any.
+func incomplete(failures []error, asked int) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	shown := errors.Join(firstN(failures, maxFailuresShown)...)
+	return fmt.Errorf("the answer lacks %d of %d nodes:\n%w", len(failures), asked, shown)
 }

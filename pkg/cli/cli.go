@@ -93,7 +93,10 @@ func (o *options) rootCommand() *cobra.Command {
 		Long: `Look at the Plait pod network.
 
 On a node it uses the local sockets, as root. Elsewhere it uses the kubeconfig,
-and runs itself in the agents' pods.`,
+and runs itself in the agents' pods.
+
+Names are as kubectl takes them: web, pod/web, deploy/web, svc/db or node/worker-1.
+In place of --namespace, put the namespace first: shop/web or shop/deploy/web.`,
 		Example: examples(
 			"plaitctl doctor",
 			"plaitctl trace shop/web shop/db --port 5432",
@@ -110,7 +113,7 @@ and runs itself in the agents' pods.`,
 	flags.StringVar(&o.context, "context", "", "kubeconfig context to use")
 	flags.StringVarP(&o.namespace, "namespace", "n", "", "namespace to list, and of what is named without one")
 	flags.BoolVarP(&o.allNamespaces, "all-namespaces", "A", false, "list all namespaces, whatever --namespace says")
-	flags.StringVar(&o.node, "node", "", "`name` of the node to look at (default this one)")
+	flags.StringVar(&o.node, "node", "", "`name` of the node to look at (default this one, or from a workstation all)")
 	flags.StringVar(&o.via, "via", "",
 		"reach other nodes by running `command` NODE plaitctl, as with ssh, in place of pods/exec")
 	flags.StringVar(&o.runDir, "run-dir", "", "the agent's `directory` on the node (default /run/plait)")
@@ -118,7 +121,8 @@ and runs itself in the agents' pods.`,
 		"`directory` of Open vSwitch's sockets (default the agent's, or /run/openvswitch)")
 	flags.VarP(&o.format, "output", "o", "output format: `json|yaml|wide`")
 	_ = root.RegisterFlagCompletionFunc("output", completeFrom(formatNames))
-	_ = root.RegisterFlagCompletionFunc("node", completeWith(o.nodeNames))
+	_ = root.RegisterFlagCompletionFunc("node", o.completeNames(nodeResource))
+	_ = root.RegisterFlagCompletionFunc("namespace", completeWith(o.namespaceNames))
 
 	root.AddCommand(
 		o.statusCommand(),

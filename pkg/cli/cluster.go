@@ -76,9 +76,12 @@ type query map[string]string
 
 // fetch returns the body at a path of the API server.
 func (c *cluster) fetch(ctx context.Context, path string, params query) ([]byte, error) {
+	return send(ctx, c.rest.Get().AbsPath(path), params)
+}
+
+func send(ctx context.Context, request *rest.Request, params query) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	request := c.rest.Get().AbsPath(path)
 	for name, value := range params {
 		request.Param(name, value)
 	}
@@ -97,4 +100,16 @@ func get[T any](ctx context.Context, c *cluster, path string, params query) (T, 
 	}
 	err = json.Unmarshal(body, &object)
 	return object, err
+}
+
+// listMetadata lists objects without their specs and statuses, which are most of a Node or a Pod.
+func (c *cluster) listMetadata(ctx context.Context, path string, params query) ([]metav1.PartialObjectMetadata, error) {
+	const metadataOnly = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+	body, err := send(ctx, c.rest.Get().AbsPath(path).SetHeader("Accept", metadataOnly), params)
+	if err != nil {
+		return nil, err
+	}
+	var list metav1.PartialObjectMetadataList
+	err = json.Unmarshal(body, &list)
+	return list.Items, err
 }

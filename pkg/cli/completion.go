@@ -17,12 +17,17 @@ func completeWith(lookUp func(context.Context) ([]string, error)) cobra.Completi
 	return func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		// A shell has no place to show an error, so offer whatever was found.
 		names, _ := lookUp(cmd.Context())
-		var matches []string
-		for _, name := range names {
-			if strings.HasPrefix(name, prefix) {
-				matches = append(matches, printable(name))
-			}
-		}
-		return matches, cobra.ShellCompDirectiveNoFileComp
+		return completions(names, prefix), cobra.ShellCompDirectiveNoFileComp
 	}
+}
+
+// completions returns the names that begin with a prefix.
+func completions(names []string, prefix string) []string {
+	var matches []string
+	for _, name := range names {
+		if strings.HasPrefix(name, prefix) {
+			matches = append(matches, printable(name))
+		}
+	}
+	return matches
 }

@@ -42,6 +42,13 @@ as one on a Service without endpoints, is no failure.`,
 			if request.Probes < 0 || request.Probes > maxProbes {
 				return fmt.Errorf("--probes must be from 0 to %d, which %d is not", maxProbes, request.Probes)
 			}
+			for i, peer := range request.Peers {
+				name, err := parseNodeName(peer)
+				if err != nil {
+					return fmt.Errorf("--peer: %w", err)
+				}
+				request.Peers[i] = name
+			}
 			return o.runDoctor(cmd.Context(), request, allNodes || o.wholeCluster())
 		},
 	}
@@ -52,7 +59,7 @@ as one on a Service without endpoints, is no failure.`,
 	// This hides the flag that all commands share, and so leaves -A to --all-nodes.
 	flags.Bool("all-namespaces", false, "")
 	_ = flags.MarkHidden("all-namespaces")
-	_ = cmd.RegisterFlagCompletionFunc("peer", completeWith(o.nodeNames))
+	_ = cmd.RegisterFlagCompletionFunc("peer", o.completeNames(nodeResource))
 	return cmd
 }
 

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,46 +12,6 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 	"github.com/plait-net/plait/pkg/internal/nearest"
 )
-
-// owner is a pod, a peer, a policy or a Service whose flows the user asks for.
-type owner struct {
-	kind string
-	name string
-}
-
-// wantedOwners returns the owners that the flags name.
-func (f *flowsOptions) wantedOwners() []owner {
-	owners := []owner{
-		{kind: inspect.KindPod, name: f.pod},
-		{kind: inspect.KindPeer, name: f.peer},
-		{kind: inspect.KindPolicy, name: f.policy},
-		{kind: inspect.KindService, name: f.service},
-	}
-	return slices.DeleteFunc(owners, func(o owner) bool { return o.name == "" })
-}
-
-// isAddress reports whether an owner is given by its address, as peers are while the agent is down.
-func (o owner) isAddress() bool {
-	_, err := netip.ParseAddr(o.name)
-	return err == nil
-}
-
-func (o owner) owns(flow inspect.Flow) bool {
-	return slices.Contains(ownerNames(flow, o.kind), o.name)
-}
-
-// ownerNames returns a flow's owners of one kind. Only policies share flows.
-func ownerNames(flow inspect.Flow, kind string) []string {
-	switch {
-	case kind == inspect.KindPolicy:
-		return flow.Policies
-	case flow.Owner == "":
-		return nil
-	case kind == flow.Kind, kind == inspect.KindService && flow.Kind == inspect.KindLearned:
-		return []string{flow.Owner}
-	}
-	return nil
-}
 
 // resolveTable replaces a number in --table by the table's name, and refuses a name that the switch does not have.
 func (f *flowsOptions) resolveTable(tables []string) error {
@@ -77,7 +36,10 @@ func (f *flowsOptions) resolveTable(tables []string) error {
 
 // checkOwners refuses an owner that has no flow.
 func (f *flowsOptions) checkOwners(all []inspect.Flow) error {
-	for _, wanted := range f.wantedOwners() {
+	for _, wanted := range f.owners {
+		if slices.ContainsFunc(all, wanted.owns) {
+			continue
+		}
 		names := map[string]bool{}
 		for _, flow := range all {
 			for _, name := range ownerNames(flow, wanted.kind) {
@@ -87,18 +49,15 @@ func (f *flowsOptions) checkOwners(all []inspect.Flow) error {
 		if len(names) == 0 {
 			return fmt.Errorf("this switch has no flows of any %s", wanted.kind)
 		}
-		if !names[wanted.name] {
-			closest := nearest.Names(wanted.name, slices.Collect(maps.Keys(names)), maxSuggestions)
-			return fmt.Errorf("this switch has no flows of the %s %q; the closest names are %s",
-				wanted.kind, wanted.name, closest)
-		}
+		name := wanted.names[0]
+		closest := nearest.Names(name, slices.Collect(maps.Keys(names)), maxSuggestions)
+		return fmt.Errorf("this switch has no flows of the %s %q; the closest names are %s", wanted.kind, name, closest)
 	}
 	return nil
 }
 
 // filter returns the flows that the flags select. If they name several owners, any one of those will do.
 func (f *flowsOptions) filter(all []inspect.Flow) []inspect.Flow {
-	owners := f.wantedOwners()
 	selected := []inspect.Flow{} // JSON shows an empty list, not null
 	for _, flow := range all {
 		if f.table != "" && !strings.EqualFold(flow.Table, f.table) {
@@ -107,8 +66,8 @@ func (f *flowsOptions) filter(all []inspect.Flow) []inspect.Flow {
 		if f.hit && flow.Packets == 0 {
 			continue
 		}
-		owned := slices.ContainsFunc(owners, func(o owner) bool { return o.owns(flow) })
-		if len(owners) == 0 || owned {
+		owned := slices.ContainsFunc(f.owners, func(o owner) bool { return o.owns(flow) })
+		if len(f.owners) == 0 || owned {
 			selected = append(selected, flow)
 		}
 	}

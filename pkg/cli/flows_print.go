@@ -23,8 +23,8 @@ func changeStyle(change string) (string, colour) {
 	return "", none
 }
 
-// print prints flows as text. tables has the names of the switch's tables, in pipeline order.
-func (f *flowsOptions) print(shown []inspect.Flow, tables []string) {
+// printFlows prints flows as text. tables has the names of the switch's tables, in pipeline order.
+func (f *flowsOptions) printFlows(shown []inspect.Flow, tables []string) {
 	switch {
 	case f.graph:
 		f.printGraph(shown, tables)
@@ -34,6 +34,12 @@ func (f *flowsOptions) print(shown []inspect.Flow, tables []string) {
 		f.printDiff(shown, tables)
 	default:
 		f.printTables(shown)
+	}
+}
+
+// printLegendIfUseful leaves the legend out of a graph, a diff and raw text.
+func (f *flowsOptions) printLegendIfUseful(shown []inspect.Flow) {
+	if !f.graph && !f.raw && !f.diff {
 		f.printLegend(shown)
 	}
 }

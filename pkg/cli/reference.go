@@ -67,6 +67,12 @@ func (r *resource) path(namespace string) string {
 	return path + r.plural
 }
 
+// objectPath returns where the API server has the object namespace/name.
+func (r *resource) objectPath(fullName string) string {
+	namespace, name, _ := strings.Cut(fullName, "/")
+	return r.path(namespace) + "/" + name
+}
+
 // reference is a name from the command line: NAME, NAMESPACE/NAME, KIND/NAME or NAMESPACE/KIND/NAME.
 type reference struct {
 	text string
@@ -156,6 +162,27 @@ func (o *options) namespaceOf(ref reference) (string, error) {
 func (o *options) fullNameOf(ref reference) (string, error) {
 	namespace, err := o.namespaceOf(ref)
 	return namespace + "/" + ref.name, err
+}
+
+// readings returns the objects of one kind that a name may stand for, as namespace/name.
+// There are two for a name such as svc/db, and the first that exists is meant.
+func (o *options) readings(text string, kind *resource) ([]string, error) {
+	ref, err := parseReference(text)
+	if err != nil {
+		return nil, err
+	}
+	var readings []string
+	if ref.mayBeNamespaced() {
+		readings = append(readings, text)
+	}
+	switch {
+	case ref.is(kind):
+		fullName, err := o.fullNameOf(ref)
+		return append(readings, fullName), err
+	case len(readings) == 0:
+		return nil, ref.wrongKind("a " + kind.title)
+	}
+	return readings, nil
 }
 
 // parseNodeName takes NAME or node/NAME. It leaves "" as it is.

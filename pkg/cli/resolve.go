@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
@@ -33,30 +32,57 @@ type endpoint struct {
 	addresses []netip.Addr
 }
 
-// resolve finds what the user means by an address, a node's name or a pod's name, tried in that order.
-func (t *tracer) resolve(ctx context.Context, text string) (endpoint, error) {
+// resolve finds what the user means by an address, a node's name, or a name that findPods takes, tried in that order.
+// It returns several endpoints for the pods of a workload or a Service, and never none.
+func (t *tracer) resolve(ctx context.Context, text string) ([]endpoint, error) {
 	if addr, err := netip.ParseAddr(text); err == nil {
-		return t.locate(ctx, addr.Unmap().WithZone("")), nil
+		return []endpoint{t.locate(ctx, addr.Unmap().WithZone(""))}, nil
 	}
-	for _, node := range t.nodes {
-		if node.Name == text {
-			return nodeEndpoint(node), nil
-		}
+	if node, err := t.findNode(text); err == nil {
+		return node, nil
 	}
-	fullName, err := t.qualify(text)
+	ref, err := parseReference(text)
 	if err != nil {
-		return endpoint{}, err
+		return nil, err
 	}
-	pod, err := t.findPod(ctx, fullName)
-	mayMeanNode := !strings.Contains(text, "/")
+	if ref.resource == nodeResource {
+		return t.unlessPod(ctx, ref, func() ([]endpoint, error) { return t.findNode(ref.name) })
+	}
+
+	pods, err := t.findPods(ctx, text)
+	mayMeanNode := ref.name == text
 	if mayMeanNode && errors.As(err, new(noSuchPodError)) {
 		if t.nodesErr != nil {
-			return endpoint{}, fmt.Errorf("%w. It may be a node: %w", err, t.nodesErr)
+			return nil, fmt.Errorf("%w. It may be a node: %w", err, t.nodesErr)
 		}
-		closest := nearest.Names(text, namesOf(t.nodes), maxSuggestions)
-		return endpoint{}, fmt.Errorf("%w. Nor is a node; the closest are %s", err, cmp.Or(closest, "none"))
+		return nil, fmt.Errorf("%w. Nor is a node; the closest are %s", err, t.closestNodes(text))
 	}
-	return pod, err
+	return pods, err
+}
+
+// findNode returns a list of one, as resolve does.
+func (t *tracer) findNode(name string) ([]endpoint, error) {
+	if t.nodesErr != nil {
+		return nil, fmt.Errorf("look for node %s: %w", name, t.nodesErr)
+	}
+	i := slices.IndexFunc(t.nodes, func(node api.Node) bool { return node.Name == name })
+	if i < 0 {
+		return nil, fmt.Errorf("no node is named %q; the closest names are %s", name, t.closestNodes(name))
+	}
+	return []endpoint{nodeEndpoint(t.nodes[i])}, nil
+}
+
+func (t *tracer) closestNodes(name string) string {
+	return cmp.Or(nearest.Names(name, namesOf(t.nodes), maxSuggestions), "none")
+}
+
+// pick returns the first of a name's endpoints that is preferred, or else the first. It notes a choice among several.
+func (t *tracer) pick(text string, endpoints []endpoint, preferred func(endpoint) bool) endpoint {
+	picked := endpoints[max(slices.IndexFunc(endpoints, preferred), 0)]
+	if len(endpoints) > 1 {
+		t.choices = append(t.choices, fmt.Sprintf("%s has %d pods, and %s was traced.", text, len(endpoints), picked.name))
+	}
+	return picked
 }
 
 // nodeEndpoint lists the node's own address first, and then those of its gateway.

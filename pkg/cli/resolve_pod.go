@@ -28,24 +28,6 @@ const (
 // noSuchPodError means that a search has ended without finding the pod.
 type noSuchPodError struct{ error }
 
-// qualify returns namespace/name. A bare name gets the namespace of --namespace, or else that of the kubeconfig.
-func (o *options) qualify(name string) (string, error) {
-	if strings.Contains(name, "/") {
-		return name, nil
-	}
-	if o.namespace != "" {
-		return o.namespace + "/" + name, nil
-	}
-	c, err := o.cluster()
-	if errors.Is(err, errNoCluster) {
-		return corev1.NamespaceDefault + "/" + name, nil
-	}
-	if err != nil {
-		return "", fmt.Errorf("find the namespace of %q: %w", name, err)
-	}
-	return c.namespace + "/" + name, nil
-}
-
 // findOnePod is findPods for a command that needs one pod. Of several it takes the first.
 func (o *options) findOnePod(ctx context.Context, text string) (endpoint, error) {
 	pods, err := o.findPods(ctx, text)
@@ -65,17 +47,23 @@ func (o *options) findPods(ctx context.Context, text string) ([]endpoint, error)
 	return o.unlessPod(ctx, ref, func() ([]endpoint, error) { return o.podsOf(ctx, ref) })
 }
 
+// findSwitchPods is findPods without the pods on the host network.
+func (o *options) findSwitchPods(ctx context.Context, text string) ([]endpoint, error) {
+	pods, err := o.findPods(ctx, text)
+	if err != nil {
+		return nil, err
+	}
+	return onPodNetwork(pods)
+}
+
 // unlessPod returns the pod that KIND/NAME names if KIND is read as a namespace. If there is none, it calls find.
 func (o *options) unlessPod(ctx context.Context, ref reference, find func() ([]endpoint, error)) ([]endpoint, error) {
 	if !ref.mayBeNamespaced() {
 		return find()
 	}
 	pod, podErr := o.searchPod(ctx, ref.text)
-	switch {
-	case podErr == nil:
+	if podErr == nil {
 		return []endpoint{pod}, nil
-	case pod.name != "": // it exists, but is not running
-		return nil, podErr
 	}
 	found, err := find()
 	if err != nil && !errors.Is(podErr, errNoPod) {
@@ -116,8 +104,7 @@ var errNoPod = errors.New("there is no such pod")
 
 // searchPod looks for the pod namespace/name: first on the nodes that can be asked directly, and then in Kubernetes.
 func (o *options) searchPod(ctx context.Context, fullName string) (endpoint, error) {
-	namespace, name, _ := strings.Cut(fullName, "/")
-	nameOnNode := podname.Of(namespace, name)
+	wanted := nameOnNode(fullName)
 	var searchErr error
 	for pod, err := range o.podsOnNodes(ctx) {
 		if err != nil {
@@ -125,7 +112,7 @@ func (o *options) searchPod(ctx context.Context, fullName string) (endpoint, err
 			searchErr = cmp.Or(searchErr, err)
 			continue
 		}
-		if name != "" && pod.name == nameOnNode {
+		if pod.name == wanted {
 			return pod, nil
 		}
 	}
@@ -138,8 +125,8 @@ func (o *options) searchPod(ctx context.Context, fullName string) (endpoint, err
 		}
 	case err != nil:
 		return endpoint{}, fmt.Errorf("look for pod %s: %w", fullName, err)
-	case canBePod(namespace, name):
-		pod, err := get[corev1.Pod](ctx, c, "/api/v1/namespaces/"+namespace+"/pods/"+name, nil)
+	default:
+		pod, err := get[corev1.Pod](ctx, c, podResource.objectPath(fullName), nil)
 		if err == nil {
 			return podEndpoint(pod)
 		}
@@ -148,11 +135,6 @@ func (o *options) searchPod(ctx context.Context, fullName string) (endpoint, err
 		}
 	}
 	return endpoint{}, errNoPod
-}
-
-// canBePod reports whether a namespace and a name are fit to go into a Pod's URL.
-func canBePod(namespace, name string) bool {
-	return !unfitForPath(namespace) && !unfitForPath(name)
 }
 
 // noSuchPod returns the error for a pod that was not found. It says how far the search went, and suggests names.
@@ -249,4 +231,37 @@ func podEndpoint(pod corev1.Pod) (endpoint, error) {
 		return e, fmt.Errorf("pod %s has no address yet: it is %s", e.name, pod.Status.Phase)
 	}
 	return e, nil
+}
+
+// onPodNetwork leaves out the pods on the host network, and fails if that leaves none.
+func onPodNetwork(pods []endpoint) ([]endpoint, error) {
+	kept := filter(pods, func(pod endpoint) bool { return pod.kind == endpointPod })
+	if len(kept) == 0 {
+		return nil, fmt.Errorf("pod %s is on the host network, and so has no port on the switch", pods[0].name)
+	}
+	return kept, nil
+}
+
+// nodesOf returns the nodes of some pods, each once.
+func nodesOf(pods []endpoint) []string {
+	var nodes []string
+	for _, pod := range pods {
+		nodes = append(nodes, pod.node)
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
+func namesOnNodes(pods []endpoint) []string {
+	var names []string
+	for _, pod := range pods {
+		names = append(names, nameOnNode(pod.name))
+	}
+	return names
+}
+
+// nameOnNode returns the name under which its node lists the pod namespace/name.
+func nameOnNode(fullName string) string {
+	namespace, name, _ := strings.Cut(fullName, "/")
+	return podname.Of(namespace, name)
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,45 +12,33 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
-// serviceWord marks a Service's name, as in kubectl: svc/NAME, or NAMESPACE/svc/NAME.
-const serviceWord = "svc"
-
-// resolveDestination is resolve for an end that may also be a Service. It then sets the port and the protocol too.
-// askedNode is asked for Services if the source is on no node.
-func (t *tracer) resolveDestination(ctx context.Context, text string, from endpoint, askedNode string) (endpoint, error) {
+// resolveDestination is resolve for the end at which a Service stands for its cluster IPs, and not for its pods.
+// It then sets the port and the protocol too. askedNode is asked for Services if the source is on no node.
+func (t *tracer) resolveDestination(ctx context.Context, text string, from endpoint, askedNode string) ([]endpoint, error) {
+	ref, err := parseReference(text)
+	if err != nil || ref.resource != serviceResource {
+		return t.resolve(ctx, text)
+	}
 	node := from.node
 	if from.kind == endpointOutside {
 		node = askedNode
 	}
-	switch parts := strings.Split(text, "/"); {
-	case len(parts) == 3 && parts[1] == serviceWord:
-		return t.resolveService(ctx, node, parts[0]+"/"+parts[2])
-	case len(parts) != 2 || parts[0] != serviceWord:
-		return t.resolve(ctx, text)
-	}
-
-	// svc is a valid namespace too, and a pod there comes first.
-	pod, podErr := t.searchPod(ctx, text)
-	if podErr == nil {
-		return pod, nil
-	}
-	fullName, err := t.qualifyNear(strings.TrimPrefix(text, serviceWord+"/"), from)
-	if err != nil {
-		return endpoint{}, err
-	}
-	found, err := t.resolveService(ctx, node, fullName)
-	if err != nil && !errors.Is(podErr, errNoPod) {
-		return endpoint{}, fmt.Errorf("%w. It may be a pod: %w", err, podErr)
-	}
-	return found, err
+	return t.unlessPod(ctx, ref, func() ([]endpoint, error) {
+		fullName, err := t.fullNameNear(ref, from)
+		if err != nil {
+			return nil, err
+		}
+		found, err := t.resolveService(ctx, node, fullName)
+		return []endpoint{found}, err
+	})
 }
 
-// qualifyNear is qualify, but without --namespace it takes that of the source, as the source's own lookup in DNS would.
-func (t *tracer) qualifyNear(name string, from endpoint) (string, error) {
-	if namespace, _, isPod := strings.Cut(from.name, "/"); isPod && t.namespace == "" {
-		return namespace + "/" + name, nil
+// fullNameNear is fullNameOf, but without --namespace it takes that of the source, as the source's own lookup in DNS would.
+func (t *tracer) fullNameNear(ref reference, from endpoint) (string, error) {
+	if namespace, _, isPod := strings.Cut(from.name, "/"); isPod {
+		ref.namespace = cmp.Or(ref.namespace, t.namespace, namespace)
 	}
-	return t.qualify(name)
+	return t.fullNameOf(ref)
 }
 
 // resolveService returns the cluster IPs of the Service namespace/name, as a node knows them.
@@ -80,13 +67,4 @@ func (t *tracer) resolveService(ctx context.Context, node, fullName string) (end
 	slices.SortFunc(found.addresses, netip.Addr.Compare)
 	found.addresses = slices.Compact(found.addresses)
 	return found, t.choosePort(fullName, frontends)
-}
-
-// serviceReferences lists the Services as a trace takes them.
-func (o *options) serviceReferences(ctx context.Context) ([]string, error) {
-	names, err := o.serviceNames(ctx)
-	for i, name := range names {
-		names[i] = strings.Replace(name, "/", "/"+serviceWord+"/", 1)
-	}
-	return names, err
 }

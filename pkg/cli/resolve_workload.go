@@ -29,7 +29,8 @@ func (o *options) selectedPods(ctx context.Context, ref reference) ([]endpoint, 
 	if err != nil {
 		return nil, err
 	}
-	title := fmt.Sprintf("%s %s/%s", ref.resource.title, namespace, ref.name)
+	fullName := namespace + "/" + ref.name
+	title := ref.resource.title + " " + fullName
 	c, err := o.cluster()
 	if errors.Is(err, errNoCluster) {
 		return nil, fmt.Errorf("finding the pods of %s needs a kubeconfig; give one with --kubeconfig, or name a pod", title)
@@ -38,21 +39,26 @@ func (o *options) selectedPods(ctx context.Context, ref reference) ([]endpoint, 
 		return nil, err
 	}
 
-	selector, err := c.podSelector(ctx, ref.resource, namespace, ref.name)
+	selector, err := c.podSelector(ctx, ref.resource, fullName)
 	switch {
 	case apierrors.IsNotFound(err):
-		return nil, c.noSuchObject(ctx, ref.resource, namespace+"/"+ref.name)
+		return nil, c.noSuchObject(ctx, ref.resource, fullName)
 	case err != nil:
 		return nil, fmt.Errorf("read %s: %w", title, err)
 	case selector == "":
 		return nil, fmt.Errorf("the %s has no selector, and so no pods", title)
 	}
+	return c.runningPods(ctx, title, namespace, selector)
+}
+
+// runningPods returns the running pods that the selector of an object selects, ready ones first. There is at least one.
+func (c *cluster) runningPods(ctx context.Context, title, namespace, selector string) ([]endpoint, error) {
 	list, err := get[corev1.PodList](ctx, c, podResource.path(namespace), query{"labelSelector": selector})
 	if err != nil {
 		return nil, fmt.Errorf("list the pods of %s: %w", title, err)
 	}
 	if len(list.Items) == 0 {
-		return nil, fmt.Errorf("the %s has no pod: none has the labels %s", title, selector)
+		return nil, fmt.Errorf("the %s selects no pod, with the selector %q", title, selector)
 	}
 	pods, err := runningEndpoints(list.Items)
 	if err != nil {
@@ -62,8 +68,8 @@ func (o *options) selectedPods(ctx context.Context, ref reference) ([]endpoint, 
 }
 
 // podSelector returns the label selector of a workload or a Service, or "" if it has none.
-func (c *cluster) podSelector(ctx context.Context, kind *resource, namespace, name string) (string, error) {
-	path := kind.path(namespace) + "/" + name
+func (c *cluster) podSelector(ctx context.Context, kind *resource, fullName string) (string, error) {
+	path := kind.objectPath(fullName)
 	if kind == serviceResource {
 		s, err := get[corev1.Service](ctx, c, path, nil)
 		return labels.Set(s.Spec.Selector).String(), err
@@ -120,10 +126,9 @@ func (c *cluster) noSuchObject(ctx context.Context, kind *resource, fullName str
 
 // objectNames lists the first objects of a namespace, or for "" of all, as namespace/name.
 func (c *cluster) objectNames(ctx context.Context, kind *resource, namespace string) ([]string, error) {
-	params := query{"limit": strconv.Itoa(maxListedObjects)}
-	list, err := get[metav1.PartialObjectMetadataList](ctx, c, kind.path(namespace), params)
+	objects, err := c.listMetadata(ctx, kind.path(namespace), query{"limit": strconv.Itoa(maxListedObjects)})
 	var names []string
-	for _, object := range list.Items {
+	for _, object := range objects {
 		names = append(names, object.Namespace+"/"+object.Name)
 	}
 	return names, err

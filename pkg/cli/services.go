@@ -21,24 +21,28 @@ func (o *options) servicesCommand() *cobra.Command {
 
 A frontend is an address and port at which a Service is called. With a name, this
 shows one Service in full. Node ports, traffic policies and topology make the list
-differ from node to node, so from a workstation pick one with --node.`,
+differ from node to node. From a workstation it asks any one, unless --node picks it.`,
 		Example: examples(
 			"plaitctl services -n shop",
-			"plaitctl services shop/db --node worker-1",
+			"plaitctl services svc/db -n shop --node worker-1",
 		),
 		Args:              cobra.MaximumNArgs(1),
-		ValidArgsFunction: completeWith(o.serviceNames),
+		ValidArgsFunction: o.completeNames(serviceResource),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return o.showService(cmd.Context(), args[0])
+			node, err := o.anyNode(cmd.Context())
+			if err != nil {
+				return err
 			}
-			return o.showServices(cmd.Context())
+			if len(args) > 0 {
+				return o.showService(cmd.Context(), node, args[0])
+			}
+			return o.showServices(cmd.Context(), node)
 		},
 	}
 }
 
-func (o *options) showServices(ctx context.Context) error {
-	reply, err := o.askTarget(ctx, inspect.Request{Operation: inspect.OpServices})
+func (o *options) showServices(ctx context.Context, node string) error {
+	reply, err := o.ask(ctx, node, inspect.Request{Operation: inspect.OpServices})
 	if err != nil {
 		return err
 	}
@@ -48,25 +52,40 @@ func (o *options) showServices(ctx context.Context) error {
 			services = append(services, s)
 		}
 	}
-	return o.emit(services, func() { o.printServices(services) })
+	return o.emit(services, func() {
+		o.printServices(services)
+		o.printPickedNode(node)
+	})
 }
 
 // showService gives programs a list too, so that they read both forms alike.
-func (o *options) showService(ctx context.Context, name string) error {
-	fullName, err := o.qualify(name)
+func (o *options) showService(ctx context.Context, node, name string) error {
+	readings, err := o.readings(name, serviceResource)
 	if err != nil {
 		return err
 	}
-	reply, err := o.askTarget(ctx, inspect.Request{Operation: inspect.OpServices, Service: fullName})
-	if err != nil {
-		return err
+	for _, fullName := range readings {
+		reply, err := o.ask(ctx, node, inspect.Request{Operation: inspect.OpServices, Service: fullName})
+		if err != nil {
+			return err
+		}
+		if len(reply.Services) > 0 {
+			return o.emit(reply.Services, func() {
+				o.printService(reply.Services[0])
+				o.printPickedNode(node)
+			})
+		}
 	}
-	if len(reply.Services) == 0 {
-		// The suggestions are a courtesy, so an incomplete list will do.
-		all, _ := o.askTarget(ctx, inspect.Request{Operation: inspect.OpServices})
-		return noSuchService(fullName, all.Services)
+	// The suggestions are a courtesy, so an incomplete list will do.
+	all, _ := o.ask(ctx, node, inspect.Request{Operation: inspect.OpServices})
+	return noSuchService(readings[len(readings)-1], all.Services)
+}
+
+// printPickedNode names the node that has answered, if the user has not chosen it.
+func (o *options) printPickedNode(node string) {
+	if o.wholeCluster() {
+		o.out.line(none, "This is the view from %s; --node picks another.", node)
 	}
-	return o.emit(reply.Services, func() { o.printService(reply.Services[0]) })
 }
 
 func noSuchService(fullName string, all []api.Service) error {

@@ -53,7 +53,12 @@ func (o *options) target(ctx context.Context) (string, error) {
 	if len(names) == 1 {
 		return names[0], nil
 	}
-	return "", fmt.Errorf("say which node with --node, such as %s", strings.Join(firstN(names, maxSuggestions), ", "))
+	return "", whichNode(names)
+}
+
+// whichNode is the error of a command that needs one node, and has several.
+func whichNode(names []string) error {
+	return fmt.Errorf("say which node with --node, such as %s", strings.Join(firstN(names, maxSuggestions), ", "))
 }
 
 // targets returns the nodes that a command is about: that of --node, or this one, or from a workstation all.

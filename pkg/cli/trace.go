@@ -49,6 +49,8 @@ type tracer struct {
 
 	// serviceName is set once the destination is known to be a Service.
 	serviceName string
+	// choices says which pod was traced, for each end that has several.
+	choices []string
 
 	// nodes is the cluster as an agent sees it. It is empty if nodesErr is set.
 	nodes    []api.Node
@@ -62,13 +64,14 @@ func (o *options) traceCommand() *cobra.Command {
 		Short: "Say where a packet goes, and if it is dropped, why",
 		Long: `Say where a packet goes, and if it is dropped, why.
 
-Each end is a namespace/pod, a node or an address. The destination may also be a
-Service: NAMESPACE/svc/NAME, or svc/NAME in the namespace of --namespace or else
-of the source. No packet is sent: this asks the switches' own tracer. The exit
-status is 1 if the packet or its reply is dropped or refused.`,
+Each end is a pod, a node, an address, or a workload such as deploy/web, for which
+one of its pods is traced. The destination may also be a Service: NAMESPACE/svc/NAME,
+or svc/NAME in the namespace of --namespace or else of the source. No packet is sent:
+this asks the switches' own tracer. The exit status is 1 if the packet or its reply
+is dropped or refused.`,
 		Example: examples(
 			"plaitctl trace shop/web shop/db --port 5432",
-			"plaitctl trace shop/web svc/db",
+			"plaitctl trace -n shop deploy/web svc/db",
 			"plaitctl trace shop/web kube-system/svc/kube-dns --port dns",
 			"plaitctl trace -n shop web 10.96.0.10 --port 53 --protocol udp",
 			"plaitctl trace worker-1 shop/db",
@@ -87,12 +90,13 @@ status is 1 if the packet or its reply is dropped or refused.`,
 	return cmd
 }
 
-// completeEnd completes the names of pods, and for the destination those of Services too.
+// completeEnd completes the names of pods, and for the destination those of Services before their kind is typed.
 func (t *tracer) completeEnd(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
-	names, directive := completeWith(t.podNames)(cmd, args, prefix)
-	if len(args) == 1 {
-		services, _ := completeWith(t.serviceReferences)(cmd, args, prefix)
-		names = append(names, services...)
+	kinds := slices.Concat(workloadResources, []*resource{serviceResource, nodeResource})
+	names, directive := t.completeNames(podResource, kinds...)(cmd, args, prefix)
+	if _, kind := typedKind(prefix); len(args) == 1 && kind != serviceResource {
+		services := t.spellings(cmd.Context(), serviceResource, serviceResource.short+"/")
+		names = append(names, completions(services, prefix)...)
 	}
 	return names, directive
 }
@@ -107,7 +111,7 @@ func (t *tracer) run(ctx context.Context, source, destination string) error {
 	if err != nil {
 		return err
 	}
-	if err := t.emit(result, func() { t.print(result, "") }); err != nil {
+	if err := t.emit(result, func() { t.printAll(result) }); err != nil {
 		return err
 	}
 	if result.Outcome == inspect.Dropped {
@@ -123,17 +127,19 @@ func (t *tracer) trace(ctx context.Context, source, destination string) (traceRe
 	}
 	t.loadNodes(ctx, askedNode)
 
-	from, err := t.resolve(ctx, source)
+	sources, err := t.resolve(ctx, source)
 	if err != nil {
 		return traceResult{}, err
 	}
+	from := t.pick(source, sources, func(e endpoint) bool { return e.node == t.node })
 	if from.kind != endpointPod && t.nodesErr != nil {
 		return traceResult{}, fmt.Errorf("cannot tell how a packet from %s enters the switch: %w", from.name, t.nodesErr)
 	}
-	to, err := t.resolveDestination(ctx, destination, from, askedNode)
+	destinations, err := t.resolveDestination(ctx, destination, from, askedNode)
 	if err != nil {
 		return traceResult{}, err
 	}
+	to := t.pick(destination, destinations, func(e endpoint) bool { return e.name != from.name })
 	packet, err := t.firstPacket(from, to)
 	if err != nil {
 		return traceResult{}, err

@@ -8,6 +8,17 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
+// printAll prints a trace as text, and then which pods stood in for its ends.
+func (t *tracer) printAll(result traceResult) {
+	t.print(result, "")
+	if len(t.choices) > 0 {
+		t.out.line(none, "")
+	}
+	for _, choice := range t.choices {
+		t.out.line(none, "%s", choice)
+	}
+}
+
 // print prints a trace as text: the verdict after a prefix, then the notes, and then the steps.
 func (t *tracer) print(result traceResult, prefix string) {
 	c := green
