@@ -89,21 +89,23 @@ func parseReference(text string) (reference, error) {
 		return reference{}, fmt.Errorf("%q is not a name such as web, shop/web, deploy/web or shop/deploy/web", text)
 	}
 	ref := reference{text: text, name: parts[len(parts)-1]}
-	switch len(parts) {
-	case 2:
-		ref.resource = resourceNamed(parts[0])
-		if ref.resource == nil {
-			ref.namespace = parts[0]
-		}
-	case 3:
+	if len(parts) == 1 {
+		return ref, nil
+	}
+
+	word := parts[len(parts)-2]
+	ref.resource = resourceNamed(word)
+	// No namespace has a dot, but a kind with its group does.
+	mayBeNamespace := len(parts) == 2 && !strings.Contains(word, ".")
+	switch {
+	case ref.resource == nil && mayBeNamespace:
+		ref.namespace = word
+	case ref.resource == nil:
+		return reference{}, fmt.Errorf("%q in %q is not one of the kinds %s", word, text, resourceWords())
+	case len(parts) == 3 && ref.resource == nodeResource:
+		return reference{}, fmt.Errorf("a node has no namespace: write node/%s", ref.name)
+	case len(parts) == 3:
 		ref.namespace = parts[0]
-		ref.resource = resourceNamed(parts[1])
-		if ref.resource == nil {
-			return reference{}, fmt.Errorf("%q in %q is not one of the kinds %s", parts[1], text, resourceWords())
-		}
-		if ref.resource == nodeResource {
-			return reference{}, fmt.Errorf("a node has no namespace: write node/%s", ref.name)
-		}
 	}
 	return ref, nil
 }
