@@ -73,8 +73,15 @@ func running(pod corev1.Pod) bool {
 	return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].State.Running != nil
 }
 
+// ready heeds the Pod's condition too. When a node dies, only that changes, since no kubelet reports on the container.
 func ready(pod corev1.Pod) bool {
-	return running(pod) && pod.Status.ContainerStatuses[0].Ready
+	return running(pod) && pod.Status.ContainerStatuses[0].Ready && hasReadyCondition(pod)
+}
+
+func hasReadyCondition(pod corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }
 
 // healthiestNode returns a node whose agent is ready, or else one whose agent is running, or else any.

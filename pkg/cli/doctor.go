@@ -101,7 +101,37 @@ func (o *options) checkAllNodes(ctx context.Context, request inspect.Request) ([
 		return nil, err
 	}
 	checks := onNodes(nodes, func(node string) []inspect.Check { return o.checkNode(ctx, node, request) })
-	return slices.Concat(checks...), nil
+	return append(slices.Concat(checks...), o.checkInstalled(ctx, nodes)...), nil
+}
+
+// checkInstalled gives a failure for each Linux node that has no pod of Plait's, and so is not among those asked.
+func (o *options) checkInstalled(ctx context.Context, asked []string) []inspect.Check {
+	const name = "installed"
+	bare, err := o.nodesWithoutPlait(ctx)
+	if err != nil {
+		return notChecked(name, asked, err)
+	}
+	var checks []inspect.Check
+	for _, node := range bare {
+		checks = append(checks, inspect.Check{
+			Node:   node,
+			Name:   name,
+			Result: inspect.Fail,
+			Detail: "the node has no pod of Plait's, so its pods get no network from Plait",
+			Remedy: "if the node has just joined, wait; otherwise check the node selector, tolerations and Events in: " +
+				"kubectl -n kube-system describe daemonset plait",
+		})
+	}
+	return checks
+}
+
+// notChecked says for each of some nodes why a check could not be made.
+func notChecked(name string, nodes []string, err error) []inspect.Check {
+	var checks []inspect.Check
+	for _, node := range nodes {
+		checks = append(checks, inspect.Check{Node: node, Name: name, Result: inspect.Unknown, Detail: err.Error()})
+	}
+	return checks
 }
 
 // checkNode checks one node among many. A node that cannot be asked gives one failed check.

@@ -40,31 +40,23 @@ func (o *options) checkRuntimes(ctx context.Context, made []inspect.Check) []ins
 		return nil
 	}
 	if err != nil {
-		return runtimesNotChecked(nodes, err)
+		return notChecked(runtimeCheck, nodes, err)
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, runtimeCheckTimeout)
 	defer cancel()
 	events, err := get[corev1.EventList](ctx, c, "/api/v1/events", query{"fieldSelector": "reason=FailedCreatePodSandBox"})
 	if err != nil {
-		return runtimesNotChecked(nodes, fmt.Errorf("list Events: %w", err))
+		return notChecked(runtimeCheck, nodes, fmt.Errorf("list Events: %w", err))
 	}
 	if len(events.Items) == 0 {
 		return nil
 	}
 	pending, err := get[corev1.PodList](ctx, c, "/api/v1/pods", query{"fieldSelector": "status.phase=Pending"})
 	if err != nil {
-		return runtimesNotChecked(nodes, fmt.Errorf("list Pods: %w", err))
+		return notChecked(runtimeCheck, nodes, fmt.Errorf("list Pods: %w", err))
 	}
 	return missingPlugins(nodes, events.Items, pending.Items)
-}
-
-func runtimesNotChecked(nodes []string, err error) []inspect.Check {
-	var checks []inspect.Check
-	for _, node := range nodes {
-		checks = append(checks, inspect.Check{Node: node, Name: runtimeCheck, Result: inspect.Unknown, Detail: err.Error()})
-	}
-	return checks
 }
 
 // missingPlugins returns at most one failure for each of the nodes. Events outlast their cause,

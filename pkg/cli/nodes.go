@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -10,39 +11,57 @@ import (
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
+// listedNode is a node in the output of the nodes command.
+type listedNode struct {
+	api.Node
+	agentHealth
+}
+
 func (o *options) nodesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "nodes",
-		Short: "List the nodes of the overlay",
+		Short: "List the nodes of the overlay, and how their agents are doing",
 		Example: examples(
 			"plaitctl nodes",
 			"plaitctl nodes -o wide    # all of a large cluster",
 		),
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			node, err := o.anyNode(cmd.Context())
-			if err != nil {
-				return err
-			}
-			reply, err := o.ask(cmd.Context(), node, inspect.Request{Operation: inspect.OpNodes})
-			if err != nil {
-				return err
-			}
-			nodes := append([]api.Node{}, reply.Nodes...) // JSON shows an empty list, not null
-			return o.emit(nodes, func() { o.printNodes(nodes) })
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.showNodes(cmd.Context()) },
 	}
 }
 
-func (o *options) printNodes(nodes []api.Node) {
+func (o *options) showNodes(ctx context.Context) error {
+	asked, err := o.anyNode(ctx)
+	if err != nil {
+		return err
+	}
+	reply, err := o.ask(ctx, asked, inspect.Request{Operation: inspect.OpNodes})
+	if err != nil {
+		return err
+	}
+	healths, healthErr := o.agentHealths(ctx, namesOf(reply.Nodes))
+	nodes := []listedNode{} // JSON shows an empty list, not null
+	for _, node := range reply.Nodes {
+		health := cmp.Or(healths[node.Name], agentHealth{Agent: agentUnknown})
+		nodes = append(nodes, listedNode{Node: node, agentHealth: health})
+	}
+	return o.emit(nodes, func() {
+		o.printNodes(nodes)
+		if healthErr != nil {
+			o.out.line(yellow, "Not all agents were checked: %v", healthErr)
+		}
+	})
+}
+
+func (o *options) printNodes(nodes []listedNode) {
 	var rows [][]string
 	for _, node := range nodes {
 		rows = append(rows, nodeRow(node))
 	}
-	o.printList([]string{"NAME", "ADDRESS", "SUBNETS", "TUNNEL", "MTU", "STATE"}, rows)
+	o.printList([]string{"NAME", "ADDRESS", "SUBNETS", "TUNNEL", "MTU", "AGENT", "STATE"}, rows)
 }
 
-func nodeRow(node api.Node) []string {
+func nodeRow(node listedNode) []string {
 	address := "-"
 	if node.Address.IsValid() {
 		address = node.Address.String()
@@ -53,9 +72,9 @@ func nodeRow(node api.Node) []string {
 	if node.MTU != 0 {
 		mtu = strconv.Itoa(node.MTU)
 	}
-	state := stateOK
+	state := cmp.Or(node.AgentProblem, stateOK)
 	if node.Problem != "" {
 		state = "left out: " + node.Problem
 	}
-	return []string{node.Name, address, subnets, tunnel, mtu, state}
+	return []string{node.Name, address, subnets, tunnel, mtu, string(node.Agent), state}
 }

@@ -94,7 +94,7 @@ func runningEndpoints(pods []corev1.Pod) ([]endpoint, error) {
 		switch {
 		case err != nil:
 			firstErr = cmp.Or(firstErr, err)
-		case isServing(pod):
+		case hasReadyCondition(pod) && pod.DeletionTimestamp == nil:
 			serving = append(serving, e)
 		default:
 			others = append(others, e)
@@ -104,13 +104,6 @@ func runningEndpoints(pods []corev1.Pod) ([]endpoint, error) {
 		return nil, firstErr
 	}
 	return slices.Concat(serving, others), nil
-}
-
-// isServing reports whether a pod is ready, and is not being deleted.
-func isServing(pod corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 func (c *cluster) noSuchObject(ctx context.Context, kind *resource, fullName string) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,20 +17,31 @@ import (
 func (o *options) statusCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "status",
-		Short: "Show the state of a node's agent",
+		Short: "Show the state of a node's agent, or of all",
+		Long: `Show the state of a node's agent, or of all.
+
+On a node it shows that node in full. Elsewhere it shows a row for each node, unless
+--node picks one, and the exit status is then 1 if an agent is not ready.`,
 		Example: examples(
 			"plaitctl status",
 			"plaitctl status --node worker-1 -o wide",
 		),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			reply, err := o.askTarget(cmd.Context(), inspect.Request{Operation: inspect.OpStatus})
-			if err != nil {
-				return err
+			if o.wholeCluster() {
+				return o.showClusterStatus(cmd.Context())
 			}
-			return o.emit(reply.Status, func() { o.printStatus(reply.Status) })
+			return o.showStatus(cmd.Context(), o.node)
 		},
 	}
+}
+
+func (o *options) showStatus(ctx context.Context, node string) error {
+	reply, err := o.ask(ctx, node, inspect.Request{Operation: inspect.OpStatus})
+	if err != nil {
+		return err
+	}
+	return o.emit(reply.Status, func() { o.printStatus(reply.Status) })
 }
 
 func (o *options) printStatus(s api.Status) {
@@ -38,11 +50,8 @@ func (o *options) printStatus(s api.Status) {
 	} else {
 		o.out.line(red, "%s is not ready: %s", s.Node, s.Reason)
 	}
-	for _, warning := range s.Warnings {
-		o.out.line(yellow, "warning: %s", warning)
-	}
-	if !s.PausedUntil.IsZero() {
-		o.out.line(yellow, "repair is paused until %s", s.PausedUntil.Format(time.RFC3339))
+	for _, remark := range statusRemarks(s) {
+		o.out.line(yellow, "%s", remark)
 	}
 	if audit := inspect.DescribeAudit(s); audit != "" {
 		o.out.line(yellow, "%s", audit)
@@ -70,6 +79,18 @@ func (o *options) printStatus(s api.Status) {
 		}
 	}
 	o.out.table("  ", rows, nil)
+}
+
+// statusRemarks returns what an operator should know of an agent, even if it is ready.
+func statusRemarks(s api.Status) []string {
+	var remarks []string
+	for _, warning := range s.Warnings {
+		remarks = append(remarks, "warning: "+warning)
+	}
+	if !s.PausedUntil.IsZero() {
+		remarks = append(remarks, "repair is paused until "+s.PausedUntil.Format(time.RFC3339))
+	}
+	return remarks
 }
 
 func describeSwitch(s api.Status) string {

@@ -17,6 +17,9 @@ import (
 // thisNode takes the place of a node's name for the machine that plaitctl runs on.
 const thisNode = ""
 
+// maxTriedNodes is how many nodes anyNode tries through --via, to find one whose agent answers.
+const maxTriedNodes = 5
+
 // isLocal reports whether commands are about this machine, unless --node names another.
 func (o *options) isLocal() bool {
 	if o.context != "" {
@@ -81,6 +84,11 @@ func (o *options) anyNode(ctx context.Context) (string, error) {
 	if err != nil || len(names) == 0 {
 		return thisNode, err
 	}
+	for _, name := range firstN(names, maxTriedNodes) {
+		if o.askAgent(ctx, name).Status != nil {
+			return name, nil
+		}
+	}
 	return names[0], nil
 }
 
@@ -100,12 +108,42 @@ func (o *options) nodeNames(ctx context.Context) ([]string, error) {
 	case clusterErr != nil:
 		return nil, clusterErr
 	}
-	list, err := get[corev1.NodeList](ctx, c, "/api/v1/nodes", nil)
+	return c.linuxNodes(ctx)
+}
+
+// linuxNodes lists the Nodes that Plait should run on. As for the agents, one without the label counts as Linux.
+func (c *cluster) linuxNodes(ctx context.Context) ([]string, error) {
+	nodes, err := c.listMetadata(ctx, nodeResource.path(""), nil)
 	var names []string
-	for _, node := range list.Items {
-		names = append(names, node.Name)
+	for _, node := range nodes {
+		if system, labelled := node.Labels[corev1.LabelOSStable]; !labelled || system == string(corev1.Linux) {
+			names = append(names, node.Name)
+		}
 	}
 	return names, err
+}
+
+// nodesWithoutPlait lists the Linux Nodes that nodeNames leaves out, because pods/exec has no pod of Plait's to reach there.
+func (o *options) nodesWithoutPlait(ctx context.Context) ([]string, error) {
+	if o.via != "" {
+		return nil, nil
+	}
+	c, err := o.cluster()
+	if errors.Is(err, errNoCluster) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	byNode, err := c.podsByNode(ctx)
+	if err != nil {
+		return nil, err
+	}
+	names, err := c.linuxNodes(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the Nodes: %w", err)
+	}
+	return filter(names, func(name string) bool { return byNode[name] == nil }), nil
 }
 
 func namesOf(nodes []api.Node) []string {
