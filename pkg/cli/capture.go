@@ -41,7 +41,7 @@ The pod needs no tool. The capture ends with Ctrl-C, at a limit, or when the pod
 			"plaitctl capture shop/web -w - | wireshark -k -i -",
 		),
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeWith(o.podNames),
+		ValidArgsFunction: o.completePods,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return c.run(cmd.Context(), args[0])
 		},

@@ -53,9 +53,6 @@ func (o *options) printStatus(s api.Status) {
 	for _, remark := range statusRemarks(s) {
 		o.out.line(yellow, "%s", remark)
 	}
-	if audit := inspect.DescribeAudit(s); audit != "" {
-		o.out.line(yellow, "%s", audit)
-	}
 
 	rows := [][]string{{"Agent", s.Version}}
 	// An agent that has not set its node up yet has no address.
@@ -89,6 +86,9 @@ func statusRemarks(s api.Status) []string {
 	}
 	if !s.PausedUntil.IsZero() {
 		remarks = append(remarks, "repair is paused until "+s.PausedUntil.Format(time.RFC3339))
+	}
+	if audit := inspect.DescribeAudit(s); audit != "" {
+		remarks = append(remarks, audit)
 	}
 	return remarks
 }

@@ -152,7 +152,8 @@ func (w *workstation) names(t *testing.T) {
 	kubeconfig, err := os.ReadFile(w.API.Kubeconfig)
 	lab.Must(t, err)
 	inShop := filepath.Join(w.Dir(), "kubeconfig-shop")
-	lab.Must(t, os.WriteFile(inShop, []byte(strings.Replace(string(kubeconfig), "user: admin}", "user: admin, namespace: shop}", 1)), 0o600))
+	edited := strings.Replace(string(kubeconfig), "user: admin}", "user: admin, namespace: shop}", 1)
+	lab.Must(t, os.WriteFile(inShop, []byte(edited), 0o600))
 	ctl(t, w.Underlay, "pods deploy/web --kubeconfig "+inShop+w.via, 0, "shop/web-1", "shop/web-2")
 }
 
@@ -207,6 +208,11 @@ func (w *workstation) lists(t *testing.T) {
 	w.ctl(t, "status", 0, "3 of 3 agents are ready", "\nnorth ")
 	mustList(t, w.ctl(t, "status -o json", 0), "node agent", "east ready", "north ready", "west ready")
 	mustList(t, w.ctl(t, "nodes -o json", 0), "name agent", "east ready", "north ready", "west ready")
+
+	configure(w.west, "auditNamespaces: [deploy]")
+	w.west.RestartAgent(syscall.SIGTERM, "--config", settingsFile)
+	waitForCtl(t, w.west.Host, "flows --policy shop/web-in", "policy shop/web-in")
+	waitForCtl(t, w.Underlay, "status"+w.kubeconfig+w.via, "audit mode", "only count, in deploy\neast ")
 
 	w.ctl(t, "pods", 0, "NODE", "deploy/api  north")
 	mustList(t, w.ctl(t, "pods -o json -n shop", 0), "name node", "shop/db west", "shop/web-1 east", "shop/web-2 west")
@@ -271,7 +277,8 @@ func (w *workstation) plaitPods(t *testing.T) {
 	agentPod("west", `{"running": {}}`, true, "True")
 
 	onWest := "nodes --node west" + w.kubeconfig
-	mustList(t, ctl(t, w.west.Host, onWest+" -o json", 0), "name agent", "east down", "north unready", "south missing", "west ready")
+	mustList(t, ctl(t, w.west.Host, onWest+" -o json", 0), "name agent",
+		"east down", "north unready", "south missing", "west ready")
 	ctl(t, w.west.Host, onWest, 0, "plait-east is not running: CrashLoopBackOff", "its node may be down", "has no pod of Plait's")
 
 	// The lab has no kubelet, so pods/exec fails for the agents that run.
