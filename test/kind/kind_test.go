@@ -31,6 +31,7 @@ func TestLifeOfACluster(t *testing.T) {
 		{"a Service and a host port work", s.serviceAndHostPort},
 		{"the node's own nft lists Plait's table, and the image has no nft", s.nftables},
 		{"plaitctl works from a workstation", s.workstation},
+		{"plaitctl takes kubectl's names, and answers for the cluster", s.wholeCluster},
 		{"a NetworkPolicy is enforced", s.policy},
 		{"an agent may change only what is Plait's on its own Node", s.admission},
 		{"an upgrade and its rollback lose no packet", s.upgrade},
@@ -128,6 +129,7 @@ spec:
   ingress: [{from: [{podSelector: {matchLabels: {role: client}}}]}]
 `, "kubectl apply -f -")
 	s.wait("NetworkPolicy default/db isolates", "! kubectl plait trace web db --port 8080")
+	s.wait("# node "+s.nodes[2], "kubectl plait flows --policy netpol/db")
 	s.waitDropped("web", s.db+":8080", "db")
 	s.run("kubectl label pod web role=client")
 	s.fetch("web", s.db+":8080", "db")
