@@ -21,6 +21,8 @@ const (
 	nxConjunction = 34
 	nxConntrack   = 35
 	nxNAT         = 36
+	nxController  = 37
+	nxClone       = 42
 	nxClear       = 43
 
 	instructionGoto  = 1
@@ -98,6 +100,16 @@ func Conjunction(id uint32, clause, clauses uint8) Action {
 func Resubmit(table Table) Action {
 	b := be.AppendUint16(beginNicira(nxResubmit), samePort)
 	return Action{finish(append(b, byte(table)))}
+}
+
+// Clone applies actions, and then undoes what they have written into fields. It does not shield the packet
+// from a meter that a Resubmit leads to.
+func Clone(actions ...Action) Action {
+	b := pad8(beginNicira(nxClone), 0)
+	for _, a := range actions {
+		b = append(b, a.wire...)
+	}
+	return Action{finish(b)}
 }
 
 // Instructions is all that a flow does. The zero value drops the packet.

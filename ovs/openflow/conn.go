@@ -28,6 +28,7 @@ type Conn struct {
 	calls   []*call
 	changed func()
 	ignored func(Cookie) bool
+	receive func(PacketIn)
 }
 
 // call is a conversation that owns a range of transaction ids.
@@ -107,6 +108,10 @@ func (c *Conn) read() error {
 			case c.echoes <- appendMessage(nil, typeEchoReply, m.xid, m.body):
 			default:
 			}
+		case m.kind == typePacketIn:
+			if err := c.deliver(m); err != nil {
+				return err
+			}
 		default:
 			c.dispatch(m)
 		}
@@ -122,6 +127,17 @@ func (c *Conn) answerEchoes() {
 			return
 		}
 	}
+}
+
+func (c *Conn) deliver(m message) error {
+	c.mu.Lock()
+	receive := c.receive
+	c.mu.Unlock()
+	packet, err := parsePacketIn(m.body)
+	if err == nil && receive != nil {
+		receive(packet)
+	}
+	return err
 }
 
 func (c *Conn) dispatch(m message) {

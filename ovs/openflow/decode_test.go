@@ -109,6 +109,7 @@ func TestFlowTooLargeForAMessageIsRefusedUnsent(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(appendMessage(nil, typeMultipartReply, 1, dumpReply(sample)))
+	f.Add(appendMessage(nil, typePacketIn, 0, append(Where(InPort.Is(3)).append(make([]byte, 16)), 0, 0, 1)))
 	f.Add(appendMessage(nil, typeError, 1, []byte{0, 4, 0, 9}))
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		r := bufio.NewReaderSize(bytes.NewReader(stream), 2*maxMessage)
@@ -121,6 +122,9 @@ func FuzzDecode(f *testing.F) {
 				return
 			}
 			_, _ = foreignUpdate(m.body, func(Cookie) bool { return true }), parseError(m.body).Error()
+			if packet, err := parsePacketIn(m.body); err == nil {
+				packet.Metadata.Get(CTIPv4Dst)
+			}
 			entries, _, _ := parseDump(nil, m.body)
 			for _, e := range entries {
 				_ = e.String()

@@ -52,6 +52,8 @@ const (
 	Reg5       Field = classNicira | 5<<9 | 4
 	Reg6       Field = classNicira | 6<<9 | 4
 	Reg7       Field = classNicira | 7<<9 | 4
+	Reg8       Field = classNicira | 8<<9 | 4
+	Reg9       Field = classNicira | 9<<9 | 4
 	IPFrag     Field = classNicira | 26<<9 | 1
 	IPTTL      Field = classNicira | 29<<9 | 1
 	ConjID     Field = classNicira | 37<<9 | 4
@@ -62,6 +64,11 @@ const (
 	CTMark     Field = classNicira | 107<<9 | 4
 	TunIPv6Src Field = classNicira | 109<<9 | 16
 	TunIPv6Dst Field = classNicira | 110<<9 | 16
+
+	// These are the destination of a connection's first packet, as it was sent. A PacketIn has them.
+	CTIPv4Dst Field = classNicira | 121<<9 | 4
+	CTIPv6Dst Field = classNicira | 123<<9 | 16
+	CTPortDst Field = classNicira | 125<<9 | 2
 
 	// TCPFlags is an ONF extension in OpenFlow 1.3.
 	TCPFlags Field = classExperimenter | 42<<9 | 2
@@ -146,6 +153,8 @@ var fields = map[Field]fieldInfo{
 	Reg5:       {"reg5", asHex, 0},
 	Reg6:       {"reg6", asHex, 0},
 	Reg7:       {"reg7", asHex, 0},
+	Reg8:       {"reg8", asHex, 0},
+	Reg9:       {"reg9", asHex, 0},
 	Metadata:   {"metadata", asHex, 0},
 	TCPSrc:     {"tcp_src", asDecimal, classLegacy | 9<<9 | 2},
 	UDPSrc:     {"udp_src", asDecimal, classLegacy | 11<<9 | 2},

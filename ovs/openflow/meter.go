@@ -15,6 +15,8 @@ type Meter struct {
 	Rate uint32
 	// Burst is how many kilobits may pass at once after a pause.
 	Burst uint32
+	// InPackets makes both count packets instead.
+	InPackets bool
 }
 
 const typeMeterMod messageType = 29
@@ -28,9 +30,9 @@ const (
 	meterDelete = 2
 
 	meterFlagKilobits = 1
+	meterFlagPackets  = 2
 	meterFlagBurst    = 4
 	meterFlagStats    = 8
-	meterFlags        = meterFlagKilobits | meterFlagBurst | meterFlagStats
 
 	meterBandDrop = 1
 
@@ -47,7 +49,8 @@ func (in Instructions) Metered(id MeterID) Instructions {
 // Meters returns the meters of the switch.
 func (c *Conn) Meters(ctx context.Context) (map[MeterID]Meter, error) {
 	meters := map[MeterID]Meter{}
-	err := c.request(ctx, metersRequest, func(m message) (done bool, err error) {
+	build := func(xid uint32) []byte { return metersRequest(xid, multipartMeterConfig) }
+	err := c.request(ctx, build, func(m message) (done bool, err error) {
 		more, err := parseMeters(meters, m.body)
 		return !more, err
 	})
@@ -59,24 +62,26 @@ func (c *Conn) Meters(ctx context.Context) (map[MeterID]Meter, error) {
 
 // AddMeter adds a meter that the switch lacks.
 func (c *Conn) AddMeter(ctx context.Context, id MeterID, m Meter) error {
-	return c.changeMeter(ctx, meterAdd, id, m.band())
+	return c.changeMeter(ctx, meterAdd, id, m)
 }
 
 // ModifyMeter changes a meter, and leaves the flows that use it.
 func (c *Conn) ModifyMeter(ctx context.Context, id MeterID, m Meter) error {
-	return c.changeMeter(ctx, meterModify, id, m.band())
+	return c.changeMeter(ctx, meterModify, id, m)
 }
 
 // DeleteMeter deletes a meter, if it exists, and every flow that uses it.
 func (c *Conn) DeleteMeter(ctx context.Context, id MeterID) error {
-	return c.changeMeter(ctx, meterDelete, id, nil)
+	return c.changeMeter(ctx, meterDelete, id, Meter{})
 }
 
-func (c *Conn) changeMeter(ctx context.Context, command uint16, id MeterID, bands []byte) error {
+func (c *Conn) changeMeter(ctx context.Context, command uint16, id MeterID, m Meter) error {
 	body := be.AppendUint16(nil, command)
-	body = be.AppendUint16(body, meterFlags)
+	body = be.AppendUint16(body, m.flags())
 	body = be.AppendUint32(body, uint32(id))
-	body = append(body, bands...)
+	if command != meterDelete {
+		body = append(body, m.band()...)
+	}
 	err := c.request(ctx, func(xid uint32) []byte {
 		return appendBarrier(appendMessage(nil, typeMeterMod, xid, body), xid)
 	}, anyReply)
@@ -84,6 +89,13 @@ func (c *Conn) changeMeter(ctx context.Context, command uint16, id MeterID, band
 		return fmt.Errorf("change meter %d: %w", id, err)
 	}
 	return nil
+}
+
+func (m Meter) flags() uint16 {
+	if m.InPackets {
+		return meterFlagPackets | meterFlagBurst | meterFlagStats
+	}
+	return meterFlagKilobits | meterFlagBurst | meterFlagStats
 }
 
 // band returns an ofp_meter_band_drop.
@@ -94,8 +106,9 @@ func (m Meter) band() []byte {
 	return []byte(finish(b))
 }
 
-func metersRequest(xid uint32) []byte {
-	b := appendMultipartHeader(nil, xid, multipartMeterConfig)
+// metersRequest asks for a list about all meters.
+func metersRequest(xid uint32, list uint16) []byte {
+	b := appendMultipartHeader(nil, xid, list)
 	b = be.AppendUint32(b, allMeters)
 	return seal(pad8(b, 0), 0)
 }
@@ -118,11 +131,13 @@ func parseMeters(meters map[MeterID]Meter, body []byte) (more bool, err error) {
 		id := MeterID(be.Uint32(rest[4:]))
 		bands := rest[meterHeaderLen:length]
 
-		var meter Meter
-		if flags == meterFlags && len(bands) == meterBandLen && be.Uint16(bands) == meterBandDrop {
-			meter = Meter{Rate: be.Uint32(bands[4:]), Burst: be.Uint32(bands[8:])}
+		meters[id] = Meter{}
+		if len(bands) == meterBandLen && be.Uint16(bands) == meterBandDrop {
+			meter := Meter{Rate: be.Uint32(bands[4:]), Burst: be.Uint32(bands[8:]), InPackets: flags&meterFlagPackets != 0}
+			if meter.flags() == flags {
+				meters[id] = meter
+			}
 		}
-		meters[id] = meter
 		rest = rest[length:]
 	}
 	return more, nil

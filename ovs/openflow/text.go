@@ -21,11 +21,12 @@ type Names struct {
 // knows reports whether the text may use what a vocabulary has brought.
 func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabulary >= vocabulary }
 
-// secondVocabulary adds meters, resubmit, multipath, learn, nat, ct_clear, nw_frag=no and secondFields.
+// secondVocabulary adds meters, resubmit, multipath, learn, nat, ct_clear, clone, controller,
+// nw_frag=no and secondFields.
 const secondVocabulary = 2
 
 var secondFields = []Field{
-	Reg3, Reg4, Reg5, Reg6, Reg7, Metadata, TCPSrc, UDPSrc, SCTPSrc,
+	Reg3, Reg4, Reg5, Reg6, Reg7, Reg8, Reg9, Metadata, TCPSrc, UDPSrc, SCTPSrc,
 	fields[TCPSrc].legacy, fields[UDPSrc].legacy, fields[EthType].legacy, fields[IPv6Src].legacy,
 }
 

@@ -40,6 +40,13 @@ func (n Names) niciraAction(subtype uint16, b []byte) string {
 		return n.resubmit(b)
 	case subtype == nxClear && n.knows(secondVocabulary):
 		return "ct_clear"
+	case subtype == nxClone && n.knows(secondVocabulary):
+		const padding = 6
+		return "clone(" + strings.Join(n.actions(b[padding:]), ",") + ")"
+	case subtype == nxController && n.knows(secondVocabulary):
+		if meter, ok := controllerMeter(b); ok {
+			return fmt.Sprintf("controller(meter_id=%d)", meter)
+		}
 	case subtype == nxMultipath && n.knows(secondVocabulary):
 		return n.multipath(b)
 	case subtype == nxLearn && n.knows(secondVocabulary):

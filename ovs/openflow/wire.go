@@ -126,6 +126,7 @@ func appendVendorHeader(b []byte, xid, vendor, subtype uint32) []byte {
 // The types of multipart message.
 const (
 	multipartFlows       = 1
+	multipartMeterStats  = 9
 	multipartMeterConfig = 10
 	multipartVendor      = 0xffff
 
