@@ -27,7 +27,7 @@ func (n Node) steer(r *rules) {
 		r.add(tableSteer, priorityNormal, ofUnknownOrigin, toGateway(tableOutput))
 	}
 	// Replies pass every policy, so there must be none to a call that policy has not let through.
-	r.drop(tableSteer, priorityHigh, of.Where(state(of.CTReply, 0), marked(originUnjudged)), dropInvalid)
+	r.drop(tableSteer, priorityHigh, of.Where(state(of.CTReply, 0), marked(originUnjudged)), dropDeniedReply)
 	untranslated := of.Where(from(sidePod), state(0, of.CTReply), marked(originDirect))
 	r.add(tableSteer, priorityLow, untranslated, of.Goto(tableService))
 	r.add(tableSteer, priorityMiss, everything, of.Goto(tableRoute))

@@ -32,6 +32,7 @@ const (
 	KindAudit    Kind = 6    // a Drop that only counts
 	KindService  Kind = 7    // a Service, identified by a hash of its UID; id 0 is for what Services share
 	KindLearned  Kind = 8    // a client's affinity to an endpoint, which the switch adds itself
+	KindCopy     Kind = 9    // copies for the agent, identified by their meter; id 0 is for what leads to them
 	KindOperator Kind = 0xff // added by hand, and left alone
 )
 

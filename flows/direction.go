@@ -39,12 +39,20 @@ func (d Direction) table() of.Table {
 	return tableEgressPolicy
 }
 
-// pass sends a packet on from the direction's table.
-func (d Direction) pass() of.Instructions {
+// next returns the table after the direction's.
+func (d Direction) next() of.Table {
 	if d == Ingress {
-		return of.Goto(tableCommit)
+		return tableCommit
 	}
-	return of.Goto(tableIngressPolicy)
+	return tableIngressPolicy
+}
+
+// pass sends a packet on from the direction's table.
+func (d Direction) pass() of.Instructions { return of.Goto(d.next()) }
+
+// audit is pass for a packet that would be dropped. The Audit table may copy it first.
+func (d Direction) audit() of.Instructions {
+	return of.Do(of.Set(d.Drop().term()), of.Resubmit(tableAudit)).Goto(d.next())
 }
 
 // pod matches the local pod's end of a packet.

@@ -21,6 +21,8 @@ const (
 	dropLoopback
 	dropNoEndpoint
 	dropSourceRange
+	dropDeniedReply
+	dropRefused
 )
 
 var drops = map[Drop]struct{ name, meaning string }{
@@ -38,6 +40,8 @@ var drops = map[Drop]struct{ name, meaning string }{
 	dropLoopback:    {"loopback", "it is for a loopback address, which only the node's own processes may call"},
 	dropNoEndpoint:  {"no_local_endpoint", "the Service's traffic policy is Local, and only other nodes have endpoints"},
 	dropSourceRange: {"source_range", "its source is not in the Service's loadBalancerSourceRanges"},
+	dropDeniedReply: {"denied_reply", "it answers a call to a Service that a NetworkPolicy has denied"},
+	dropRefused:     {"no_endpoint", "the Service has no ready endpoint, so the call is refused"},
 }
 
 // DropOf returns the reason that a cookie names, if it names one.
@@ -45,6 +49,19 @@ func DropOf(c of.Cookie) (Drop, bool) {
 	reason := Drop(c) // the last byte
 	_, known := drops[reason]
 	return reason, known && c == cookie(KindDrop, uint64(reason))
+}
+
+func (d Drop) term() of.Term { return regReason.Is(uint64(d)) }
+
+// instructions drop a packet: nothing leaves the Copy table but for the agent.
+func (d Drop) instructions() of.Instructions { return of.Do(of.Set(d.term())).Goto(tableCopy) }
+
+// Direction returns that of a policy's drop, and false for any other.
+func (d Drop) Direction() (Direction, bool) {
+	if d == dropEgress {
+		return Egress, true
+	}
+	return Ingress, d == dropIngress
 }
 
 // String returns the reason's short name.

@@ -47,6 +47,10 @@ func example() []of.Flow {
 	return slices.Concat(
 		service.Flows(),
 		SlotFlows(3),
+		Copies{Subnets: []netip.Prefix{prefix("10.244.1.0/24")}, Drops: true, Ongoing: true, Connections: true, Noisy: []NoisySender{
+			{Sender: Sender{Port: 3}, Meter: TopicDrop.OwnMeters()[0]},
+			{Sender: Sender{Port: 2, Address: addr("fd00:2::2")}, Topic: TopicAudit, Meter: TopicAudit.OwnMeters()[0]},
+		}}.Flows(),
 		ServiceNode{Subnets: []netip.Prefix{prefix("10.244.1.0/24")}, Translating: true}.Flows(),
 		ServiceNode{Subnets: []netip.Prefix{prefix("fd00:1::/64")}, Userspace: true}.Flows(),
 		policies.Flows(),
@@ -85,7 +89,9 @@ func TestNoTwoFlowsShareAKeyAndEachTableHasADefault(t *testing.T) {
 		if seen[f.Key()] || KindOf(f.Cookie) == KindForeign {
 			t.Errorf("%s repeats a key, or has no owner", f)
 		}
-		if _, counted := DropOf(f.Cookie); counted != (f.Instructions == of.Instructions{}) {
+		reason, counted := DropOf(f.Cookie)
+		endsSilently := f.Instructions == of.Instructions{} && !OnlyCopies(f.Table, f.Cookie)
+		if endsSilently || counted && f.Instructions != reason.instructions() {
 			t.Errorf("%s drops without a reason, or has one and does not drop", f)
 		}
 		seen[f.Key()] = true

@@ -14,9 +14,10 @@ const HostTTL = 255
 // IsolationFlow returns the one of Flows that drops what no rule allows to or from an isolated address.
 func (p Policies) IsolationFlow(d Direction, addr netip.Addr) of.Flow {
 	flow := of.Flow{Table: d.table(), Priority: priorityLow, Cookie: cookie(KindDrop, uint64(d.Drop())), Match: d.pod(addr)}
+	flow.Instructions = d.Drop().instructions()
 	if p.Audits(addr) {
 		flow.Cookie = cookie(KindAudit, uint64(d.Drop()))
-		flow.Instructions = d.pass()
+		flow.Instructions = d.audit()
 	}
 	return flow
 }

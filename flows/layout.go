@@ -26,6 +26,8 @@ const (
 	tableCommit        of.Table = 70
 	tableCollision     of.Table = 75
 	tableOutput        of.Table = 80
+	tableAudit         of.Table = 85
+	tableCopy          of.Table = 90
 )
 
 // Tables returns the name of each table.
@@ -46,6 +48,8 @@ func Tables() map[of.Table]string {
 		tableCommit:        "Commit",
 		tableCollision:     "Collision",
 		tableOutput:        "Output",
+		tableAudit:         "Audit",
+		tableCopy:          "Copy",
 	}
 }
 
@@ -58,6 +62,8 @@ const (
 	priorityHigh     = 150
 	priorityHigher   = 200
 	priorityOverride = 250
+	// priorityCopy is above all others in the Commit table.
+	priorityCopy = 275
 	// priorityLongestPrefix is that of a prefix of length 0. Each further bit adds one.
 	priorityLongestPrefix = 300
 )
@@ -75,6 +81,9 @@ const (
 	regPoolSize   = of.Reg5 // how many endpoints its frontend has
 	regEndpoint   = of.Reg6 // its slot, and then the index of its endpoint
 	regRemembered = of.Reg7 // the key of the endpoint that its client had last, or 0
+
+	regReason = of.Reg8 // the Drop for which it is dropped, or would be
+	regTopic  = of.Reg9 // the Topic for which it is copied
 )
 
 // side is a kind of port.
@@ -183,5 +192,7 @@ func (r *rules) add(table of.Table, priority uint16, match of.Match, do of.Instr
 }
 
 func (r *rules) drop(table of.Table, priority uint16, match of.Match, why Drop) {
-	r.flows = append(r.flows, of.Flow{Table: table, Priority: priority, Cookie: cookie(KindDrop, uint64(why)), Match: match})
+	flow := of.Flow{Table: table, Priority: priority, Cookie: cookie(KindDrop, uint64(why)), Match: match}
+	flow.Instructions = why.instructions()
+	r.flows = append(r.flows, flow)
 }

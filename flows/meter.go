@@ -2,8 +2,17 @@ package flows
 
 import of "github.com/plait-net/plait/ovs/openflow"
 
-// FirstMeter is the lowest number of a pod's meter. Those below are the operator's.
+// FirstMeter is the lowest number of Plait's meters. Those below are the operator's.
 const FirstMeter of.MeterID = 1000
+
+// firstPodMeter comes after CopyMeters.
+const firstPodMeter = FirstMeter + 100
+
+// PodOfMeter returns the port of the pod that a meter limits, and the direction. It returns false for any other meter.
+func PodOfMeter(id of.MeterID) (of.Port, Direction, bool) {
+	index := id - firstPodMeter
+	return of.Port(index / 2), Direction(index % 2), id >= firstPodMeter
+}
 
 const (
 	// burstsPerSecond makes a burst last longer than TCP's shortest wait before
@@ -21,7 +30,7 @@ type LimitedPod struct {
 	IngressKbps, EgressKbps uint32
 }
 
-func (p LimitedPod) ingressMeter() of.MeterID { return FirstMeter + 2*of.MeterID(p.Port) }
+func (p LimitedPod) ingressMeter() of.MeterID { return firstPodMeter + 2*of.MeterID(p.Port) }
 func (p LimitedPod) egressMeter() of.MeterID  { return p.ingressMeter() + 1 }
 
 // Flows returns the pod's flows, with its limits. The switch needs its Meters first.

@@ -36,6 +36,7 @@ func (n Node) CoreFlows() []of.Flow {
 	r.add(tableIngressPolicy, priorityMiss, everything, of.Goto(tableCommit))
 	n.commit(r)
 	n.output(r)
+	n.copies(r)
 	return r.flows
 }
 

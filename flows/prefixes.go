@@ -27,5 +27,6 @@ func Prefixes() map[of.Table][]string {
 		tableGuard: {prefixIPv4Src, prefixIPv6Src, prefixIPv4Dst},
 		// Every destination here is in a pod subnet, and those of IPv4 are small.
 		tableIngressPolicy: {prefixIPv4Src, prefixIPv6Src, prefixIPv6Dst},
+		tableCopy:          {prefixIPv4Src, prefixIPv6Src},
 	}
 }

@@ -24,11 +24,14 @@ var learnAction = regexp.MustCompile(`learn\([^)]*\)`)
 
 // destinationOf says where a flow sends its packets.
 func destinationOf(flow inspect.Flow) string {
-	if flow.Actions == "drop" {
+	if flow.Actions == "drop" || flow.Kind == inspect.KindDrop {
 		return "drop: " + cmp.Or(flow.Owner, flow.Kind)
 	}
 	if flow.Kind == inspect.KindLearned {
 		return "back to Service" // which only looks into this table, and then goes on
+	}
+	if strings.Contains(flow.Actions, "controller(") {
+		return "the agent"
 	}
 	match := nextHop.FindStringSubmatch(learnAction.ReplaceAllString(flow.Actions, ""))
 	if match == nil {

@@ -40,7 +40,8 @@ func limitedPod(t *testing.T, n *lab.Node, name string) *lab.Pod {
 	return pod
 }
 
-func meterCount(n *lab.Node) int { return strings.Count(n.Ofctl("dump-meters"), "meter=") }
+// meterCount leaves out those of the copies, which count packets.
+func meterCount(n *lab.Node) int { return strings.Count(n.Ofctl("dump-meters"), " kbps") }
 
 func TestTrafficKeepsToBandwidthLimitsThroughRestarts(t *testing.T) {
 	_, east := single(t, lab.Spec{Families: lab.DualStack})
@@ -119,7 +120,7 @@ func TestBandwidthLimitsAreShownRepairedAndRemoved(t *testing.T) {
 	lab.Must(t, err)
 	want := api.Bandwidth{IngressKbps: 3000, EgressKbps: 2000}
 	lab.Must(t, lab.Expect(listed[2].Bandwidth == want, "the agent lists %+v", listed))
-	egressMeter := 1001 + 2*listed[2].Port
+	egressMeter := 1101 + 2*listed[2].Port
 	ctl(t, east.Host, "trace web free", 0, "delivered", fmt.Sprint("meter:", egressMeter))
 	diagnose(t, east, "", "")
 

@@ -25,6 +25,9 @@ func bareBridge(t *testing.T) (*lab.Node, *of.Conn) {
 	conn, err := n.OpenFlow(api.Bridge)
 	lab.Must(t, err)
 	t.Cleanup(conn.Close)
+	for id, meter := range flows.CopyMeters() {
+		lab.Must(t, conn.AddMeter(lab.Context(t), id, meter))
+	}
 	return n, conn
 }
 
@@ -44,6 +47,10 @@ func everyShape(underlay netip.Addr) []of.Flow {
 	}}
 	return slices.Concat(
 		serviceShapes(pods), flows.SlotFlows(3),
+		flows.Copies{Subnets: subnets, Drops: true, Ongoing: true, Connections: true, Noisy: []flows.NoisySender{
+			{Sender: flows.Sender{Port: 3}, Meter: flows.TopicDrop.OwnMeters()[0]},
+			{Sender: flows.Sender{Port: 2, Address: underlay}, Meter: flows.TopicDrop.OwnMeters()[1]},
+		}}.Flows(),
 		flows.ServiceNode{Subnets: subnets, Userspace: underlay.Is4(), Translating: true}.Flows(),
 		policies.Flows(), policies.Member(underlay, []*flows.Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		flows.Node{Address: underlay, Subnets: subnets, GatewayPort: 1, TunnelPort: 2}.Flows(),

@@ -407,7 +407,7 @@ func (s switched) noWayAroundPolicy() {
 	s.exchange(established)
 	s.API.Policy("default/client", "{podSelector: {matchLabels: {app: client}}, policyTypes: [Ingress, Egress]}")
 	lab.Eventually(s.t, "the policy is in force", func() error {
-		return lab.Holds(s.east.Ofctl("dump-flows", "table=50"), "nw_src="+s.client.Addresses[0].String()+" actions=drop")
+		return lab.Holds(s.east.Ofctl("dump-flows", "table=50"), "nw_src="+s.client.Addresses[0].String()+" actions=")
 	})
 	s.east.Settle()
 

@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/bridge"
 )
@@ -34,6 +35,18 @@ func (d *dump) read(ctx context.Context, conn bridge.Conn, expected [][]openflow
 	if d.err == nil {
 		d.meters, d.err = conn.Meters(ctx)
 	}
+	d.flows = slices.DeleteFunc(d.flows, d.lacksMeter)
+}
+
+// lacksMeter is true for a flow that has outlived its meter. It counts as missing, since
+// OVS ties a flow to a new meter of that number only when the flow is added again.
+func (d *dump) lacksMeter(flow openflow.Flow) bool {
+	if flows.KindOf(flow.Cookie) != flows.KindCopy {
+		return false
+	}
+	id, usesMeter := flow.Instructions.ControllerMeter()
+	_, exists := d.meters[id]
+	return usesMeter && !exists
 }
 
 // flowSet lets a dump share the bytes of the flows that the agent has anyway, which nearly all are.
@@ -44,9 +57,9 @@ type flowSet struct {
 
 func newFlowSet(byOwner [][]openflow.Flow) flowSet {
 	s := flowSet{seed: maphash.MakeSeed(), byHash: map[uint64]*openflow.Flow{}}
-	for _, flows := range byOwner {
-		for i := range flows {
-			s.byHash[maphash.Comparable(s.seed, flows[i])] = &flows[i]
+	for _, owned := range byOwner {
+		for i := range owned {
+			s.byHash[maphash.Comparable(s.seed, owned[i])] = &owned[i]
 		}
 	}
 	return s

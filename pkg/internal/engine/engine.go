@@ -81,6 +81,7 @@ func New(deps Deps) *Engine {
 		woken:     make(chan struct{}, 1),
 		queries:   make(chan func()),
 		table:     newFlowTable(),
+		meters:    meterTable{ofFeatures: map[openflow.MeterID]openflow.Meter{}},
 		labels:    map[string]string{},
 		readiness: readinessLog{log: deps.Log, events: deps.Events},
 	}

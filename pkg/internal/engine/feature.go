@@ -15,6 +15,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/bridge"
@@ -84,12 +85,29 @@ type Inputs struct {
 
 	// ServiceMode is empty until it is known who translates Services.
 	ServiceMode api.ServiceMode
+	// Services and Policies are set by the first Step. They may be called on any goroutine.
+	Services Services
+	Policies Policies
 
 	// Isolated has the addresses of the pods that a policy isolates for ingress.
 	Isolated []netip.Addr
 	// PolicyNeedsServices is true while the switch judges all egress, and so must know where Services lead.
 	// The feature that translates them reads it as of the step before.
 	PolicyNeedsServices bool
+}
+
+// Services names the Services in force.
+type Services interface {
+	// At returns the namespace/name of the one that has a frontend, or "".
+	At(frontend netip.AddrPort, protocol flows.Protocol) string
+}
+
+// Policies explains what the NetworkPolicies in force do.
+type Policies interface {
+	// Isolating names those that isolate a pod of this node, and reports whether their rules select peers by labels.
+	Isolating(pod netip.Addr, d flows.Direction) (names []string, byLabels bool)
+	// PodAt returns the namespace/name of the pod that has an address, or "". listed is false unless all Pods are known.
+	PodAt(addr netip.Addr) (name string, listed bool)
 }
 
 // Result is what became of a step.

@@ -12,10 +12,11 @@ import (
 	"github.com/plait-net/plait/pkg/internal/bridge"
 )
 
-// meterTable keeps the ports' meters. A bundle cannot hold meters, so they are
+// meterTable keeps the ports' and the features' meters. A bundle cannot hold meters, so they are
 // installed before their flows and pruned after them.
 type meterTable struct {
-	wanted map[openflow.MeterID]openflow.Meter
+	// wanted has the ports' and ofFeatures.
+	wanted, ofFeatures map[openflow.MeterID]openflow.Meter
 	// inSwitch has those of ours that the switch holds.
 	inSwitch map[openflow.MeterID]openflow.Meter
 	// refused has the wanted meters that the switch would not take.
@@ -71,7 +72,7 @@ func (t *meterTable) install(ctx context.Context, conn bridge.Conn) (refused boo
 	return refused, nil
 }
 
-// prune deletes the meters that no port needs.
+// prune deletes the meters that are not wanted.
 func (t *meterTable) prune(ctx context.Context, conn bridge.Conn) error {
 	for id := range t.inSwitch {
 		if _, wanted := t.wanted[id]; wanted {

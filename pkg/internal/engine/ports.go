@@ -78,7 +78,7 @@ func (t *portTable) update(rows map[string]ovs.PortState) {
 	t.flows.holdsChanged = false
 	t.attached = make(map[string]Attachment, len(t.wanted))
 	t.problems = map[string]error{}
-	t.meters.wanted = map[openflow.MeterID]openflow.Meter{}
+	t.meters.wanted = maps.Clone(t.meters.ofFeatures)
 	heldGuards := t.flows.heldGuards()
 	for name, port := range t.wanted {
 		row := rows[name]

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"net/netip"
 
 	"github.com/plait-net/plait/ovs"
@@ -67,6 +68,12 @@ func (w *Wants) SetGuard(owner Owner, port string, flows []openflow.Flow) {
 // They are never held back: if the switch rejects one, nothing is committed and the network stays as it is.
 func (w *Wants) SetEssential(owner Owner, flows []openflow.Flow) {
 	w.engine.table.set(w.key(owner), flows, role{essential: true})
+}
+
+// SetMeters adds or replaces meters that belong to no port. A flow whose meter the switch refuses is rejected.
+func (w *Wants) SetMeters(meters map[openflow.MeterID]openflow.Meter) {
+	maps.Copy(w.engine.meters.ofFeatures, meters)
+	w.engine.ports.stale = true
 }
 
 // SetPort adds or replaces a port.

@@ -132,6 +132,7 @@ var kindNames = map[flows.Kind]string{
 	flows.KindPolicy:   KindPolicy,
 	flows.KindService:  KindService,
 	flows.KindLearned:  KindLearned,
+	flows.KindCopy:     KindCopy,
 	flows.KindOperator: KindOperator,
 }
 

@@ -130,6 +130,8 @@ const (
 	KindService  = "service"
 	// KindLearned is a client's affinity to an endpoint of a Service. The switch adds these itself.
 	KindLearned = "learned"
+	// KindCopy copies packets to the agent, for plaitctl watch.
+	KindCopy = "copy"
 	// KindOperator is a flow that someone has added with the cookie that the agent leaves alone.
 	KindOperator = "operator"
 	// KindForeign is any other flow that is not Plait's.

@@ -29,6 +29,8 @@ func (n *node) trace(p Packet) (Leg, error) {
 	if err != nil {
 		return Leg{}, err
 	}
+	copied := slices.ContainsFunc(hits, hit.copiesToAgent)
+	hits = slices.DeleteFunc(hits, hit.onlyCopies)
 	g := n.glossary()
 	if slices.ContainsFunc(hits, hit.ofService) {
 		g.addServices(n.fetchServices(n.request.Service))
@@ -41,7 +43,11 @@ func (n *node) trace(p Packet) (Leg, error) {
 	if t := leg.Translation; t != nil && t.Backend.Addr() == p.Source.Addr() {
 		leg.Notes = append(leg.Notes, hairpinNote)
 	}
-	return n.applyPolicies(g, p, hits, leg)
+	leg, err = n.applyPolicies(g, p, hits, leg)
+	if copied {
+		leg.Notes = append(leg.Notes, "plaitctl watch shows such packets")
+	}
+	return leg, err
 }
 
 // lookups returns the flows that a packet hits.

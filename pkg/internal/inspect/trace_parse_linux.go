@@ -23,6 +23,10 @@ type hit struct {
 
 func (h hit) ofService() bool { return flows.KindOf(h.cookie) == flows.KindService }
 
+func (h hit) onlyCopies() bool { return flows.OnlyCopies(h.table, h.cookie) }
+
+func (h hit) copiesToAgent() bool { return flows.KindOf(h.cookie) == flows.KindCopy }
+
 // tracksAnew reports whether the flow forgets the packet's connection, and has conntrack find another.
 func (h hit) tracksAnew() bool {
 	i := slices.Index(h.actions, "ct_clear")

@@ -166,7 +166,7 @@ func (r rig) mustHave(want bool, part string) {
 
 func (r rig) mustIsolate(want bool, pod pods.Pod) {
 	r.t.Helper()
-	r.mustHave(want, fmt.Sprintf("table=60,priority=50,ip,ip_dst=%s actions=drop", pod.Addresses[0]))
+	r.mustHave(want, fmt.Sprintf("table=60,priority=50,ip,ip_dst=%s actions=set_field:0xa->reg8,goto_table:90", pod.Addresses[0]))
 }
 
 func (r rig) mustStart(want bool, pod pods.Pod) {
