@@ -4,6 +4,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/feature/local"
 	"github.com/plait-net/plait/pkg/internal/feature/netpol"
+	"github.com/plait-net/plait/pkg/internal/feature/observe"
 	"github.com/plait-net/plait/pkg/internal/feature/overlay"
 	"github.com/plait-net/plait/pkg/internal/feature/services"
 	"github.com/plait-net/plait/pkg/internal/feature/settings"
@@ -16,4 +17,5 @@ var features = []feature.Kind{
 	overlay.Kind,
 	services.Kind,
 	netpol.Kind,
+	observe.Kind,
 }

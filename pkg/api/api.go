@@ -175,6 +175,9 @@ type Status struct {
 	AuditAll        bool     `json:"auditAll,omitempty"`
 	AuditNamespaces []string `json:"auditNamespaces,omitempty"`
 
+	// Watchers counts the clients of POST /v1/watch.
+	Watchers int `json:"watchers,omitempty"`
+
 	Settings     map[string]string `json:"settings"`
 	SettingsHash string            `json:"settingsHash"`
 	Profiles     []string          `json:"profiles,omitempty"`

@@ -41,7 +41,7 @@ func (p Party) Namespace() string {
 
 // Call says who calls whom.
 type Call struct {
-	// Protocol is TCP, UDP, SCTP, ICMP, ICMPv6 or ARP, or else a number.
+	// Protocol is TCP, UDP, SCTP, ICMP, ICMPv6 or ARP, or else the number of an IP protocol, or an EtherType such as 0x88cc.
 	Protocol    string `json:"protocol,omitempty"`
 	Source      Party  `json:"source"`
 	Destination Party  `json:"destination"`

@@ -159,13 +159,18 @@ func (b *Bridge) SetProgress(p Progress) {
 	}
 }
 
-// ReadFlows returns the flows of some kinds with their counters. It has a connection
-// of its own, so that a caller that gives up takes nothing else with it.
-func (b *Bridge) ReadFlows(ctx context.Context, kinds ...flows.Kind) ([]openflow.Entry, error) {
+// Dial opens another connection to the bridge, which the caller closes. It fails at once while the switch is down.
+func (b *Bridge) Dial(ctx context.Context) (*openflow.Conn, error) {
 	if _, err := b.openflow.get(); err != nil {
 		return nil, err
 	}
-	conn, err := ovs.DialBridge(ctx, b.runDir, api.Bridge)
+	return ovs.DialBridge(ctx, b.runDir, api.Bridge)
+}
+
+// ReadFlows returns the flows of some kinds with their counters. It has a connection
+// of its own, so that a caller that gives up takes nothing else with it.
+func (b *Bridge) ReadFlows(ctx context.Context, kinds ...flows.Kind) ([]openflow.Entry, error) {
+	conn, err := b.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -66,6 +66,23 @@ func (v *View) InSubnet(addr netip.Addr) bool {
 	return v.subnets != nil && v.subnets.Contains(addr)
 }
 
+// Locate returns the name of the node that has an address or owns its subnet, or "", as of the last Settle.
+// subnet is that subnet in the second case.
+func (v *View) Locate(addr netip.Addr) (node string, subnet netip.Prefix) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.subnets == nil {
+		return "", netip.Prefix{}
+	}
+	if subnet, m, found := v.subnets.LookupPrefixLPM(netip.PrefixFrom(addr, addr.BitLen())); found {
+		return m.Name, subnet
+	}
+	if m, found := v.addresses.Lookup(addr); found {
+		return m.Name, netip.Prefix{}
+	}
+	return "", netip.Prefix{}
+}
+
 // Members returns all nodes as of the last Settle, by name.
 func (v *View) Members() []Member {
 	v.mu.Lock()

@@ -83,3 +83,31 @@ func (s *Store) InForce() []api.Policy {
 	}
 	return all
 }
+
+// Isolating names the policies that isolate a pod of this node, and reports whether their rules select peers by labels.
+func (s *Store) Isolating(pod netip.Addr, d flows.Direction) (names []string, byLabels bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	selectsPeers := func(g *grant) bool { return g.direction == d && len(g.peers) > 0 }
+	for p, pods := range s.compiled.isolated {
+		if !p.isolates[d] || !slices.Contains(pods, pod) {
+			continue
+		}
+		names = append(names, p.name)
+		if s.compiled.expanded[p] && slices.ContainsFunc(p.expand().grants, selectsPeers) {
+			byLabels = true
+		}
+	}
+	slices.Sort(names)
+	return names, byLabels
+}
+
+// PodAt returns the name of the pod that has an address, or "". listed is false unless the store has all Pods.
+func (s *Store) PodAt(addr netip.Addr) (name string, listed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if pod := s.holder(addr); pod != nil {
+		name = pod.Name
+	}
+	return name, s.all.objects != nil
+}

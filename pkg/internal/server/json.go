@@ -23,20 +23,25 @@ var statusCodes = map[api.Code]int{
 // JSON makes a route that answers with the handler's result, or with its error as an api.Error.
 func JSON[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		r.Body = http.MaxBytesReader(w, r.Body, maxRequest)
 		result, err := handle(r)
-		w.Header().Set("Content-Type", "application/json")
-		if err == nil {
-			_ = json.NewEncoder(w).Encode(result)
+		if err != nil {
+			WriteError(w, err)
 			return
 		}
-		var failure *api.Error
-		if !errors.As(err, &failure) {
-			failure = &api.Error{Code: api.CodeInternal, Message: err.Error()}
-		}
-		w.WriteHeader(statusCodes[failure.Code])
-		_ = json.NewEncoder(w).Encode(failure)
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(result)
 	}
+}
+
+// WriteError answers with an error as an api.Error.
+func WriteError(w http.ResponseWriter, err error) {
+	var failure *api.Error
+	if !errors.As(err, &failure) {
+		failure = &api.Error{Code: api.CodeInternal, Message: err.Error()}
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(statusCodes[failure.Code])
+	_ = json.NewEncoder(w).Encode(failure)
 }
 
 // Errorf returns an error of a kind that the client can tell.
@@ -46,7 +51,7 @@ func Errorf(code api.Code, format string, args ...any) error {
 
 // Decode reads the body of a request.
 func Decode[T any](r *http.Request) (body T, err error) {
-	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+	if err := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxRequest)).Decode(&body); err != nil {
 		return body, Errorf(api.CodeInvalid, "cannot read the request: %v", err)
 	}
 	return body, nil

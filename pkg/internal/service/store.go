@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/plait-net/plait/flows"
 )
 
 // Store holds Services and EndpointSlices, and what one node makes of them. The result follows from
@@ -160,6 +162,13 @@ func (s *Store) grantAnew(name string) (change Change, differs bool) {
 		delete(s.entries, name)
 	}
 	return change, !reflect.DeepEqual(change.Old, change.New)
+}
+
+// At returns the name of the Service that has a frontend as of the last Compile, or "".
+func (s *Store) At(frontend netip.AddrPort, protocol flows.Protocol) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.claims.winner(Key{Address: frontend, Protocol: protocol}).service
 }
 
 // Served returns the Services as of the last Compile, by name.

@@ -21,8 +21,8 @@ import (
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
-// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan and Inputs.ServiceMode, and sets Inputs.Isolated
-// and Inputs.PolicyNeedsServices.
+// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan and Inputs.ServiceMode, and sets Inputs.Isolated,
+// Inputs.Policies and Inputs.PolicyNeedsServices.
 var Kind = feature.Kind{New: newFeature}
 
 const (
@@ -111,6 +111,7 @@ func (n *netpol) Run(ctx context.Context) error {
 }
 
 func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
+	in.Policies = n
 	n.followSettings(in.Settings)
 	if !in.Plan.Valid() {
 		return

@@ -21,7 +21,7 @@ import (
 )
 
 // Kind reads Inputs.Settings, Inputs.Node, Inputs.Plan, Inputs.Cluster, Inputs.Links and
-// Inputs.PolicyNeedsServices. It sets Inputs.ServiceMode.
+// Inputs.PolicyNeedsServices. It sets Inputs.ServiceMode and Inputs.Services.
 var Kind = feature.Kind{New: newFeature, Uninstall: uninstall}
 
 const (
@@ -118,6 +118,7 @@ func (s *services) Run(ctx context.Context) error {
 }
 
 func (s *services) Step(in *engine.Inputs, wants *engine.Wants) {
+	in.Services = s.store
 	if s.watch == nil {
 		return
 	}
