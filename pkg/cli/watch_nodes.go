@@ -33,7 +33,7 @@ type nodeSighting struct {
 // caller must read until then. A watch that follows outlasts its agent's restart, and reports each new error once.
 func (o *options) watchNodes(ctx context.Context, nodes []string, request api.WatchRequest) (<-chan nodeSighting, error) {
 	if len(nodes) > maxWatchedNodes {
-		return nil, fmt.Errorf("that would watch %d nodes, and the limit is %d; pick one with --node", len(nodes), maxWatchedNodes)
+		return nil, fmt.Errorf("that is %d nodes, and at most %d are watched; pick one with --node", len(nodes), maxWatchedNodes)
 	}
 	seen := make(chan nodeSighting)
 	var watches sync.WaitGroup
