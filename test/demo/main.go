@@ -47,7 +47,7 @@ func demo(t lab.T, stay bool) {
 	var pods []*lab.Pod
 	for i, n := range l.Nodes {
 		s := n.WaitPeers(2)
-		pods = append(pods, n.Pod([]string{"web", "db", "cache"}[i]))
+		pods = append(pods, startPod(l, n, []string{"web", "db", "cache"}[i]))
 		fmt.Printf("%-5s  %s  subnet %s  %s on the %s datapath  pod %s\n",
 			n.Name, s.Address, s.Subnets[0], s.Tunnel, s.Datapath, pods[i])
 	}
@@ -66,6 +66,8 @@ func demo(t lab.T, stay bool) {
 	show(east.Host, fmt.Sprintf("plaitctl trace web %s", pods[1].Addresses[0]))
 	show(east.Host, "plaitctl doctor")
 
+	blockedCall(t, l, pods)
+
 	step("Registering 1,000 more nodes")
 	before, began := east.Status(), time.Now()
 	for part := range slices.Chunk(lab.Phantoms(0, 1000), map[bool]int{true: 200, false: 1000}[spec.Kubernetes]) {
@@ -81,6 +83,34 @@ func demo(t lab.T, stay bool) {
 		lookAround(t, l, pods)
 	}
 	step("Cleaning up")
+}
+
+func startPod(l *lab.Lab, n *lab.Node, name string) *lab.Pod {
+	if l.Kubernetes {
+		return n.Schedule("default/"+name, map[string]string{"app": name})
+	}
+	return n.Pod(name)
+}
+
+// blockedCall has a policy block a call while nobody watches, and then finds it.
+func blockedCall(t lab.T, l *lab.Lab, pods []*lab.Pod) {
+	if !l.Kubernetes {
+		step("Leaving out the blocked call, since NetworkPolicies need an API server")
+		return
+	}
+	step("A NetworkPolicy lets only web call db, and cache tries")
+	db, cache := pods[1], pods[2]
+	l.API.Policy("default/db-from-web",
+		`{podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
+	to := lab.Echo(db.Addresses[0])
+	lab.Eventually(t, "the policy is in force", func() error { return cache.Unanswered("tcp", to) })
+	fmt.Printf("cache calls %s, and gets no answer\n", to)
+
+	step("One command, from outside the nodes, says why")
+	// With kubelets it would reach the nodes through pods/exec. The lab has none, and gives it another way.
+	out := l.Underlay.Run("%s watch --since 1m --kubeconfig %s --via %s", lab.Program("plaitctl"), l.API.Kubeconfig, l.Via())
+	fmt.Printf("workstation$ plaitctl watch --since 1m\n%s\n", out)
+	lab.Must(t, lab.Holds(out, "default/cache -> default/db", "default/db-from-web"))
 }
 
 func lookAround(t lab.T, l *lab.Lab, pods []*lab.Pod) {
@@ -101,6 +131,7 @@ func lookAround(t lab.T, l *lab.Lab, pods []*lab.Pod) {
 	fmt.Printf(`The pods are %s. Try:
   ip netns exec web ping %s
   plaitctl status
+  plaitctl watch --all-nodes
   plaitctl flows --graph
   plaitctl trace web db
 `, strings.Join(names, ", "), pods[1].Addresses[0])
