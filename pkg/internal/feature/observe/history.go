@@ -25,7 +25,9 @@ type likeness struct {
 	call    api.Call
 }
 
-func likenessOf(e api.Event) likeness { return likeness{verdict: e.Verdict, reason: e.Reason, call: e.Call} }
+func likenessOf(e api.Event) likeness {
+	return likeness{verdict: e.Verdict, reason: e.Reason, call: e.Call}
+}
 
 // historyKey leaves the source port out, since a client that tries again takes another.
 func historyKey(e api.Event) likeness {
