@@ -28,7 +28,7 @@ type part struct {
 var parts = []part{
 	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
 	{"policy", (*bench).policy}, {"limits", (*bench).limits}, {"services", (*bench).services},
-	{"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
+	{"drops", (*bench).drops}, {"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
 }
 
 func main() {
