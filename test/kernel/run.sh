@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs the lab's traffic tests on the kernel datapath: here if this kernel has the
 # openvswitch module, and otherwise in QEMU on Debian's kernel.
-# Usage: [PLAIT_LAB_OVS=3.5] run.sh [PATTERN]
+# Usage: [PLAIT_LAB_OVS=3.5] [SHORT=1] run.sh [PATTERN]
+# SHORT leaves out the tests of long.txt in QEMU.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -23,6 +24,10 @@ if [[ $(uname -m) != x86_64 ]]; then
 	exit 1
 fi
 subtests=${pattern#"${pattern%%/*}"}
+if [[ -n ${SHORT:-} ]]; then
+	echo "Leaving out, for the sake of time: $(xargs <test/kernel/long.txt)"
+	tests=$(xargs -n1 <<<"$tests" | grep -vxFf test/kernel/long.txt | xargs)
+fi
 echo "This kernel has no openvswitch module, so the tests run in QEMU."
 test/tools.sh vm
 guest=$cache/guest
