@@ -203,6 +203,19 @@ func TestWatchFiltersOutlastsRestartsAndShowsWhatAuditModeWouldDrop(t *testing.T
 	lab.Must(t, lab.Expect(event.Source.Name == "shop/web" && event.Destination.Port == 9 && event.Verdict == api.VerdictDropped,
 		"the JSON reads as %+v", event))
 
+	t.Log("a Deployment stands for its later pods too")
+	spec := `metadata: {name: web}, spec: {selector: {matchLabels: {app: web}},
+  template: {metadata: {labels: {app: web}}, spec: {containers: [{name: main, image: none}]}}}`
+	lab.Must(t, s.API.Apply("/apis/apps/v1/namespaces/shop/deployments", "web", "apps/v1", "Deployment", spec))
+	byWorkload := startWatch(t, s.Underlay, "-n shop --pod deploy/web"+fromWorkstation(s.Lab))
+	replica := s.west.Schedule("shop/web-2", app("web"))
+	byWorkload.await(`shop/web-2 -> shop/db`, func() {
+		sending(t, s.cache.Host, to(s.db, 0), 1)()
+		sending(t, replica.Host, to(s.db, 0), 1)()
+	})
+	byWorkload.mustLack("shop/cache -> ")
+	byWorkload.Stop(syscall.SIGINT)
+
 	t.Log("a watch says what it has missed while the switch or the agent was away, and goes on")
 	s.east.Vswitchd.Stop(syscall.SIGKILL)
 	s.east.StartVswitchd()
