@@ -106,6 +106,9 @@ func (w *watchOptions) showPast(ctx context.Context, seen <-chan nodeSighting, n
 	}
 	slices.SortStableFunc(events, func(a, b api.Event) int { return a.Time.Compare(b.Time) })
 	slices.SortStableFunc(gaps, func(a, b api.Gap) int { return a.Time.Compare(b.Time) })
+	if w.format == "" {
+		gaps = joinGaps(gaps)
+	}
 	for _, gap := range gaps {
 		w.printGap(gap)
 	}

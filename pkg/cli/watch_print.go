@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,6 +50,29 @@ func (w *watchOptions) printGap(gap api.Gap) {
 		text = fmt.Sprintf("%d left out: %s", gap.LeftOut, gap.Cause)
 	}
 	w.out.line(yellow, "# %s  %s  %s", clock(gap.Time), cmp.Or(gap.Node, "this node"), text)
+}
+
+// joinGaps takes gaps in the order of time. Of those that have one cause and no count, it keeps the last, with all nodes.
+func joinGaps(gaps []api.Gap) (joined []api.Gap) {
+	nodes := map[string][]string{}
+	last := map[string]int{}
+	for i, gap := range gaps {
+		if gap.LeftOut == 0 {
+			nodes[gap.Cause] = append(nodes[gap.Cause], gap.Node)
+			last[gap.Cause] = i
+		}
+	}
+	for i, gap := range gaps {
+		switch {
+		case gap.LeftOut > 0:
+			joined = append(joined, gap)
+		case last[gap.Cause] == i:
+			slices.Sort(nodes[gap.Cause])
+			gap.Node = abridge(slices.Compact(nodes[gap.Cause]))
+			joined = append(joined, gap)
+		}
+	}
+	return joined
 }
 
 // printRecord prints one line of JSON, or one document of YAML. Flush reports a failed write.

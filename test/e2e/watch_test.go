@@ -116,6 +116,7 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 	t.Log("with nobody watching, a drop is kept and an allowed call is not copied")
 	out := awaitPast(t, s.Underlay, fromWorkstation(s.Lab),
 		`west  dropped    ops/probe -> shop/db  TCP \d+ .*ingress_policy \[shop/db-from-web\]: a NetworkPolicy isolates`)
+	lab.Must(t, lab.Holds(out, "east, west  the agent has kept drops only since"))
 	lab.Must(t, lab.Expect(!strings.Contains(out, "multicast"), "it shows what interfaces send by themselves:\n%s", out))
 	lab.Must(t, lab.Expect(meteredCopies(t, s.east, flows.TopicConnection) == 0, "new connections were copied"))
 	counted := sumOfSeries(t, s.west, `plait_namespace_dropped_packets_total\{namespace="shop",reason="ingress_policy"\}`)
