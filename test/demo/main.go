@@ -100,6 +100,7 @@ func blockedCall(t lab.T, l *lab.Lab, pods []*lab.Pod) {
 	}
 	step("A NetworkPolicy lets only web call db, and cache tries")
 	db, cache := pods[1], pods[2]
+	cache.MustReach(db.Addresses...)
 	l.API.Policy("default/db-from-web",
 		`{podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {app: web}}}]}]}`)
 	to := lab.Echo(db.Addresses[0])
