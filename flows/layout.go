@@ -116,6 +116,10 @@ const (
 	originNoService origin = 6 // opened by a pod here, to what was no frontend while the switch had them all
 )
 
+// IsCall reports whether a conntrack entry in Zone with that mark stands for a connection of its own.
+// The others are calls to a Service that policy has not allowed, and the second halves of pods' calls to themselves.
+func IsCall(mark uint32) bool { return origin(mark) != originUnjudged && origin(mark) != originHairpin }
+
 func marked(o origin) of.Term { return of.CTMark.Is(uint64(o)) }
 
 // tunnelID is the VNI or GRE key of the overlay.

@@ -1,4 +1,4 @@
-// Package conntrack reads and deletes the entries of the kernel's connection tracker.
+// Package conntrack describes the tables of connection trackers, and reads and deletes the entries of the kernel's.
 package conntrack
 
 import "net/netip"
@@ -6,7 +6,7 @@ import "net/netip"
 // HostZone is the zone of the host's own stack.
 const HostZone = 0
 
-// Entry is the part of a connection's entry that decides whether it is deleted.
+// Entry is the part of a connection's entry that Plait looks at.
 type Entry struct {
 	Protocol uint8
 	// Original is the first packet as it was sent, and Reply is what an answer to it looks like when that is sent.
@@ -14,6 +14,9 @@ type Entry struct {
 	Zone            uint16
 	// Answered is false while only the client has sent anything.
 	Answered bool
+	// Closed is true if the connection has ended, and its entry only waits for late packets.
+	Closed bool
+	Mark   uint32
 }
 
 // Tuple is one direction of a connection. The ports are 0 for a protocol without any.

@@ -63,19 +63,28 @@ func newRequest(family uint8, operation, flags int) *nl.NetlinkRequest {
 	return request
 }
 
+// attributesOf returns a decoder for what follows a message's header.
+func attributesOf(message []byte) (*netlink.AttributeDecoder, error) {
+	if len(message) < nl.SizeofNfgenmsg {
+		return nil, errors.New("it has no header")
+	}
+	attributes, err := netlink.NewAttributeDecoder(message[nl.SizeofNfgenmsg:])
+	if err != nil {
+		return nil, err
+	}
+	attributes.ByteOrder = binary.BigEndian
+	return attributes, nil
+}
+
 // statusSeenReply is IPS_SEEN_REPLY.
 const statusSeenReply = 1 << 1
 
 // decode reads one message of a conntrack dump.
 func decode(message []byte) (Entry, error) {
-	if len(message) < nl.SizeofNfgenmsg {
-		return Entry{}, errors.New("read a conntrack entry: it has no header")
-	}
-	attributes, err := netlink.NewAttributeDecoder(message[nl.SizeofNfgenmsg:])
+	attributes, err := attributesOf(message)
 	if err != nil {
 		return Entry{}, fmt.Errorf("read a conntrack entry: %w", err)
 	}
-	attributes.ByteOrder = binary.BigEndian
 
 	var entry Entry
 	var original, reply tupleParts
@@ -89,6 +98,10 @@ func decode(message []byte) (Entry, error) {
 			entry.Answered = attributes.Uint32()&statusSeenReply != 0
 		case nl.CTA_ZONE:
 			entry.Zone = attributes.Uint16()
+		case nl.CTA_MARK:
+			entry.Mark = attributes.Uint32()
+		case nl.CTA_PROTOINFO:
+			attributes.Nested(entry.decodeProtocolInfo)
 		}
 	}
 	if err := attributes.Err(); err != nil {
@@ -98,6 +111,43 @@ func decode(message []byte) (Entry, error) {
 	entry.Original = original.tuple()
 	entry.Reply = reply.tuple()
 	return entry, nil
+}
+
+// The kinds of CTA_PROTOINFO, the attribute in which each has its state, and the states of a connection that has ended.
+const (
+	infoTCP   = 1
+	infoSCTP  = 3
+	infoState = 1
+
+	tcpTimeWait = 7
+	tcpClose    = 8
+	sctpClosed  = 1
+)
+
+func (e *Entry) decodeProtocolInfo(attributes *netlink.AttributeDecoder) error {
+	for attributes.Next() {
+		switch attributes.Type() {
+		case infoTCP:
+			state := stateIn(attributes)
+			e.Closed = state == tcpTimeWait || state == tcpClose
+		case infoSCTP:
+			e.Closed = stateIn(attributes) == sctpClosed
+		}
+	}
+	return nil
+}
+
+// stateIn returns the state in the current attribute.
+func stateIn(info *netlink.AttributeDecoder) (state uint8) {
+	info.Nested(func(attributes *netlink.AttributeDecoder) error {
+		for attributes.Next() {
+			if attributes.Type() == infoState {
+				state = attributes.Uint8()
+			}
+		}
+		return nil
+	})
+	return state
 }
 
 // tupleParts is a Tuple while it is being read.

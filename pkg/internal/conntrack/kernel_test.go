@@ -21,14 +21,19 @@ func encodeTuple(direction int, protocol uint8, t Tuple) []byte {
 	return outer.Serialize()
 }
 
-// encode returns an answered connection over IPv6, as a dump has it.
+// encode returns a TCP connection over IPv6 in the state TIME_WAIT, as a dump has it.
 func encode(e Entry) []byte {
+	info := nl.NewRtAttr(unix.NLA_F_NESTED|nl.CTA_PROTOINFO, nil)
+	tcp := info.AddRtAttr(unix.NLA_F_NESTED|nl.CTA_PROTOINFO_TCP, nil)
+	tcp.AddRtAttr(nl.CTA_PROTOINFO_TCP_STATE, []byte{nl.TCP_CONNTRACK_TIME_WAIT})
 	return slices.Concat(
 		make([]byte, nl.SizeofNfgenmsg),
 		encodeTuple(nl.CTA_TUPLE_ORIG, e.Protocol, e.Original),
 		encodeTuple(nl.CTA_TUPLE_REPLY, e.Protocol, e.Reply),
 		nl.NewRtAttr(nl.CTA_ZONE, nl.BEUint16Attr(e.Zone)).Serialize(),
 		nl.NewRtAttr(nl.CTA_STATUS, nl.BEUint32Attr(statusSeenReply)).Serialize(),
+		nl.NewRtAttr(nl.CTA_MARK, nl.BEUint32Attr(e.Mark)).Serialize(),
+		info.Serialize(),
 	)
 }
 
@@ -38,6 +43,8 @@ var example = Entry{
 	Reply:    Tuple{netip.MustParseAddrPort("[fd00::3]:3"), netip.MustParseAddrPort("[fd00::4]:4")},
 	Zone:     7,
 	Answered: true,
+	Closed:   true,
+	Mark:     3,
 }
 
 func TestEntryIsDecoded(t *testing.T) {

@@ -31,46 +31,54 @@ type reply struct {
 	Error  *string `json:"error"`
 }
 
+// failure returns nil if the command has worked.
+func (r reply) failure() error {
+	if r.Error == nil {
+		return nil
+	}
+	return errors.New(strings.TrimSpace(*r.Error))
+}
+
 // Run runs one command, such as "ofproto/trace", and returns its output.
 func (c Control) Run(ctx context.Context, command string, args ...string) (string, error) {
+	var answer reply
+	err := c.call(ctx, command, args, func(conn net.Conn) error {
+		if err := json.NewDecoder(conn).Decode(&answer); err != nil {
+			return err
+		}
+		return answer.failure()
+	})
+	return answer.Result, err
+}
+
+// call sends a command, and has read take the reply.
+func (c Control) call(ctx context.Context, command string, args []string, read func(net.Conn) error) error {
 	if args == nil {
 		args = []string{} // JSON-RPC needs an array, and nil is encoded as null
 	}
-	output, err := c.run(ctx, request{Method: command, Params: args})
-	if err != nil {
-		return "", fmt.Errorf("ovs-vswitchd command %s: %w", command, err)
+	if err := c.exchange(ctx, request{Method: command, Params: args}, read); err != nil {
+		return fmt.Errorf("ovs-vswitchd command %s: %w", command, err)
 	}
-	return output, nil
+	return nil
 }
 
-func (c Control) run(ctx context.Context, req request) (string, error) {
+func (c Control) exchange(ctx context.Context, req request, read func(net.Conn) error) error {
 	conn, err := c.dial(ctx)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer conn.Close()
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	defer stop()
 
-	answer, err := exchange(conn, req)
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return "", fmt.Errorf("no answer: %w", ctx.Err())
-	case err != nil:
-		return "", err
-	case answer.Error != nil:
-		return "", errors.New(strings.TrimSpace(*answer.Error))
+	err = json.NewEncoder(conn).Encode(req)
+	if err == nil {
+		err = read(conn)
 	}
-	return answer.Result, nil
-}
-
-func exchange(conn net.Conn, req request) (reply, error) {
-	if err := json.NewEncoder(conn).Encode(req); err != nil {
-		return reply{}, err
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("no answer: %w", ctx.Err())
 	}
-	var answer reply
-	err := json.NewDecoder(conn).Decode(&answer)
-	return answer, err
+	return err
 }
 
 // dial uses the process id only as part of the socket's name, since it means nothing in another container.
