@@ -265,7 +265,8 @@ func TestDoctorTellsADeadNodeFromABlockedTunnelFromABlackHole(t *testing.T) {
 			east.Port("eth0"), rule)
 		diagnose(t, east, "probes", want)
 		if strings.Contains(rule, "dport") {
-			ctl(t, east.Host, all, 1, "Pairs of nodes that fail", "east > west", "west > east", "on 3 nodes: 2.")
+			ctl(t, east.Host, all, 1, "Pairs of nodes that fail", "east > west", "west > east", "on 3 nodes: 2.",
+				"allow UDP 4789 (VXLAN) in both directions")
 		}
 		l.Underlay.Run("nft delete table netdev cut")
 	}

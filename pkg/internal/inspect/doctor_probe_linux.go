@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -8,14 +9,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/ping"
+	"github.com/plait-net/plait/pkg/internal/probe"
 )
 
 const (
-	// smallProbeSize is the size in bytes of a packet that fits any path.
-	smallProbeSize = 100
 	// minTunnelOverhead is a lower bound on the bytes that any of the tunnels adds to a packet.
 	minTunnelOverhead = 40
 	maxParallelPings  = 128
@@ -119,7 +119,7 @@ func (d *doctor) probe(peers []api.Node, mtus linkMTUs) ([]probeResult, error) {
 			return
 		}
 		pings.Go(func() (err error) {
-			*answered, err = ping(to, size)
+			*answered, err = ping.Answers(d.ctx, to, size)
 			return err
 		})
 	}
@@ -127,32 +127,20 @@ func (d *doctor) probe(peers []api.Node, mtus linkMTUs) ([]probeResult, error) {
 	results := make([]probeResult, len(peers))
 	for i, peer := range peers {
 		overlaySize := mtus.gateway
-		if peer.MTU > smallProbeSize {
+		if peer.MTU > ping.SmallSize {
 			overlaySize = min(overlaySize, peer.MTU)
 		}
 		underlaySize := min(mtus.underlay, overlaySize+minTunnelOverhead)
-		gateway := d.gatewayOf(peer)
+		gateway := probe.Gateway(d.subnets(), peer.Subnets)
 
 		result := &results[i]
-		start(peer.Address, smallProbeSize, &result.underlaySmall)
+		start(peer.Address, ping.SmallSize, &result.underlaySmall)
 		start(peer.Address, underlaySize, &result.underlayFull)
-		start(gateway, smallProbeSize, &result.overlaySmall)
+		start(gateway, ping.SmallSize, &result.overlaySmall)
 		start(gateway, overlaySize, &result.overlayFull)
 	}
 	err := pings.Wait()
 	return results, err
-}
-
-// gatewayOf returns a peer's gateway address in a family that this node has too, or else the zero Addr.
-func (d *doctor) gatewayOf(peer api.Node) netip.Addr {
-	for _, subnet := range peer.Subnets {
-		for _, own := range d.subnets() {
-			if own.Addr().Is4() == subnet.Addr().Is4() {
-				return flows.Gateway(subnet)
-			}
-		}
-	}
-	return netip.Addr{}
 }
 
 // reportProbe names the fault that explains a peer's missing answers, if any are missing.
@@ -166,7 +154,7 @@ func (d *doctor) reportProbe(peer api.Node, r probeResult) {
 			"%s (%s) answers neither over the underlay nor through the tunnel: it is dead or cut off",
 			peer.Name, peer.Address)
 	case !r.overlaySmall:
-		d.failPeer(peer.Name, "open the tunnel's port in both directions between the two, and run plaitctl doctor there",
+		d.failPeer(peer.Name, "allow "+d.tunnelTraffic()+" in both directions between the two, and run plaitctl doctor there",
 			"the underlay to %s (%s) works, but the tunnel does not: a firewall drops it, or Plait is not running there",
 			peer.Name, peer.Address)
 	case r.underlaySmall && !r.underlayFull:
@@ -178,4 +166,18 @@ func (d *doctor) reportProbe(peer api.Node, r probeResult) {
 			"small packets reach %s through the tunnel, but full-size ones do not: the path is an MTU black hole",
 			peer.Name)
 	}
+}
+
+// tunnelTraffic says what a firewall must let through. The switch knows that even while the agent is down.
+func (d *doctor) tunnelTraffic() string {
+	// The probes depend on ovsCheck, which has opened the database.
+	db, _ := d.database()
+	tunnel, _ := db.Interface(api.Tunnel)
+	switch tunnel.Type {
+	case "gre", "ip6gre":
+		return "IP protocol 47 (GRE)"
+	case "geneve":
+		return "UDP " + cmp.Or(tunnel.Options["dst_port"], "6081") + " (Geneve)"
+	}
+	return "UDP " + cmp.Or(tunnel.Options["dst_port"], "4789") + " (VXLAN)"
 }

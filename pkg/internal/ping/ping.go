@@ -1,6 +1,8 @@
-package inspect
+// Package ping sends ICMP echo requests, which needs CAP_NET_RAW.
+package ping
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -60,8 +62,12 @@ var (
 	}
 )
 
-// ping reports whether an address answers a packet of the given size that may not be fragmented.
-func ping(to netip.Addr, size int) (bool, error) {
+// SmallSize is the size in bytes of a packet that fits any path.
+const SmallSize = 100
+
+// Answers reports whether an address answers a packet of the given size that may not be fragmented.
+// It takes two seconds at most.
+func Answers(ctx context.Context, to netip.Addr, size int) (bool, error) {
 	family := icmpV4
 	if to.Is6() {
 		family = icmpV6
@@ -74,6 +80,8 @@ func ping(to netip.Addr, size int) (bool, error) {
 		return false, err
 	}
 	defer conn.Close()
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stop()
 	// A packet that may be fragmented would get through an MTU black hole.
 	if err := family.forbidFragmentation(conn); err != nil {
 		return false, fmt.Errorf("forbid fragmentation: %w", err)
@@ -94,7 +102,7 @@ func ping(to netip.Addr, size int) (bool, error) {
 			return true, nil
 		}
 	}
-	return false, nil
+	return false, ctx.Err()
 }
 
 // forbidFragmentation makes a socket send each packet whole, whatever path MTU the kernel has cached.
