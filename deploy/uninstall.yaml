@@ -63,7 +63,7 @@ spec:
             appArmorProfile: {type: Unconfined}
             capabilities:
               drop: [ALL]
-              # NET_RAW is for legacy iptables, DAC_OVERRIDE for sockets and directories that are not root's.
+              # NET_RAW is for pings and legacy iptables, DAC_OVERRIDE for sockets and directories that are not root's.
               add: [NET_ADMIN, NET_RAW, DAC_OVERRIDE]
           volumeMounts:
             - {name: settings, mountPath: /etc/plait, readOnly: true}

@@ -30,6 +30,8 @@ type Spec struct {
 	ServicesForbidden bool
 	Families          Families
 	IPv6Underlay      bool
+	// ProbePeers leaves the agents' probe on. Otherwise it is off, so that tests can count packets and flows.
+	ProbePeers bool
 	// Flags go to every agent.
 	Flags []string
 }

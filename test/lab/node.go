@@ -156,6 +156,10 @@ func (n *Node) AgentArgs(flags ...string) []string {
 	if n.Kubeconfig != "" {
 		args = []string{"--node-name", n.Name, "--kubeconfig", n.Kubeconfig}
 	}
+	// Another build may not know the flag.
+	if !n.lab.ProbePeers && n.Programs == "" {
+		args = append(args, "--probe-peers=false")
+	}
 	return slices.Concat(args, n.lab.Flags, flags)
 }
 

@@ -62,7 +62,7 @@ spec:
             {{- end }}
             capabilities:
               drop: [ALL]
-              # NET_RAW is for legacy iptables, DAC_OVERRIDE for sockets and directories that are not root's.
+              # NET_RAW is for pings and legacy iptables, DAC_OVERRIDE for sockets and directories that are not root's.
               add: [NET_ADMIN, NET_RAW, DAC_OVERRIDE]
           {{- $mounts := list
             (list "ovs" "/run/openvswitch" .Values.ovs.runDir "DirectoryOrCreate")

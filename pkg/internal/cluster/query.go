@@ -95,6 +95,19 @@ func (v *View) Members() []Member {
 	return members
 }
 
+// InOverlay counts the nodes that are not left out.
+func (v *View) InOverlay() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	count := 0
+	for _, m := range v.members {
+		if m.Problem == nil {
+			count++
+		}
+	}
+	return count
+}
+
 // Refused counts the nodes that have a subnet, and are left out all the same.
 func (v *View) Refused() int {
 	v.mu.Lock()

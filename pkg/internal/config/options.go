@@ -140,6 +140,12 @@ var options = []option{
 		value: func(s *Settings) value { return boolean(&s.DropHistory) },
 	},
 	{
+		key:   "probePeers",
+		flag:  "probe-peers",
+		usage: "ping one peer through the tunnel every three seconds, for the metrics",
+		value: func(s *Settings) value { return boolean(&s.ProbePeers) },
+	},
+	{
 		key:   "logLevel",
 		flag:  "log-level",
 		usage: "least `level` that is logged: debug, info, warn or error",

@@ -60,6 +60,7 @@ type Settings struct {
 	AuditNamespaces  []string
 	ReplaceKubeProxy bool
 	DropHistory      bool
+	ProbePeers       bool
 	LogLevel         zapcore.Level
 }
 
@@ -73,6 +74,7 @@ func defaults() Settings {
 		MasqueradeRandomPorts: true,
 		NetworkPolicy:         PolicyEnforce,
 		DropHistory:           true,
+		ProbePeers:            true,
 	}
 }
 

@@ -41,7 +41,8 @@ func (o *observe) recordCopy(packet openflow.PacketIn) {
 		sender = flows.Sender{Port: c.Port}
 	}
 	o.meters.received(c, sender, &event)
-	if !headers.housekeeping {
+	routineProbe := c.Topic == flows.TopicConnection && isProbe(event.Call)
+	if !headers.housekeeping && !routineProbe {
 		o.record(event)
 	}
 }

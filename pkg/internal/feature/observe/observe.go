@@ -42,6 +42,10 @@ type observe struct {
 	recorder  *recorder
 	meters    *meters
 	metrics   *metrics
+	fill      *fillMonitor
+	peers     *peerMonitor
+	// dumping is full while a request reads the conntrack table.
+	dumping chan struct{}
 	// inForce is the detail that the switch's flows have. connected is true while their copies can arrive.
 	inForce   atomic.Int32
 	connected atomic.Bool
@@ -61,6 +65,9 @@ func newFeature(deps feature.Deps) (engine.Feature, error) {
 	o.directory = newDirectory(deps.Flags.NodeName, listPods)
 	o.recorder = newRecorder(deps.Flags.NodeName, o.changed.Raise)
 	o.meters = newMeters(o.changed.Raise)
+	o.fill = o.newFillMonitor()
+	o.peers = newPeerMonitor(deps.Metrics)
+	o.dumping = make(chan struct{}, 1)
 	return o, nil
 }
 
@@ -68,6 +75,8 @@ func (o *observe) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	running.Go(func() { o.receiveCopies(ctx) })
 	running.Go(func() { o.tick(ctx) })
+	running.Go(func() { o.fill.run(ctx) })
+	running.Go(func() { o.peers.run(ctx) })
 	running.Wait()
 	return nil
 }
@@ -112,6 +121,7 @@ func (o *observe) Step(in *engine.Inputs, wants *engine.Wants) {
 
 func (o *observe) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	o.directory.follow(in, result)
+	o.peers.follow(in, result)
 	if result.InSync {
 		o.inForce.Store(int32(o.detail))
 	} else {

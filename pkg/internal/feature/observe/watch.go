@@ -17,6 +17,7 @@ const writeTime = time.Minute
 
 func (o *observe) AddRoutes(mux *http.ServeMux) {
 	mux.HandleFunc("POST /v1/watch", o.serveWatch)
+	mux.Handle("POST /v1/connections", server.JSON(o.listConnections))
 }
 
 func (o *observe) serveWatch(w http.ResponseWriter, r *http.Request) {
