@@ -83,7 +83,7 @@ lint: ## Run golangci-lint, with go vet and staticcheck, on all code, and apidif
 	GOOS=windows go build -o /dev/null ./cmd/plaitctl
 
 tools: ## Install what the tests need
-	@test/tools.sh lab api test helm
+	@test/tools.sh lab api test helm promtool
 
 clean: ## Remove what the build made
 	rm -rf bin

@@ -108,6 +108,18 @@ debian13() {
 	"$(dirname "$0")/debian13.sh" "$cache/debian13"
 }
 
+# unpack_promtool takes it from Prometheus's package, which would start a server if it were installed.
+# Debian 13 and later have it in a package of its own.
+unpack_promtool() {
+	local package=prometheus
+	if apt-cache policy promtool 2>/dev/null | grep -q 'Candidate: [0-9]'; then package=promtool; fi
+	if "$(dirname "$0")/unpack.sh" --alone "$cache/$package" $package; then
+		ln -sf "$cache/$package/usr/bin/promtool" "$cache/bin/"
+	else
+		conda promtool prometheus promtool
+	fi
+}
+
 if [[ $(uname) != Linux && $* != lint ]]; then
 	say "the lab needs Linux"
 	exit 1
@@ -132,6 +144,7 @@ for group; do
 		"$(dirname "$0")/unpack.sh" "$cache/network-manager" network-manager
 		debian13
 		;;
+	promtool) have promtool || unpack_promtool ;;
 	vm) packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xz:xz-utils ;;
 	new-etcd) new_etcd ;;
 	helm) have helm || conda helm kubernetes-helm helm || go_tool helm.sh/helm/v3/cmd/helm v3.19.0 ;;

@@ -13,6 +13,68 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No Plait agent is being scraped.
+      # This is for a target that is still listed. It counts as an agent if it was one within a day.
+      - alert: PlaitAgentDown
+        expr: up == 0 and on (job, instance) last_over_time(plait_ready[1d])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The agent on {{ $labels.instance }} does not answer."
+      # This is also for one that is not: the other agents know how many nodes there are. The median passes over an
+      # agent whose list is stale, and the minimum over nodes that have only just joined.
+      - alert: PlaitNodesWithoutAgent
+        expr: floor(quantile by (job) (0.5, min_over_time(plait_nodes[5m]))) - count by (job) (plait_ready) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes have no agent that answers; plaitctl doctor names them."
+      - alert: PlaitWarnings
+        expr: plait_warnings > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has had warnings for half an hour; see plaitctl status."
+      # A node that reaches none of several peers is itself the likely cause, so its word does not count against them.
+      - alert: PlaitPeerUnreachable
+        expr: |
+          count by (job, peer) (
+            plait_peer_unreachable unless on (job, instance) (
+              plait_unreachable_peers > 1 and on (job, instance) rate(plait_peer_probes_total{result="answered"}[3m]) == 0
+            )
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes cannot reach {{ $labels.peer }} through the tunnel; plaitctl doctor says why."
+      - alert: PlaitNodeCutOff
+        expr: plait_unreachable_peers > 1 and on (job, instance) rate(plait_peer_probes_total{result="answered"}[3m]) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches no peer through the tunnel; plaitctl doctor says why."
+      - alert: PlaitProbesNotSent
+        expr: rate(plait_peer_probes_total{result="not_sent"}[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot probe its peers; its agent may lack CAP_NET_RAW."
+      - alert: PlaitConntrackNearlyFull
+        expr: plait_conntrack_entries / (plait_conntrack_limit > 0) >= 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.table }} conntrack table on {{ $labels.instance }} is nearly full; plaitctl doctor says who holds it."
+      - alert: PlaitConntrackFull
+        expr: increase(plait_conntrack_full_packets_total[5m]) > 10
+        labels: {severity: critical}
+        annotations:
+          summary: "New connections fail on {{ $labels.instance }}: its {{ $labels.table }} conntrack table is full."
+      - alert: PlaitPolicyAudit
+        expr: count by (job) (plait_policy_audit == 1)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes only audit some or all NetworkPolicies, and let through what those deny."
       - alert: PlaitAddressesRunningOut
         expr: plait_free_addresses < 5 and plait_ready == 1
         for: 15m
@@ -55,8 +117,15 @@ groups:
         annotations:
           summary: "Pods fail to get a network on {{ $labels.instance }}."
       - alert: PlaitForgedPackets
-        expr: rate(plait_dropped_packets_total{reason=~"spoofed|unknown_peer"}[10m]) > 1
+        expr: rate(plait_dropped_packets_total{reason=~"spoofed|unknown_peer|forged_source|forged_tunnel"}[10m]) > 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps dropping packets as {{ $labels.reason }}."
+      # No policy and no setting asks for these drops.
+      - alert: PlaitPacketsLost
+        expr: rate(plait_dropped_packets_total{reason=~"no_route|misdirected|unknown_port|invalid|no_local_endpoint"}[10m]) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps dropping packets as {{ $labels.reason }}; see plaitctl watch --since 10m."
