@@ -138,3 +138,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestPacketInIsReadWholeAlthoughItsLengthHasWrappedAround(t *testing.T) {
+	for _, size := range []int{100, 65493, 65494, 65500, 65535} {
+		body := Where(InPort.Is(3)).append(make([]byte, packetMatchAt))
+		be.PutUint16(body[frameLenAt:], uint16(size))
+		stream := appendMessage(nil, typePacketIn, 0, append(body, make([]byte, packetPadding+size)...))
+		r := bufio.NewReaderSize(bytes.NewReader(appendBarrier(stream, 7)), 2*maxMessage)
+		m, readErr := readMessage(r)
+		packet, parseErr := parsePacketIn(m.body)
+		got := len(packet.Frame)
+		next, nextErr := readMessage(r)
+		if err := errors.Join(readErr, parseErr, nextErr); err != nil || got != size || next.xid != 7 {
+			t.Errorf("a frame of %d bytes reads as one of %d, and then comes message %d: %v", size, got, next.xid, err)
+		}
+	}
+}

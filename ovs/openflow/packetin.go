@@ -1,6 +1,7 @@
 package openflow
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 )
@@ -63,18 +64,37 @@ func (c *Conn) ReceivePackets(ctx context.Context, receive func(PacketIn)) error
 	return nil
 }
 
+// The layout of the body of an ofp_packet_in. Padding follows its match, and the frame follows that.
+const frameLenAt, packetCookieAt, packetMatchAt, packetPadding = 4, 8, 16, 2
+
+// packetInLength returns the true length of the next message, given what its header says. OVS sends
+// the whole frame even if the message is then too long for its header, and lets that number wrap around.
+func packetInLength(r *bufio.Reader, stated int) int {
+	const matchLenAt = packetMatchAt + 2
+	start, err := r.Peek(headerLen + matchLenAt + 2)
+	if err != nil {
+		return stated
+	}
+	body := start[headerLen:]
+	paddedMatch := (int(be.Uint16(body[matchLenAt:])) + 7) &^ 7
+	whole := headerLen + packetMatchAt + paddedMatch + packetPadding + int(be.Uint16(body[frameLenAt:]))
+	if whole == stated+maxMessage+1 && whole <= r.Size() {
+		return whole
+	}
+	return stated
+}
+
 // parsePacketIn reads the body of an ofp_packet_in.
 func parsePacketIn(body []byte) (PacketIn, error) {
-	const cookieAt, matchAt, padding = 8, 16, 2
-	if len(body) < matchAt {
+	if len(body) < packetMatchAt {
 		return PacketIn{}, fmt.Errorf("%w: packet-in of %d bytes", errMalformed, len(body))
 	}
-	metadata, rest, err := parseMatch(body[matchAt:])
+	metadata, rest, err := parseMatch(body[packetMatchAt:])
 	if err != nil {
 		return PacketIn{}, err
 	}
-	if len(rest) < padding {
+	if len(rest) < packetPadding {
 		return PacketIn{}, fmt.Errorf("%w: packet-in ends after its match", errMalformed)
 	}
-	return PacketIn{Cookie: Cookie(be.Uint64(body[cookieAt:])), Metadata: metadata, Frame: rest[padding:]}, nil
+	return PacketIn{Cookie: Cookie(be.Uint64(body[packetCookieAt:])), Metadata: metadata, Frame: rest[packetPadding:]}, nil
 }

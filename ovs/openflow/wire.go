@@ -71,13 +71,16 @@ type message struct {
 	body    []byte
 }
 
-// readMessage needs a reader whose buffer holds maxMessage bytes.
+// readMessage needs a reader whose buffer holds twice maxMessage bytes.
 func readMessage(r *bufio.Reader) (message, error) {
 	header, err := r.Peek(headerLen)
 	if err != nil {
 		return message{}, err
 	}
 	length := int(be.Uint16(header[2:]))
+	if header[0] == version && messageType(header[1]) == typePacketIn {
+		length = packetInLength(r, length)
+	}
 	if length < headerLen {
 		return message{}, fmt.Errorf("%w: length %d", errMalformed, length)
 	}
