@@ -115,7 +115,7 @@ type Gap struct {
 	Cause     string `json:"cause"`
 }
 
-// Sighting is one line of a watch. One of its fields is set.
+// Sighting is one line of a watch. One of its fields is set, or none in a line that only shows that the agent is there.
 type Sighting struct {
 	Event *Event `json:"event,omitempty"`
 	Gap   *Gap   `json:"gap,omitempty"`

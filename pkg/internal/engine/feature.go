@@ -100,6 +100,8 @@ type Inputs struct {
 type Services interface {
 	// At returns the namespace/name of the one that has a frontend, or "".
 	At(frontend netip.AddrPort, protocol flows.Protocol) string
+	// Behind returns the endpoints of all frontends that have a port.
+	Behind(port uint16) map[netip.AddrPort]bool
 }
 
 // Policies explains what the NetworkPolicies in force do.

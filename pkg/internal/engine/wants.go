@@ -95,6 +95,9 @@ func (w *Wants) SetLabel(key, value string) {
 // Otherwise each gets one when its flows change, and once a minute.
 func (w *Wants) Retry() { w.engine.table.releaseAll() }
 
+// HeldBack returns why an owner's flows are held back, or nil.
+func (w *Wants) HeldBack(owner Owner) error { return w.engine.table.held[w.key(owner)].err }
+
 // Rejection is a flow that the switch would not take.
 type Rejection struct {
 	Flow openflow.Flow

@@ -171,6 +171,27 @@ func (s *Store) At(frontend netip.AddrPort, protocol flows.Protocol) string {
 	return s.claims.winner(Key{Address: frontend, Protocol: protocol}).service
 }
 
+// Behind returns the endpoints of all frontends that have a port, as of the last Compile.
+func (s *Store) Behind(port uint16) map[netip.AddrPort]bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	endpoints := map[netip.AddrPort]bool{}
+	for _, e := range s.entries {
+		if e.served == nil {
+			continue
+		}
+		for _, frontend := range e.served.Frontends {
+			if frontend.Address.Port() != port {
+				continue
+			}
+			for _, endpoint := range frontend.Backends.Endpoints {
+				endpoints[endpoint] = true
+			}
+		}
+	}
+	return endpoints
+}
+
 // Served returns the Services as of the last Compile, by name.
 func (s *Store) Served() []*Served {
 	s.mu.Lock()

@@ -68,9 +68,8 @@ func (o *observe) readMeters(ctx context.Context, conn *openflow.Conn) error {
 			return conn.Err()
 		case <-ticker.C:
 		}
-		wanted := o.recorder.wanted()
-		due := wanted > pastDrops || o.meters.usedSince(readAt) || time.Since(readAt) >= idleReadEvery
-		if wanted == noCopies || !due {
+		due := o.recorder.wanted() > pastDrops || o.meters.usedSince(readAt) || time.Since(readAt) >= idleReadEvery
+		if !due {
 			continue
 		}
 		readAt = time.Now()

@@ -149,6 +149,14 @@ func (k *knowledge) identify(p api.Party) api.Party {
 	return p
 }
 
+// behind returns the endpoints that a port of some Service leads to.
+func (d *directory) behind(port uint16) map[netip.AddrPort]bool {
+	if k := d.known.Load(); k != nil {
+		return k.services.Behind(port)
+	}
+	return nil
+}
+
 // podOn returns the pod that has a port of the switch, or the zero Party.
 func (d *directory) podOn(port openflow.Port) api.Party {
 	if k := d.known.Load(); k != nil {

@@ -8,10 +8,10 @@ import (
 	"github.com/plait-net/plait/pkg/api"
 )
 
-// The reason for a policy's drop if no Pod's status has the other end's address, so that no rule can select it.
+// The reason for a policy's drop if no Pod's status has the source's address, so that no rule can select it.
 const (
 	reasonUnreported  = "address_unreported"
-	explainUnreported = "a NetworkPolicy selects peers by labels, and no Pod's status has the other end's address yet, " +
+	explainUnreported = "a NetworkPolicy selects peers by labels, and no Pod's status has the source's address yet, " +
 		"as while a postStart hook runs"
 )
 
@@ -87,17 +87,17 @@ func (o *observe) record(event api.Event) {
 	o.metrics.count(event, o.directory.self)
 	switch event.Reason {
 	case flows.Ingress.Drop().String():
-		o.explainPolicy(&event, flows.Ingress, event.Destination, event.Source)
+		o.explainIngress(&event)
 	case flows.Egress.Drop().String():
-		o.explainPolicy(&event, flows.Egress, event.Source, event.Destination)
+		event.Policies = o.directory.isolationOf(event.Source.Address, flows.Egress).policies
 	}
 	o.recorder.add(event)
 }
 
-func (o *observe) explainPolicy(event *api.Event, d flows.Direction, pod, peer api.Party) {
-	isolation := o.directory.isolationOf(pod.Address, d)
+func (o *observe) explainIngress(event *api.Event) {
+	isolation := o.directory.isolationOf(event.Destination.Address, flows.Ingress)
 	event.Policies = isolation.policies
-	if isolation.byLabels && o.directory.isUnreported(peer) {
+	if isolation.byLabels && o.directory.isUnreported(event.Source) {
 		event.Reason = reasonUnreported
 		event.Explanation = explainUnreported
 	}

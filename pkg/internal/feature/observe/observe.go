@@ -102,6 +102,7 @@ func (o *observe) Step(in *engine.Inputs, wants *engine.Wants) {
 		o.hasMeters = true
 		wants.SetMeters(flows.CopyMeters())
 	}
+	o.recorder.setRefusal(wants.HeldBack(copiesOwner))
 	changed := o.changed.Take()
 	o.recorder.keepHistory(in.Settings.DropHistory)
 	wanted := o.recorder.wanted()

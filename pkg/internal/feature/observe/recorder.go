@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,8 @@ type recorder struct {
 	watchers map[*watcher]bool
 	// repeats has the events that the watchers were told of lately.
 	repeats map[likeness]*repeat
+	// refusal is set while the switch refuses the flows that make copies.
+	refusal error
 }
 
 // repeat is the drops since a like one was last told of. Without any, the count of its event is 0.
@@ -59,6 +62,22 @@ func (r *recorder) keepHistory(keep bool) {
 	case r.history == nil:
 		r.history = newHistory()
 	}
+}
+
+// setRefusal tells the watchers when the switch begins to refuse. Later ones learn of it when they open.
+func (r *recorder) setRefusal(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	begins := err != nil && r.refusal == nil
+	r.refusal = err
+	if begins {
+		r.tell(r.refusalLine())
+	}
+}
+
+func (r *recorder) refusalLine() api.Sighting {
+	cause := fmt.Sprintf("the switch makes no copies, so none of its packets are shown: %v", r.refusal)
+	return api.Sighting{Gap: &api.Gap{Time: time.Now(), Node: r.node, Cause: cause}}
 }
 
 // wanted returns what the history and the watchers need.
@@ -105,6 +124,9 @@ func (r *recorder) open(request api.WatchRequest) (past []api.Sighting, w *watch
 	}
 	if request.Since > 0 {
 		past = r.past(time.Now().Add(-request.Since))
+	}
+	if r.refusal != nil {
+		past = append(past, r.refusalLine())
 	}
 	return past, w, nil
 }

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -137,4 +138,15 @@ func TestNamespaceLabelsAreBoundedAndExpire(t *testing.T) {
 			t.Errorf("%d series are left", series)
 		}
 	})
+}
+
+func TestWatchersHearThatTheSwitchRefusesToCopy(t *testing.T) {
+	r := newRecorder("east", func() {})
+	_, early, _ := r.open(api.WatchRequest{Follow: true})
+	r.setRefusal(errors.New("no meters"))
+	r.setRefusal(errors.New("no meters"))
+	late, _, _ := r.open(api.WatchRequest{Follow: true})
+	if len(early.lines) != 1 || len(late) != 1 || !strings.Contains(late[0].Gap.Cause, "no meters") {
+		t.Errorf("one that watches gets %d lines, and a later one %+v", len(early.lines), late)
+	}
 }

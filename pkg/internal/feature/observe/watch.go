@@ -15,6 +15,9 @@ import (
 // writeTime is how long a client may leave a line unread before its watch ends, and with it the copies that it asked for.
 const writeTime = time.Minute
 
+// heartbeatEvery is the longest time between two lines of a live watch.
+const heartbeatEvery = 5 * time.Second
+
 func (o *observe) AddRoutes(mux *http.ServeMux) {
 	mux.HandleFunc("POST /v1/watch", o.serveWatch)
 	mux.Handle("POST /v1/connections", server.JSON(o.listConnections))
@@ -38,9 +41,13 @@ func (o *observe) serveWatch(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	ctx, stop := context.WithCancel(r.Context())
 	defer stop()
-	client := &watchClient{directory: o.directory, filter: request.Filter, response: w, stop: stop}
+	client := &watchClient{directory: o.directory, response: w, stop: stop}
+	client.selection = selection{directory: o.directory, filter: request.Filter}
 	for _, line := range past {
 		client.send(ctx, line)
+	}
+	if gap := client.selection.takeGap(); gap != nil {
+		client.send(ctx, api.Sighting{Gap: gap})
 	}
 	if live == nil {
 		return
@@ -49,16 +56,7 @@ func (o *observe) serveWatch(w http.ResponseWriter, r *http.Request) {
 		client.sendGap(ctx, 0, "the agent is waiting for the switch, and sees nothing there until it has it")
 	}
 	client.send(ctx, api.Sighting{Live: time.Now()})
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case line := <-live.lines:
-			client.send(ctx, line)
-		}
-		if missed := live.missed.Swap(0); missed > 0 {
-			client.sendGap(ctx, missed, "this client reads more slowly than events happen")
-		}
-	}
+	client.follow(ctx, live)
 }
 
 // awaitCopies reports whether the switch has begun to send copies in that detail.
@@ -72,10 +70,28 @@ func (o *observe) awaitCopies(ctx context.Context, needed detail) bool {
 // watchClient is the far end of a watch.
 type watchClient struct {
 	directory *directory
-	filter    api.Filter
+	selection selection
 	response  http.ResponseWriter
 	// stop is called when the client cannot be written to.
 	stop func()
+}
+
+// follow sends a watcher's lines until ctx ends.
+func (c *watchClient) follow(ctx context.Context, live *watcher) {
+	heartbeat := time.NewTicker(heartbeatEvery)
+	defer heartbeat.Stop()
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case line := <-live.lines:
+			c.send(ctx, line)
+		case <-heartbeat.C:
+			c.send(ctx, api.Sighting{Gap: c.selection.takeGap()})
+		}
+		if missed := live.missed.Swap(0); missed > 0 {
+			c.sendGap(ctx, missed, "this client reads more slowly than events happen")
+		}
+	}
 }
 
 // send writes a line, unless that is an event which the filter does not select.
@@ -86,7 +102,7 @@ func (c *watchClient) send(ctx context.Context, line api.Sighting) {
 	if line.Event != nil {
 		event := *line.Event // other watchers have the same
 		event.Call = c.directory.nameRemote(ctx, event.Call, event.Time)
-		if !c.filter.Selects(event.Call) {
+		if !c.selection.selects(event) {
 			return
 		}
 		line.Event = &event
