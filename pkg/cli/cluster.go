@@ -32,8 +32,9 @@ type cluster struct {
 	// namespace is that of the kubeconfig's context.
 	namespace string
 
-	mu     sync.Mutex
-	byNode map[string]plaitPods // the cache of podsByNode
+	mu       sync.Mutex
+	byNode   map[string]plaitPods // the cache of podsByNode
+	byNodeAt time.Time
 }
 
 // connect makes a client from the kubeconfig. It sends no request.

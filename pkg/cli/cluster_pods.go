@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/remotecommand"
@@ -43,11 +44,22 @@ func (c *cluster) podsByNode(ctx context.Context) (map[string]plaitPods, error) 
 			return nil, fmt.Errorf("find Plait's pods: %w", err)
 		}
 		c.byNode = groupByNode(list.Items)
+		c.byNodeAt = time.Now()
 		if len(c.byNode) > 0 {
 			return c.byNode, nil
 		}
 	}
 	return nil, errNoPlaitPods
+}
+
+// doubtPods makes podsByNode ask again, unless it has just done so.
+func (c *cluster) doubtPods() {
+	const fresh = 5 * time.Second
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.byNodeAt) > fresh {
+		c.byNode = nil
+	}
 }
 
 // groupByNode keeps one host-network pod for each node and component, and prefers one that is running.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,8 +17,9 @@ import (
 const (
 	// maxWatchedNodes bounds the sessions of pods/exec that one command holds open.
 	maxWatchedNodes = 250
-	// rewatchDelay is the pause before a node whose watch has failed is asked again.
-	rewatchDelay = time.Second
+	// The pause before a node whose watch has failed is asked again doubles from the first of these to the second.
+	shortestPause = time.Second
+	longestPause  = 8 * time.Second
 )
 
 // nodeSighting is a line of one node's watch, or the error that has interrupted it.
@@ -49,9 +51,11 @@ func (o *options) watchNodes(ctx context.Context, nodes []string, request api.Wa
 
 func (o *options) watchNode(ctx context.Context, node string, request api.WatchRequest, seen chan<- nodeSighting) {
 	lastError := ""
+	pause := shortestPause
 	for {
 		err := o.watchOnce(ctx, node, request, func(sighting api.Sighting) {
 			lastError = ""
+			pause = shortestPause
 			request.Since = 0 // so that no later attempt repeats the past
 			seen <- nodeSighting{node: node, Sighting: sighting}
 		})
@@ -71,7 +75,11 @@ func (o *options) watchNode(ctx context.Context, node string, request api.WatchR
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(rewatchDelay):
+		case <-time.After(pause):
+		}
+		pause = min(2*pause, longestPause)
+		if c, err := o.cluster(); err == nil {
+			c.doubtPods() // the agent's pod may have been replaced
 		}
 	}
 }
@@ -84,15 +92,27 @@ func (o *options) watchOnce(ctx context.Context, node string, request api.WatchR
 	go func() {
 		_ = input.CloseWithError(o.stream(ctx, node, inspect.Request{Operation: inspect.OpWatch, Traffic: request}, input))
 	}()
+	interrupt := func(cause error) {
+		_ = input.CloseWithError(fmt.Errorf("watch %s: %w", cmp.Or(node, "this node"), cause))
+	}
+	return readSightings(output, interrupt, see)
+}
+
+// readSightings reads a watch to its end. If the agent falls silent, it calls interrupt, which must make the read fail.
+func readSightings(output io.Reader, interrupt func(error), see func(api.Sighting)) error {
 	lines := json.NewDecoder(output)
 	for {
 		var sighting api.Sighting
-		switch err := lines.Decode(&sighting); {
+		silence := time.AfterFunc(silenceLimit, func() { interrupt(fmt.Errorf("the agent has been silent for %s", silenceLimit)) })
+		err := lines.Decode(&sighting)
+		silence.Stop()
+		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return err
+		case sighting != api.Sighting{}:
+			see(sighting)
 		}
-		see(sighting)
 	}
 }

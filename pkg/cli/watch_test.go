@@ -57,6 +57,23 @@ func TestWatchPrintsNamesAsText(t *testing.T) {
 	}
 }
 
+func TestWatchOfAnAgentThatHangsEndsWithAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		output, input := io.Pipe()
+		go func() {
+			for _, line := range []string{"{}", "{}", `{"gap": {}}`} {
+				time.Sleep(silenceLimit - time.Second)
+				_, _ = io.WriteString(input, line)
+			}
+		}()
+		seen := 0
+		err := readSightings(output, func(cause error) { _ = input.CloseWithError(cause) }, func(api.Sighting) { seen++ })
+		if seen != 1 || !strings.Contains(fmt.Sprint(err), "silent") {
+			t.Errorf("it has seen %d lines, and ends with %v", seen, err)
+		}
+	})
+}
+
 func TestStreamEndsWithItsInputOrWithSilence(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		done := make(chan struct{})

@@ -121,6 +121,7 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 	lab.Must(t, lab.Expect(meteredCopies(t, s.east, flows.TopicConnection) == 0, "new connections were copied"))
 	counted := sumOfSeries(t, s.west, `plait_namespace_dropped_packets_total\{namespace="shop",reason="ingress_policy"\}`)
 	lab.Must(t, lab.Expect(counted > 0, "no drop is counted for the namespace:\n%s", metrics(s.west)))
+	awaitPast(t, s.Underlay, "--port 80"+fromWorkstation(s.Lab), `dropped    ops/probe -> shop/db`) // db's endpoint
 
 	t.Log("a call between nodes is one line, with what each node knows")
 	w := startWatch(t, s.Underlay, "-o wide"+fromWorkstation(s.Lab))
@@ -144,7 +145,12 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 	starting := s.east.Pod("shop/starting")
 	w.await(`dropped    shop/starting .* address_unreported \[shop/db-from-web\].*postStart`,
 		sending(t, starting.Host, to(s.db, 0), 1))
-	w.mustLack("secret")
+	if lab.KernelDatapath() { // which reassembles this into more than an OpenFlow message can hold
+		conn, err := s.probe.Dial("udp", 0, netip.AddrPortFrom(s.db.Addresses[0], 9))
+		lab.Must(t, err)
+		defer conn.Close()
+		w.await(`dropped    ops/probe \S+ -> shop/db \S+  UDP 9 `, func() { _, _ = conn.Write(make([]byte, 65450)) })
+	}
 
 	t.Log("a meter that leaves copies out drops none of the packets that pass")
 	ctl(t, s.east.Host, "pause 10m", 0)
@@ -165,6 +171,7 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 		sending(t, s.web.Host, netip.AddrPortFrom(unused.Addr(), port), 1)()
 		w.await(fmt.Sprintf(`dropped    shop/web .* UDP %d `, port), func() {})
 	}
+	w.mustLack("secret", "lost its connection")
 
 	t.Log("the copies of connections end with the last watch")
 	w.Stop(syscall.SIGKILL)
@@ -209,13 +216,19 @@ func TestWatchFiltersOutlastsRestartsAndShowsWhatAuditModeWouldDrop(t *testing.T
   template: {metadata: {labels: {app: web}}, spec: {containers: [{name: main, image: none}]}}}`
 	lab.Must(t, s.API.Apply("/apis/apps/v1/namespaces/shop/deployments", "web", "apps/v1", "Deployment", spec))
 	byWorkload := startWatch(t, s.Underlay, "-n shop --pod deploy/web"+fromWorkstation(s.Lab))
-	replica := s.west.Schedule("shop/web-2", app("web"))
+	lab.Must(t, s.API.PodObject("shop/web-2", "west", app("web")))
+	replica := s.west.Pod("shop/web-2") // its status has no address yet
 	byWorkload.await(`shop/web-2 -> shop/db`, func() {
 		sending(t, s.cache.Host, to(s.db, 0), 1)()
 		sending(t, replica.Host, to(s.db, 0), 1)()
 	})
 	byWorkload.mustLack("shop/cache -> ")
 	byWorkload.Stop(syscall.SIGINT)
+
+	t.Log("a filter says what it cannot judge")
+	s.API.Policy("shop/closed", `{podSelector: {matchLabels: {app: cache}}, policyTypes: [Ingress]}`)
+	expect(t, "the policy is in force", denied(s.east.Pod("ops/unlisted").Host, to(s.cache, 0)))
+	awaitPast(t, s.west.Host, "-n ops", `^# .* left out: they have a pod that cannot be named`)
 
 	t.Log("a watch says what it has missed while the switch or the agent was away, and goes on")
 	s.east.Vswitchd.Stop(syscall.SIGKILL)
