@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -93,7 +94,7 @@ func (c *capturer) run(ctx context.Context, text string) error {
 	notice("capturing %s on %s, link %s; Ctrl-C ends it", pod.name, receiver.Start.Node, receiver.Start.Link)
 
 	ending, err := receiver.WritePcap(out)
-	if errors.Is(err, capture.ErrBrokenOff) && ctx.Err() != nil {
+	if errors.Is(err, capture.ErrBrokenOff) && wasInterrupted(ctx) {
 		err = nil
 	}
 	if ending == capture.LinkDeleted {
@@ -104,6 +105,16 @@ func (c *capturer) run(ctx context.Context, text string) error {
 		notice("they came faster than they were written, which --port or --snap-length may cure; the pod has lost none by that")
 	}
 	return errors.Join(err, out.Close())
+}
+
+// wasInterrupted waits a moment. A terminal's Ctrl-C also goes to the command of --via, which may end first.
+func wasInterrupted(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return true
+	case <-time.After(time.Second):
+		return false
+	}
 }
 
 // start has the pod's node capture, and returns what the node sends. stop ends that, and waits for the end.

@@ -75,7 +75,8 @@ func TestTrafficOfAPodIsCapturedUntilTheClientOrThePodGoes(t *testing.T) {
 	start := func(file string, flags ...string) (*lab.Process, string) {
 		t.Helper()
 		path := filepath.Join(l.Dir(), file)
-		args := []string{"KUBECONFIG=/dev/null", lab.Program("plaitctl"), "--via", via, "--node", "west", "capture", "db", "-w", path}
+		args := []string{"KUBECONFIG=/dev/null", lab.Program("plaitctl"), "--via", via, "--node", "west"}
+		args = append(args, "capture", "db", "-w", path)
 		client := workstation.Start("env", append(args, flags...)...)
 		lab.Eventually(t, "the capture begins", func() error { return lab.Holds(client.Log(), "capturing default/db on west") })
 		return client, path
@@ -93,7 +94,7 @@ func TestTrafficOfAPodIsCapturedUntilTheClientOrThePodGoes(t *testing.T) {
 	_, err := web.Ask("udp", lab.Echo(db.Addresses[0]))
 	lab.Must(t, err)
 	lab.Eventually(t, "the last packet is in the file", func() error { return hasPackets(workstation, wholePath, "udp", 2) })
-	whole.Signal(syscall.SIGINT)
+	lab.Must(t, syscall.Kill(-whole.PID(), syscall.SIGINT)) // to its whole group, as from a terminal
 	waitForEnd(t, whole, 0)
 	lines, err := tcpdump(workstation, wholePath, "")
 	lab.Must(t, err)

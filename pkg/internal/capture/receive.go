@@ -12,7 +12,7 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 )
 
-// ErrBrokenOff means that a node's output has ended before its capture did.
+// ErrBrokenOff means that a node's output has ended or failed before the end of its capture.
 var ErrBrokenOff = errors.New("the capture has broken off")
 
 // Receiver reads what a node sends.
@@ -28,18 +28,14 @@ type Receiver struct {
 // Receive waits until the node's capture has begun.
 func Receive(in io.Reader) (*Receiver, error) {
 	r := &Receiver{decoder: gob.NewDecoder(in)}
-	if err := r.decode(&r.Start); err != nil {
+	err := r.decoder.Decode(&r.Start)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return nil, ErrBrokenOff
+	}
+	if err != nil {
 		return nil, err
 	}
 	return r, nil
-}
-
-func (r *Receiver) decode(value any) error {
-	err := r.decoder.Decode(value)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return ErrBrokenOff
-	}
-	return err
 }
 
 // WritePcap writes the packets as they come, until the capture ends.
@@ -55,8 +51,8 @@ func (r *Receiver) WritePcap(out io.Writer) (Ending, error) {
 	}
 	for {
 		var next message
-		if err := r.decode(&next); err != nil {
-			return "", err
+		if err := r.decoder.Decode(&next); err != nil {
+			return "", fmt.Errorf("%w: %w", ErrBrokenOff, err)
 		}
 		r.Lost += next.Lost
 		if p := next.Packet; p != nil {

@@ -30,7 +30,8 @@ func (n *node) linkToCapture() (string, error) {
 		}
 	}
 	if link == "" {
-		return "", fmt.Errorf("pod %s has no link of Plait's on %s: it is not running, or has another network", wanted.Pod, n.name())
+		const text = "pod %s has no link of Plait's on %s: it is not running, or has another network"
+		return "", fmt.Errorf(text, wanted.Pod, n.name())
 	}
 	return link, nil
 }
