@@ -100,6 +100,8 @@ type Event struct {
 	Explanation string `json:"explanation,omitempty"`
 	// Policies names those that isolate the pod, for a policy's drop.
 	Policies []string `json:"policies,omitempty"`
+	// Masqueraded is true if the node has sent it to one of its own pods for another client, as of a node port.
+	Masqueraded bool `json:"masqueraded,omitempty"`
 }
 
 // Gap says that events are missing.

@@ -37,6 +37,8 @@ func (o *observe) recordCopy(packet openflow.PacketIn) {
 		pod.Port = event.Source.Port
 		event.Source = pod
 	}
+	event.Masqueraded = event.Source.Kind == api.PartyNode && event.Source.Name == event.Node &&
+		event.Destination.Node == event.Node && headers.isIP && headers.ttl != flows.HostTTL
 	if !c.SharedPort || !headers.isIP {
 		sender = flows.Sender{Port: c.Port}
 	}

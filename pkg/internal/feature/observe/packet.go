@@ -17,6 +17,8 @@ import (
 type headers struct {
 	call api.Call
 	isIP bool
+	// ttl is the hop limit in IPv6.
+	ttl int
 	// housekeeping is true for what every interface sends by itself, and needs no answer to.
 	housekeeping bool
 }
@@ -79,7 +81,7 @@ func parseIPv4(packet []byte) headers {
 	if err != nil || header.Len < ipv4.HeaderLen {
 		return headers{}
 	}
-	h := headers{isIP: true, housekeeping: header.Protocol == unix.IPPROTO_IGMP}
+	h := headers{isIP: true, ttl: header.TTL, housekeeping: header.Protocol == unix.IPPROTO_IGMP}
 	h.call.Source.Address, _ = netip.AddrFromSlice(header.Src.To4())
 	h.call.Destination.Address, _ = netip.AddrFromSlice(header.Dst.To4())
 	payload := packet[header.Len:]
@@ -95,7 +97,7 @@ func parseIPv6(packet []byte) headers {
 	if err != nil {
 		return headers{}
 	}
-	h := headers{isIP: true}
+	h := headers{isIP: true, ttl: header.HopLimit}
 	h.call.Source.Address, _ = netip.AddrFromSlice(header.Src)
 	h.call.Destination.Address, _ = netip.AddrFromSlice(header.Dst)
 	protocol, payload := skipExtensions(header.NextHeader, packet[ipv6.HeaderLen:])
