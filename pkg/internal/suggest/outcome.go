@@ -1,0 +1,102 @@
+package suggest
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/plait-net/plait/pkg/api"
+)
+
+// reasonForgedTunnel is the host's reason to drop a call that the switch has already reported as allowed.
+const reasonForgedTunnel = "forged_tunnel"
+
+// dropsWholeCall has the reasons that can stop a call which some node has passed. Others are about stray packets.
+var dropsWholeCall = map[string]bool{
+	"ingress_policy":     true,
+	"egress_policy":      true,
+	"address_unreported": true,
+	reasonForgedTunnel:   true,
+}
+
+// outcome is what has become of a call, by the reports of all nodes.
+type outcome int
+
+const (
+	passed outcome = iota
+	dropped
+	// unconfirmed has gone into the tunnel, and no more is known.
+	unconfirmed
+)
+
+type call struct {
+	ends
+	protocol string
+	outcome  outcome
+}
+
+// calls returns each call with its outcome, in no order.
+func (t *Traffic) calls() []call {
+	var calls []call
+	for r, p := range t.passes {
+		for e := range p.best {
+			calls = append(calls, call{ends: p.withTrueSource(e), protocol: r.protocol, outcome: t.outcomeOf(r, e)})
+		}
+	}
+	for r, d := range t.drops {
+		if t.passes[r] == nil {
+			calls = append(calls, call{ends: d.ends, protocol: r.protocol, outcome: dropped})
+		}
+	}
+	// The source's node may have named a call otherwise than the node that has let it in.
+	return slices.DeleteFunc(calls, func(c call) bool { return c.outcome != passed && t.hasPassedAs(c) })
+}
+
+func (t *Traffic) outcomeOf(r route, e ends) outcome {
+	p, d := t.passes[r], t.drops[r]
+	switch shown := p.best[e]; {
+	case d != nil && d.reasons[reasonForgedTunnel]:
+		return dropped
+	case shown == certain:
+		return passed
+	case d != nil && !p.auditsAll(d.reasons):
+		return dropped
+	case shown == likely:
+		return passed
+	case shown == sentOnEarlier && t.live[e.destination.Node]:
+		return passed
+	}
+	return unconfirmed
+}
+
+// auditsAll reports whether each of some drops is from before its policies went into audit mode.
+func (p *passes) auditsAll(reasons map[string]bool) bool {
+	for reason := range reasons {
+		if !p.audited[reason] {
+			return false
+		}
+	}
+	return true
+}
+
+// withTrueSource prefers the name that the source's own node gives. Another node learns late that an address has passed on.
+func (p *passes) withTrueSource(e ends) ends {
+	if e.source.Kind == api.PartyPod && len(p.senders) == 1 {
+		e.source.Name = slices.Collect(maps.Keys(p.senders))[0]
+	}
+	return e
+}
+
+// hasPassedAs reports whether another report of the same source on the same route shows that it has passed.
+func (t *Traffic) hasPassedAs(c call) bool {
+	r := routeOf(api.Call{Protocol: c.protocol, Source: c.source, Destination: c.destination})
+	p := t.passes[r]
+	if p == nil {
+		return false
+	}
+	for e := range p.best {
+		if t.outcomeOf(r, e) == passed && p.withTrueSource(e).source == c.source {
+			return true
+		}
+	}
+	return false
+}
