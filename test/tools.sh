@@ -149,6 +149,7 @@ for group; do
 	new-etcd) new_etcd ;;
 	helm) have helm || conda helm kubernetes-helm helm || go_tool helm.sh/helm/v3/cmd/helm v3.19.0 ;;
 	kind)
+		packages tcpdump:tcpdump
 		go_tool sigs.k8s.io/kind v0.33.0
 		kubernetes kubernetes-client kubectl
 		;;

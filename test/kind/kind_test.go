@@ -33,6 +33,8 @@ func TestLifeOfACluster(t *testing.T) {
 		{"plaitctl works from a workstation", s.workstation},
 		{"plaitctl takes kubectl's names, and answers for the cluster", s.wholeCluster},
 		{"a NetworkPolicy is enforced", s.policy},
+		{"a capture comes through pods/exec, and ends with its client", s.capture},
+		{"watch and suggest see all nodes through pods/exec", s.watchAndSuggest},
 		{"an agent may change only what is Plait's on its own Node", s.admission},
 		{"an upgrade and its rollback lose no packet", s.upgrade},
 		{"OVS comes back when its pod is deleted", s.restartOVS},
