@@ -32,6 +32,7 @@ func example() []of.Flow {
 			{ID: 3, Direction: Egress, Pods: pods, Blocks: []netip.Prefix{prefix("192.0.2.0/24")}, ExceptBlocks: holed},
 		},
 	}
+	subnets := []netip.Prefix{prefix("10.244.1.0/24")}
 	fenced := Frontend{Address: addrPort("192.0.2.80:80"), Sources: []netip.Prefix{prefix("10.0.0.0/8")}}
 	service := Service{UID: "uid", Pools: []Pool{
 		{Protocol: TCP, Frontends: []Frontend{{Address: addrPort("10.96.0.1:443")}}, Endpoints: endpoints(1)},
@@ -47,7 +48,7 @@ func example() []of.Flow {
 	return slices.Concat(
 		service.Flows(),
 		SlotFlows(3),
-		Copies{Subnets: []netip.Prefix{prefix("10.244.1.0/24")}, Drops: true, Ongoing: true, Connections: true, Noisy: []NoisySender{
+		Copies{Subnets: subnets, Drops: true, Ongoing: true, Connections: true, Noisy: []NoisySender{
 			{Sender: Sender{Port: 3}, Meter: TopicDrop.OwnMeters()[0]},
 			{Sender: Sender{Port: 2, Address: addr("fd00:2::2")}, Topic: TopicAudit, Meter: TopicAudit.OwnMeters()[0]},
 		}}.Flows(),

@@ -22,6 +22,8 @@ const (
 	longestPause  = 8 * time.Second
 )
 
+var errSilent = fmt.Errorf("the agent has been silent for %s", silenceLimit)
+
 // nodeSighting is a line of one node's watch, or the error that has interrupted it.
 type nodeSighting struct {
 	// node is as it was given to watchNodes.
@@ -103,7 +105,7 @@ func readSightings(output io.Reader, interrupt func(error), see func(api.Sightin
 	lines := json.NewDecoder(output)
 	for {
 		var sighting api.Sighting
-		silence := time.AfterFunc(silenceLimit, func() { interrupt(fmt.Errorf("the agent has been silent for %s", silenceLimit)) })
+		silence := time.AfterFunc(silenceLimit, func() { interrupt(errSilent) })
 		err := lines.Decode(&sighting)
 		silence.Stop()
 		switch {

@@ -51,7 +51,8 @@ func TestWatchPrintsNamesAsText(t *testing.T) {
 		w.printGap(api.Gap{LeftOut: 1, Sender: party, Cause: hostile})
 		err := w.out.Flush()
 		twoLines := f == formatYAML || strings.Count(text.String(), "\n") == 2
-		if err != nil || !twoLines || strings.ContainsAny(text.String(), "\x1b\u009b") || !strings.Contains(text.String(), "shop/") {
+		plain := strings.Contains(text.String(), "shop/") && !strings.ContainsAny(text.String(), "\x1b\u009b")
+		if err != nil || !twoLines || !plain {
 			t.Errorf("the format %q gives %q: %v", f, text.String(), err)
 		}
 	}

@@ -52,7 +52,8 @@ func (b *bench) drops() {
 	}
 	show("the agent's memory, each 30 s of a watched flood", "MiB", resident)
 	b.report.atMost("its memory after 150 s / after 30 s", resident[len(resident)-1]/resident[0], 1.1)
-	dropped := b.number(east.Run("curl -sS http://127.0.0.1:9795/metrics"), `plait_dropped_packets_total\{reason="no_route"\} (\S+)`)
+	served := east.Run("curl -sS http://127.0.0.1:9795/metrics")
+	dropped := b.number(served, `plait_dropped_packets_total\{reason="no_route"\} (\S+)`)
 	fmt.Printf("the switch has dropped %.0f packets in all\n", dropped)
 }
 

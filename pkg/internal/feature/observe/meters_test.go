@@ -52,7 +52,8 @@ func TestEachLostCopyIsReportedOnceWhereverItWasLost(t *testing.T) {
 		read := func(what string, packets, dropped, want uint64) {
 			t.Helper()
 			var got uint64
-			for _, l := range m.losses(map[openflow.MeterID]openflow.MeterCount{flows.FirstMeter: {Packets: packets, Dropped: dropped}}) {
+			counts := map[openflow.MeterID]openflow.MeterCount{flows.FirstMeter: {Packets: packets, Dropped: dropped}}
+			for _, l := range m.losses(counts) {
 				got += l.packets
 			}
 			if got != want {

@@ -11,8 +11,8 @@ import (
 
 var addr = netip.MustParseAddr
 
-// fromPort1000To53 is the start of a transport header.
-var fromPort1000To53 = []byte{0x03, 0xe8, 0, 53, 0, 0, 0, 0}
+// ports is the start of a transport header, from port 1000 to 53.
+var ports = []byte{0x03, 0xe8, 0, 53, 0, 0, 0, 0}
 
 func frame(etherType uint16, parts ...[]byte) []byte {
 	return slices.Concat(make([]byte, 12), []byte{byte(etherType >> 8), byte(etherType)}, slices.Concat(parts...))
@@ -39,13 +39,13 @@ func extension(next, fragmentOffset byte) []byte {
 const tcp, udp, icmpv6, hopByHop, fragment = 6, 17, 58, 0, 44
 
 var frames = map[string][]byte{
-	"TCP 10.0.0.1:1000 10.0.0.2:53":     ipv4Frame(tcp, 0, nil, fromPort1000To53),
-	"UDP 10.0.0.1:1000 10.0.0.2:53":     ipv4Frame(udp, 0, make([]byte, 8), fromPort1000To53),
-	"UDP 10.0.0.1:0 10.0.0.2:0":         ipv4Frame(udp, 1, nil, fromPort1000To53),
-	"TCP 10.0.0.1:0 10.0.0.2:0":         ipv4Frame(tcp, 0, nil, fromPort1000To53[:3]),
-	"47 10.0.0.1:0 10.0.0.2:0":          ipv4Frame(47, 0, nil, fromPort1000To53),
-	"UDP [fd00::1]:1000 [fd00::2]:53":   ipv6Frame("fd00::2", hopByHop, extension(fragment, 0), extension(udp, 0), fromPort1000To53),
-	"UDP [fd00::1]:0 [fd00::2]:0":       ipv6Frame("fd00::2", fragment, extension(udp, 1), fromPort1000To53),
+	"TCP 10.0.0.1:1000 10.0.0.2:53":     ipv4Frame(tcp, 0, nil, ports),
+	"UDP 10.0.0.1:1000 10.0.0.2:53":     ipv4Frame(udp, 0, make([]byte, 8), ports),
+	"UDP 10.0.0.1:0 10.0.0.2:0":         ipv4Frame(udp, 1, nil, ports),
+	"TCP 10.0.0.1:0 10.0.0.2:0":         ipv4Frame(tcp, 0, nil, ports[:3]),
+	"47 10.0.0.1:0 10.0.0.2:0":          ipv4Frame(47, 0, nil, ports),
+	"UDP [fd00::1]:1000 [fd00::2]:53":   ipv6Frame("fd00::2", hopByHop, extension(fragment, 0), extension(udp, 0), ports),
+	"UDP [fd00::1]:0 [fd00::2]:0":       ipv6Frame("fd00::2", fragment, extension(udp, 1), ports),
 	"ICMPv6 [fd00::1]:0 [ff02::1]:0":    ipv6Frame("ff02::1", icmpv6, []byte{128}),
 	"ICMPv6 [fd00::1]:0 [ff02::16]:0 -": ipv6Frame("ff02::16", hopByHop, extension(icmpv6, 0), []byte{143}),
 	"ARP 10.0.0.1:0 10.0.0.2:0":         arpFrame("10.0.0.1", "10.0.0.2"),

@@ -3,6 +3,7 @@ package observe
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -76,8 +77,9 @@ func TestHistoryIsBoundedAndAScanTakesNoOtherPodsRoom(t *testing.T) {
 			r.addGap(api.Gap{Cause: fmt.Sprint(i)})
 		}
 		h := r.history
-		if h.all.Len() != mostEntries || len(h.latest) != mostEntries || len(h.bySender) != mostEntries || len(h.gaps) != mostGaps {
-			t.Errorf("it has %d events, %d keys, %d senders and %d gaps", h.all.Len(), len(h.latest), len(h.bySender), len(h.gaps))
+		sizes := []int{h.all.Len(), len(h.latest), len(h.bySender), len(h.gaps)}
+		if !slices.Equal(sizes, []int{mostEntries, mostEntries, mostEntries, mostGaps}) {
+			t.Errorf("its events, keys, senders and gaps number %v", sizes)
 		}
 	})
 }
