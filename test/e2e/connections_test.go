@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -15,24 +16,27 @@ import (
 	"github.com/plait-net/plait/test/lab"
 )
 
-// waitConnections waits until plaitctl connections lists just these calls over TCP, in any order.
+// listsOnly returns an error unless plaitctl connections lists just these calls over TCP, in any order.
+func listsOnly(t *testing.T, h *lab.Host, args string, want ...string) error {
+	t.Helper()
+	var report struct{ Calls []api.OpenCall }
+	lab.Must(t, json.Unmarshal([]byte(ctl(t, h, "connections -o json "+args, 0)), &report))
+	var got []string
+	for _, c := range report.Calls {
+		if c.Protocol == "TCP" {
+			server := fmt.Sprint(c.Destination.Name, ":", c.Destination.Port)
+			got = append(got, fmt.Sprintf("%d %s > %s [%s]", c.Count, c.Source.Name, server, c.Service))
+		}
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	diff := cmp.Diff(want, got)
+	return lab.Expect(diff == "", "%s", diff)
+}
+
 func waitConnections(t *testing.T, h *lab.Host, args string, want ...string) {
 	t.Helper()
-	slices.Sort(want)
-	lab.Eventually(t, "plaitctl connections "+args+" lists what is open", func() error {
-		var report struct{ Calls []api.OpenCall }
-		lab.Must(t, json.Unmarshal([]byte(ctl(t, h, "connections -o json "+args, 0)), &report))
-		var got []string
-		for _, c := range report.Calls {
-			if c.Protocol == "TCP" {
-				server := fmt.Sprint(c.Destination.Name, ":", c.Destination.Port)
-				got = append(got, fmt.Sprintf("%d %s > %s [%s]", c.Count, c.Source.Name, server, c.Service))
-			}
-		}
-		slices.Sort(got)
-		diff := cmp.Diff(want, got)
-		return lab.Expect(diff == "", "%s", diff)
-	})
+	lab.Eventually(t, "plaitctl connections "+args+" lists what is open", func() error { return listsOnly(t, h, args, want...) })
 }
 
 func TestTrafficThatIsOpenIsListedByName(t *testing.T) {
@@ -61,11 +65,14 @@ func TestTrafficThatIsOpenIsListedByName(t *testing.T) {
 	)
 
 	t.Log("neither a call that has ended nor one that a policy has denied is open")
-	s.near.MustReach(s.far.Addresses...)
 	s.API.Policy("default/near", `{podSelector: {matchLabels: {app: near}}, policyTypes: [Egress]}`)
 	lab.Eventually(t, "the policy is in force", func() error { return s.near.Unanswered("udp", to(s.far, 0)) })
-	lab.Must(t, s.near.Unanswered("tcp", farService[0]))
-	waitConnections(t, east, "", direct, viaService, toItself, back, fromNode)
+	// Each attempt makes both calls anew, so that the test does not pass when their entries expire.
+	lab.Eventually(t, "neither is listed", func() error {
+		_, endedErr := s.client.Ask("tcp", to(s.near, 0))
+		deniedErr := s.near.Unanswered("tcp", farService[0])
+		return errors.Join(endedErr, deniedErr, listsOnly(t, east, "", direct, viaService, toItself, back, fromNode))
+	})
 	waitConnections(t, west, "", direct, "2 default/client > default/far:8080 []", back)
 
 	t.Log("the cluster has each once")
