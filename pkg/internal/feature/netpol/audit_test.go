@@ -73,7 +73,6 @@ func TestEnforcedPodThatInheritsAnAuditedAddressStartsOnlyWhenTheHostEnforcesIt(
 		r.api.store.OwnPods().Put(&policy.Pod{Namespace: "bank", Name: heir.Name, Labels: policy.MakeLabels(nil)})
 		synctest.Wait()
 
-		// The same addresses stay isolated under the same rules, so only the audit scope changes.
 		r.table.broken.Store(true)
 		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) {
 			in.Pods = []pods.Pod{heir}
@@ -88,6 +87,15 @@ func TestEnforcedPodThatInheritsAnAuditedAddressStartsOnlyWhenTheHostEnforcesIt(
 			r.t.Error("the host still audits the address")
 		}
 	})
+}
+
+// The host reads its rules from the store, which may be ahead of the scope that it was given.
+func TestHostWithNewRulesAndAnOldAuditScopeIsBehind(t *testing.T) {
+	needed := hostVersion{judges: true, version: 2, audit: auditScope{version: 2}}
+	written := hostVersion{judges: true, version: 3, audit: auditScope{version: 1}}
+	if written.includes(needed) {
+		t.Error("a pod would start while its address is still audited")
+	}
 }
 
 func TestAuditScopeIsFollowedBeforeThePoliciesAreKnown(t *testing.T) {
