@@ -47,6 +47,9 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 		return err
 	}
 	defer deps.NFT.Close()
+	if err := deps.NFT.EnableLog(); err != nil {
+		log.Warn("plaitctl watch will only count what nftables drops", zap.Error(err))
+	}
 	socket, err := assemble(&deps)
 	if err != nil {
 		return err

@@ -82,8 +82,8 @@ func HasRules() error { return nft.Verify(tableName) }
 func Dropped() map[string]uint64 {
 	counts, _ := nft.Counts(tableName) // a missing table has none
 	dropped := map[string]uint64{}
-	for _, reason := range dropReasons {
-		dropped[reason] = counts[reason]
+	for _, cause := range firewallCauses {
+		dropped[cause.Reason] = counts[cause.Reason]
 	}
 	return dropped
 }

@@ -22,7 +22,7 @@ func (r Rules) addPostrouting(t *nft.Table, forward *nft.Chain) {
 	for _, subnet := range r.Subnets {
 		translateIntoOverlay(postrouting, subnet)
 		for _, traffic := range r.masqueradedTraffic(t, subnet) {
-			forward.Add("conntrack would not masquerade these", traffic.match, nft.Invalid(), dropAs(unmasqueraded))
+			forward.Add("conntrack would not masquerade these", traffic.match, nft.Invalid(), unmasqueraded.Apply())
 			r.addMasquerade(postrouting, traffic)
 		}
 	}

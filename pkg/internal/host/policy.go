@@ -68,6 +68,9 @@ func Unallowed() (denied, audited uint64) {
 
 func policyTableFor(p flows.Policies) *nft.Table {
 	t := &nft.Table{Counters: []string{deniedCounter, auditedCounter}}
+	for _, cause := range policyCauses {
+		t.LogChains = append(t.LogChains, cause.LogChain)
+	}
 	priority := *nftables.ChainPriorityFilter - 5
 	egress := t.AddChain("egress", nft.Hook{})
 	forward := t.AddChain("forward", filterHook(nftables.ChainHookForward, priority))
@@ -88,8 +91,9 @@ func policyTableFor(p flows.Policies) *nft.Table {
 
 // addUnallowed adds the chain for the packets that no rule allows, and returns it.
 func addUnallowed(t *nft.Table, p flows.Policies) *nft.Chain {
-	audit := t.AddChain("audit", nft.Hook{})
-	audit.Add("", nft.Count(auditedCounter), nft.Accept())
+	audit := t.AddChain("auditing", nft.Hook{})
+	audit.Add("", nft.Count(auditedCounter), nft.Established(), egressOngoing.Goto())
+	audit.Add("", egressAudited.Goto())
 	audited := map[netip.Addr]string{}
 	for _, pod := range p.Isolated[flows.Egress] {
 		if p.Audits(pod) {
@@ -100,7 +104,7 @@ func addUnallowed(t *nft.Table, p flows.Policies) *nft.Chain {
 	for _, family := range []nft.Family{nft.IPv4, nft.IPv6} {
 		unallowed.Add("", nft.Source.Dispatch(t.AddSet(nft.ChainMap(auditedMap, family, audited))))
 	}
-	unallowed.Add("", dropAs(deniedCounter))
+	unallowed.Add("", nft.Count(deniedCounter), egressDenied.Goto())
 	return unallowed
 }
 

@@ -36,17 +36,8 @@ type Rules struct {
 // NeedsNodes reports whether the rules must distinguish nodes from other destinations.
 func (r Rules) NeedsNodes() bool { return !r.Masquerade || len(r.Exempt) > 0 }
 
-// The counters of the table. Their names are the reasons in plait_dropped_packets_total.
-const (
-	// ForgedSource counts packets from outside the cluster that claim the address of a pod or of this node.
-	ForgedSource = "forged_source"
-	// forgedTunnel counts packets that would be taken for the tunnel packets of a node.
-	forgedTunnel = "forged_tunnel"
-	// unmasqueraded counts packets that would leave under a pod's address, because they fit no connection.
-	unmasqueraded = "unmasqueraded"
-)
-
-var dropReasons = []string{ForgedSource, forgedTunnel, unmasqueraded}
+// ForgedSource is the reason for dropping packets from outside the cluster that claim the address of a pod or of this node.
+const ForgedSource = "forged_source"
 
 var (
 	fromGateway = nft.InLink(nft.Is, api.Gateway)
@@ -69,14 +60,15 @@ func filterHook(hook *nftables.ChainHook, priority nftables.ChainPriority) nft.H
 	return nft.Hook{Type: nftables.ChainTypeFilter, Number: *hook, Priority: priority}
 }
 
-// dropAs drops a packet, and counts it.
-func dropAs(counter string) nft.Expr { return nft.All(nft.Count(counter), nft.Drop()) }
-
 // markAsHost is the statement that lets a packet past every ingress policy.
 func markAsHost(family nft.Family) nft.Expr { return nft.SetTTL(family, flows.HostTTL) }
 
 func (r Rules) table() *nft.Table {
-	t := &nft.Table{Counters: dropReasons}
+	t := &nft.Table{}
+	for _, cause := range firewallCauses {
+		t.Counters = append(t.Counters, cause.Reason)
+		t.LogChains = append(t.LogChains, cause.LogChain)
+	}
 	r.addPrerouting(t)
 	r.addOutput(t)
 	r.addOrigin(t)
@@ -102,7 +94,7 @@ func (r Rules) addPrerouting(t *nft.Table) {
 	tunnelToUs := nft.All(nft.Destination.Address(r.Underlay), r.tunnel())
 
 	chain.Add("pods reach the host through the switch only", fromPodLink, nft.Drop())
-	chain.Add("pods send no tunnel packets to this node", fromGateway, tunnelToUs, dropAs(forgedTunnel))
+	chain.Add("pods send no tunnel packets to this node", fromGateway, tunnelToUs, forgedTunnel.Apply())
 	if r.Uplink {
 		chain.Add("the host has its own copy of these", nft.InLink(nft.Is, api.Uplink), nft.Drop())
 		chain.Add("the switch has its own copy of these", tunnelToUs, nft.Drop())
@@ -112,7 +104,7 @@ func (r Rules) addPrerouting(t *nft.Table) {
 	for _, subnet := range r.Subnets {
 		podSubnets := append([]netip.Prefix{subnet}, r.Peers...)
 		pods := t.AddSet(nft.Ranges("pods", nft.FamilyOf(subnet.Addr()), podSubnets))
-		chain.Add("pod addresses come from the switch only", fromOutside, nft.Source.Set(nft.Is, pods), dropAs(ForgedSource))
+		chain.Add("pod addresses come from the switch only", fromOutside, nft.Source.Set(nft.Is, pods), forgedSource.Apply())
 	}
 	chain.Add("outer packets need no state", tunnelToUs, nft.NoTrack())
 }
@@ -142,10 +134,10 @@ func (r Rules) addOrigin(t *nft.Table) {
 func (r Rules) addForward(t *nft.Table) *nft.Chain {
 	chain := t.AddChain("forward", filterHook(nftables.ChainHookForward, forwardPriority))
 	const why = "masqueraded, these would pass for this node's tunnel packets"
-	chain.Add(why, fromGateway, toOthers, r.tunnel(), dropAs(forgedTunnel))
-	chain.Add(why, toOthers, r.tunnel(), nft.DestinationTranslated(), dropAs(forgedTunnel))
+	chain.Add(why, fromGateway, toOthers, r.tunnel(), forgedTunnel.Apply())
+	chain.Add(why, toOthers, r.tunnel(), nft.DestinationTranslated(), forgedTunnel.Apply())
 	// The kernel refuses these itself, but only in IPv4, and not with accept_local.
-	chain.Add("this node's addresses do not come from outside", fromOthers, toGateway, nft.LocalSource(), dropAs(ForgedSource))
+	chain.Add("this node's addresses do not come from outside", fromOthers, toGateway, nft.LocalSource(), forgedSource.Apply())
 	for _, subnet := range r.Subnets {
 		family := nft.FamilyOf(subnet.Addr())
 		selves := t.AddSet(nft.SelfPairs("selves", family, r.Isolated))
@@ -159,5 +151,5 @@ func (r Rules) addForward(t *nft.Table) *nft.Chain {
 func (r Rules) addLeaving(t *nft.Table) {
 	chain := t.AddChain("leaving", filterHook(nftables.ChainHookPostrouting, leavingPriority))
 	chain.Add("another program's masquerade would make these this node's tunnel packets",
-		toOthers, r.tunnel(), nft.SourceTranslated(), dropAs(forgedTunnel))
+		toOthers, r.tunnel(), nft.SourceTranslated(), forgedTunnel.Apply())
 }

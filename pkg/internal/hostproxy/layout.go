@@ -122,13 +122,12 @@ func (a audience) addChains(t *nft.Transaction) *nft.Chain {
 	t.AddChain(large)
 
 	serve := &nft.Chain{Name: "serve-" + a.name}
-	serve.Add("only other nodes have endpoints", nft.TargetIn(a.dropped), nft.Drop())
+	serve.Add("only other nodes have endpoints", nft.TargetIn(a.dropped), noLocalEndpoint.Apply())
 	serve.Add("session affinity", nft.JumpByTarget(a.sticky))
 	serve.Add("many endpoints", nft.TargetIn(a.large), nft.Jump(large))
 	a.addDraws(serve, usualBound, 2)
 	serve.Add("", nft.RandomDestinationNAT(a.endpoints, 1))
-	serve.Add("no endpoints", nft.Reset())
-	serve.Add("no endpoints", nft.Reject())
+	serve.Add("no endpoints", noEndpoint.Apply())
 	t.AddChain(serve)
 	return serve
 }

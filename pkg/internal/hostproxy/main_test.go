@@ -88,7 +88,10 @@ func (r *rig) restart() {
 	var conn *nft.Conn
 	lab.Must(r.t, r.node.Do(func() (err error) {
 		conn, err = nft.Dial()
-		return err
+		if err != nil {
+			return err
+		}
+		return conn.EnableLog()
 	}))
 	ctx, cancel := context.WithCancel(context.Background())
 	var watcher sync.WaitGroup

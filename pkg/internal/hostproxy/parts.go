@@ -78,7 +78,7 @@ func (p *parts) addFence(served *service.Served, ranges []netip.Prefix) string {
 	for _, prefix := range ranges {
 		chain.Add("", nft.Source.Prefix(nft.Is, prefix), nft.Return())
 	}
-	chain.Add("", nft.Drop())
+	chain.Add("", sourceRange.Apply())
 	p.chains[chain.Name] = chain
 	return chain.Name
 }

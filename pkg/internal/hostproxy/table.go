@@ -164,6 +164,7 @@ func (t *Table) addChanges(tx *nft.Transaction) {
 func (t *Table) addAll(tx *nft.Transaction, names []string) {
 	tx.Grow(t.estimateSize())
 	addSharedMaps(tx)
+	addCauses(tx)
 	addSharedChains(tx)
 	none, next := newParts(), newParts()
 	for i, name := range names {

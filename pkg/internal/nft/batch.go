@@ -14,6 +14,10 @@ import (
 // expression of MasqueradeToPorts, and it makes the kernel echo every rule.
 type batch struct {
 	table string
+	// canLog is false if LogChains must do without logging.
+	canLog bool
+	// sets counts those that were added. Each needs a number that is unique within the transaction.
+	sets uint32
 	// encoded has the messages as the kernel reads them, and last is the offset of the last one.
 	encoded []byte
 	last    int
@@ -73,14 +77,23 @@ func (b *batch) addTable(t *Table, counts map[string]uint64) {
 	for _, name := range t.Counters {
 		b.addCounter(name, counts[name])
 	}
-	for _, chain := range t.Chains {
+	chains := slices.Clone(t.Chains)
+	for _, logChain := range t.LogChains {
+		chain, sets := logChain.parts(b.canLog)
+		chains = append(chains, chain)
+		b.addCounter(logChain.UnloggedCounter(), counts[logChain.UnloggedCounter()])
+		for _, set := range sets {
+			b.addMap(set)
+		}
+	}
+	for _, chain := range chains {
 		b.addChain(chain)
 	}
-	for i, set := range t.Sets {
-		b.addSet(set, uint32(i+1))
+	for _, set := range t.Sets {
+		b.addSet(set)
 		b.changeElements(unix.NFT_MSG_NEWSETELEM, set, set.elements)
 	}
-	for _, chain := range t.Chains {
+	for _, chain := range chains {
 		for _, rule := range chain.Rules {
 			b.addRule(chain.Name, rule)
 		}
@@ -120,13 +133,13 @@ func (b *batch) addRule(chain string, rule Rule) {
 }
 
 // addSet gives the set no user data, since versions of nft disagree about its format.
-// The id must be unique within the transaction.
-func (b *batch) addSet(set Set, id uint32) {
+func (b *batch) addSet(set Set) {
+	b.sets++
 	key := nftables.TypeIP6Addr
 	if set.family == IPv4 {
 		key = nftables.TypeIPAddr
 	}
-	attributes := [][]byte{text(unix.NFTA_SET_NAME, set.name), number(unix.NFTA_SET_ID, id)}
+	attributes := [][]byte{text(unix.NFTA_SET_NAME, set.name), number(unix.NFTA_SET_ID, b.sets)}
 	switch set.kind {
 	case kindRanges:
 		attributes = append(attributes, number(unix.NFTA_SET_FLAGS, unix.NFT_SET_INTERVAL))
@@ -140,6 +153,12 @@ func (b *batch) addSet(set Set, id uint32) {
 	attributes = append(attributes,
 		number(unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()),
 		number(unix.NFTA_SET_KEY_LEN, key.Bytes))
+	b.add(unix.NFT_MSG_NEWSET, netlink.Create, attributes...)
+}
+
+func (b *batch) addMap(m Map) {
+	b.sets++
+	attributes := append(m.definition(), text(unix.NFTA_SET_NAME, m.name), number(unix.NFTA_SET_ID, b.sets))
 	b.add(unix.NFT_MSG_NEWSET, netlink.Create, attributes...)
 }
 

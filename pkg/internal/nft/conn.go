@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/net/bpf"
@@ -19,6 +20,7 @@ const eventBufferSize = 8 << 20
 // Conn changes nftables, and is notified of the changes that others make. It is safe for concurrent use.
 type Conn struct {
 	events *netlink.Conn
+	canLog atomic.Bool
 
 	requestsMu sync.Mutex
 	requests   *netlink.Conn

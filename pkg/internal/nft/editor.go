@@ -85,7 +85,8 @@ func (e *Editor) rewriteAroundClients(fill func(*Transaction)) error {
 }
 
 func (e *Editor) begin() *Transaction {
-	return &Transaction{batch: batch{table: e.keeper.name}, inherited: map[string]bool{}}
+	b := batch{table: e.keeper.name, canLog: e.keeper.conn.CanLog()}
+	return &Transaction{batch: b, inherited: map[string]bool{}}
 }
 
 // apply completes a transaction by a function, and commits it.

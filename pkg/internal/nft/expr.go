@@ -135,6 +135,9 @@ func conntrackBit(key expr.CtKey, bit uint32) Expr {
 // Invalid is "ct state invalid".
 func Invalid() Expr { return conntrackBit(expr.CtKeySTATE, expr.CtStateBitINVALID) }
 
+// Established is "ct state established".
+func Established() Expr { return conntrackBit(expr.CtKeySTATE, expr.CtStateBitESTABLISHED) }
+
 // Related is "ct state related".
 func Related() Expr { return conntrackBit(expr.CtKeySTATE, expr.CtStateBitRELATED) }
 

@@ -98,7 +98,7 @@ func (k *Keeper) Sync(want *Table) (Result, error) {
 
 // plan returns the transaction that leads to want, and what it amounts to.
 func (k *Keeper) plan(want *Table, events uint32) (*batch, Result) {
-	b := &batch{table: k.name}
+	b := &batch{table: k.name, canLog: k.conn.CanLog()}
 	contentKnown := events == 0 && k.written != nil
 	if contentKnown && sameShape(k.written, want) {
 		b.updateSets(k.written, want)

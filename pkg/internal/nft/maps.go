@@ -22,6 +22,8 @@ const (
 	kindTargetChains
 	kindTargetEndpoints
 	kindClients
+	// kindSources is for the limits of a LogChain.
+	kindSources
 )
 
 // Target is the address, port and protocol that a packet is sent to.
@@ -77,6 +79,11 @@ func (m Map) definition() [][]byte {
 		attributes = append(attributes,
 			number(unix.NFTA_SET_FLAGS, unix.NFT_SET_TIMEOUT|unix.NFT_SET_EVAL),
 			number(unix.NFTA_SET_GC_INTERVAL, sweepMilliseconds))
+	case kindSources:
+		key = address
+		attributes = append(attributes,
+			number(unix.NFTA_SET_FLAGS, unix.NFT_SET_TIMEOUT|unix.NFT_SET_EVAL),
+			nested(unix.NFTA_SET_DESC, number(unix.NFTA_SET_DESC_SIZE, mostSources)))
 	}
 	return append(attributes, number(unix.NFTA_SET_KEY_TYPE, key.GetNFTMagic()), number(unix.NFTA_SET_KEY_LEN, key.Bytes))
 }

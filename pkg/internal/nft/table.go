@@ -14,6 +14,8 @@ type Table struct {
 	Sets   []Set
 	// Counters names the counters that rules refer to. They go on counting when the table is replaced.
 	Counters []string
+	// LogChains come with sets and a counter of their own.
+	LogChains []LogChain
 }
 
 // Chain is a list of rules. Without a Hook, only a jump or goto leads to it.
@@ -64,5 +66,6 @@ func sameShape(a, b *Table) bool {
 	}
 	return slices.EqualFunc(a.Chains, b.Chains, sameChain) &&
 		slices.EqualFunc(a.Sets, b.Sets, sameSet) &&
-		slices.Equal(a.Counters, b.Counters)
+		slices.Equal(a.Counters, b.Counters) &&
+		slices.Equal(a.LogChains, b.LogChains)
 }

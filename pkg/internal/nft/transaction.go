@@ -11,8 +11,6 @@ import (
 // before those that refer to it, and deleted after them.
 type Transaction struct {
 	batch batch
-	// maps counts those that were added.
-	maps uint32
 	// inherited has the names of the sets of Clients that a rewrite has found, and not been asked for yet.
 	inherited map[string]bool
 	// list is the last list of elements.
@@ -42,6 +40,19 @@ func (t *Transaction) AddChain(chain *Chain) {
 	}
 }
 
+// AddCounter adds a counter, unless the table has it.
+func (t *Transaction) AddCounter(name string) { t.batch.addCounter(name, 0) }
+
+// AddLogChain adds one with its sets and its counter.
+func (t *Transaction) AddLogChain(logChain LogChain) {
+	chain, sets := logChain.parts(t.batch.canLog)
+	t.AddCounter(logChain.UnloggedCounter())
+	for _, set := range sets {
+		t.AddMap(set)
+	}
+	t.AddChain(chain)
+}
+
 // DeleteChain deletes a chain with its rules.
 func (t *Transaction) DeleteChain(name string) {
 	t.batch.add(unix.NFT_MSG_DELCHAIN, 0, text(unix.NFTA_CHAIN_NAME, name))
@@ -53,9 +64,7 @@ func (t *Transaction) AddMap(m Map) {
 		delete(t.inherited, m.name)
 		return
 	}
-	t.maps++
-	attributes := append(m.definition(), text(unix.NFTA_SET_NAME, m.name), number(unix.NFTA_SET_ID, t.maps))
-	t.batch.add(unix.NFT_MSG_NEWSET, netlink.Create, attributes...)
+	t.batch.addMap(m)
 }
 
 // DeleteMap deletes a map with its elements.

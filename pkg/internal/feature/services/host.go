@@ -11,6 +11,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/hostproxy"
 	"github.com/plait-net/plait/pkg/internal/keep"
 	"github.com/plait-net/plait/pkg/internal/nft"
+	"github.com/plait-net/plait/pkg/internal/server"
 	"github.com/plait-net/plait/pkg/internal/service"
 )
 
@@ -167,6 +168,13 @@ func (h *hostSide) report(report *engine.Report, result engine.Result) {
 		report.Mention(result, h.reconciler)
 	}
 	report.Mention(result, h.sweeper.reconciler)
+}
+
+func (*services) Drops() (counts []server.DropCount) {
+	for reason, packets := range hostproxy.Dropped() {
+		counts = append(counts, server.DropCount{Reason: reason, Packets: packets})
+	}
+	return counts
 }
 
 func uninstall(context.Context, *config.Flags) error {
