@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -47,6 +48,9 @@ func TestAuditedNamespaceOnlyCountsWhileTheOthersAreEnforced(t *testing.T) {
 	counted(t, east, `plait_audited_packets_total{reason="ingress_policy"}`)
 	counted(t, east, `plait_dropped_packets_total{reason="ingress_policy"}`)
 	lab.Must(t, lab.Holds(metrics(east), "plait_policy_audit 1\n"))
+	awaitEvent(t, east, api.VerdictAudited, "egress_policy", web.Addresses[0], outside)
+	drop := awaitEvent(t, east, api.VerdictDropped, "egress_policy", vault.Addresses[0], outside)
+	lab.Must(t, lab.Holds(strings.Join(drop.Policies, " "), "bank/closed"))
 	const mode, note = "audit mode: NetworkPolicies drop nothing, and only count, in shop", "namespace is in auditNamespaces"
 	ctl(t, east.Host, "status", 0, mode)
 	doctor, _ := east.Plaitctl("doctor")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -138,6 +139,10 @@ func TestTrafficFromOutsideCannotPassForAPodOrANode(t *testing.T) {
 		waitDropCount(t, east, "forged_source", forged)
 	}
 
+	for family, address := range web.Addresses {
+		awaitEvent(t, east, api.VerdictDropped, "forged_source", cache.Addresses[family], netip.AddrPortFrom(address, inboxPort))
+	}
+
 	t.Log("the node's own address is forged")
 	east.Run(`cd /proc/sys/net/ipv4/conf; echo 1 >all/accept_local; for link in *; do echo 0 >$link/rp_filter; done`)
 	for family := range 2 {
@@ -163,6 +168,7 @@ func TestTrafficFromOutsideCannotPassForAPodOrANode(t *testing.T) {
 	west.WaitDropped("unknown_peer", 1)
 	sendAs(t, l.Underlay, lab.Router, netip.AddrPortFrom(east.Addresses[0], 30000), vxlanHeader+string(inner))
 	waitDropCount(t, east, "forged_tunnel", 1)
+	awaitEvent(t, east, api.VerdictDropped, "forged_tunnel", lab.Router, netip.AddrPortFrom(west.Addresses[0], 4789))
 
 	t.Log("the node is a VPN server too, and masquerades a client that sends a tunnel packet")
 	east.Run(`nft 'add rule ip proxy out ip saddr %s ip daddr %s masquerade'`, l.Underlay.Addresses[0], west.Addresses[0])
@@ -242,6 +248,7 @@ func TestTrafficThatFitsNoConnectionDoesNotLeaveUnderAPodsAddress(t *testing.T) 
 		lab.Eventually(t, "the FIN is dropped", func() error {
 			return lab.Expect(dropCount(east, "unmasqueraded") > before, "none is counted")
 		})
+		awaitEvent(t, east, api.VerdictDropped, "unmasqueraded", web.Addresses[family], lab.Echo(server))
 	}
 	web.MustReach(l.Underlay.Addresses...)
 	for _, frame := range wire.Frames() {

@@ -239,6 +239,7 @@ func (r *replaced) checkPolicyLocal() {
 	r.waitHealth(r.west, healthPort, "200 OK")
 	r.mustBeDropped(r.outside, local[0].nodePort, local[1].balancerIP)
 	r.mustBeDropped(r.east.Host, local[0].clusterIP)
+	awaitEvent(r.t, r.east, api.VerdictDropped, "no_local_endpoint", r.outsideAddresses[0], local[0].nodePort)
 
 	r.API.Delete(lab.ServicesPath + "/local")
 	r.waitHealth(r.east, healthPort, "connection refused")
@@ -252,6 +253,8 @@ func (r *replaced) checkSourceRangesAndRefusal() {
 	r.mustAnswer(r.outside, fenced[1].nodePort, "near", gateways[1])
 	r.mustBeDropped(r.outside, fenced[1].balancerIP)
 	r.mustBeDropped(r.east.Host, fenced[0].balancerIP)
+	awaitEvent(r.t, r.east, api.VerdictDropped, "source_range", r.outsideAddresses[1], fenced[1].balancerIP)
+	lab.Must(r.t, lab.Expect(dropCount(r.east, "source_range") > 0, "the metrics lack those drops"))
 
 	empty := r.expose("empty", 7, "")
 	r.waitInTable(empty[0])
@@ -261,6 +264,8 @@ func (r *replaced) checkSourceRangesAndRefusal() {
 		_, err := r.outside.Ask("udp", family.externalIP)
 		mustFail(r.t, err, "connection refused")
 	}
+	refusal := awaitEvent(r.t, r.east, api.VerdictDropped, "no_endpoint", r.outsideAddresses[0], empty[0].balancerIP)
+	lab.Must(r.t, lab.Holds(fmt.Sprint(refusal.Call), "default/empty"))
 }
 
 func (r *replaced) checkAffinity() {

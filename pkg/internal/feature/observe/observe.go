@@ -49,6 +49,7 @@ type observe struct {
 	// inForce is the detail that the switch's flows have. connected is true while their copies can arrive.
 	inForce   atomic.Int32
 	connected atomic.Bool
+	host      hostCopies
 
 	// The rest belongs to the engine's goroutine.
 	hasMeters bool
@@ -74,6 +75,7 @@ func newFeature(deps feature.Deps) (engine.Feature, error) {
 func (o *observe) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	running.Go(func() { o.receiveCopies(ctx) })
+	running.Go(func() { o.followHost(ctx) })
 	running.Go(func() { o.tick(ctx) })
 	running.Go(func() { o.fill.run(ctx) })
 	running.Go(func() { o.peers.run(ctx) })

@@ -59,11 +59,13 @@ func (o *observe) serveWatch(w http.ResponseWriter, r *http.Request) {
 	client.follow(ctx, live)
 }
 
-// awaitCopies reports whether the switch has begun to send copies in that detail.
+// awaitCopies reports whether the switch and the host have begun to send copies in that detail.
 func (o *observe) awaitCopies(ctx context.Context, needed detail) bool {
 	ctx, cancel := context.WithTimeout(ctx, bridge.AnswerTime)
 	defer cancel()
-	arriving := func(*engine.State) bool { return o.connected.Load() && detail(o.inForce.Load()) >= needed }
+	arriving := func(*engine.State) bool {
+		return o.connected.Load() && o.host.following.Load() && detail(o.inForce.Load()) >= needed
+	}
 	return arriving(o.deps.Engine.Await(ctx, arriving))
 }
 
