@@ -21,9 +21,12 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.instance }} does not answer."
       # This is also for one that is not: the other agents know how many nodes there are. The median passes over an
-      # agent whose list is stale, and the minimum over nodes that have only just joined.
+      # agent whose list is stale, and the minimum over nodes that have only just joined. An agent
+      # counts for five minutes after its last answer, since in a rollout one or another is away all the time.
       - alert: PlaitNodesWithoutAgent
-        expr: floor(quantile by (job) (0.5, min_over_time(plait_nodes[5m]))) - count by (job) (plait_ready) > 0
+        expr: |
+          floor(quantile by (job) (0.5, min_over_time(plait_nodes[5m])))
+            - count by (job) (count by (job, instance) (last_over_time(plait_ready[5m]))) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
@@ -124,7 +127,7 @@ groups:
           summary: "{{ $labels.instance }} keeps dropping packets as {{ $labels.reason }}."
       # No policy and no setting asks for these drops.
       - alert: PlaitPacketsLost
-        expr: rate(plait_dropped_packets_total{reason=~"no_route|misdirected|unknown_port|invalid|no_local_endpoint"}[10m]) > 1
+        expr: rate(plait_dropped_packets_total{reason=~"no_route|misdirected|unknown_port|invalid"}[10m]) > 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -24,7 +24,7 @@ tests:
             exp_annotations:
               summary: "The agent on east does not answer."
       - alertname: PlaitNodesWithoutAgent
-        eval_time: 20m
+        eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: critical, job: plait}
             exp_annotations:
@@ -44,9 +44,9 @@ tests:
       - {series: 'plait_ready{job="plait", instance="east"}', values: 1x9 stale}
       - {series: 'plait_nodes{job="plait", instance="east"}', values: 3x9 stale}
     alert_rule_test:
-      - {alertname: PlaitNodesWithoutAgent, eval_time: 19m, exp_alerts: []}
+      - {alertname: PlaitNodesWithoutAgent, eval_time: 23m, exp_alerts: []}
       - alertname: PlaitNodesWithoutAgent
-        eval_time: 20m
+        eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: critical, job: plait}
             exp_annotations:
@@ -75,7 +75,7 @@ tests:
       - {series: 'plait_nodes{job="plait", instance="east"}', values: 4x9 stale}
     alert_rule_test:
       - {alertname: PlaitAgentDown, eval_time: 16m, exp_alerts: []}
-      - {alertname: PlaitNodesWithoutAgent, eval_time: 20m, exp_alerts: []}
+      - {alertname: PlaitNodesWithoutAgent, eval_time: 25m, exp_alerts: []}
       - {alertname: PlaitNodesWithoutAgent, eval_time: 60m, exp_alerts: []}
 
   - name: a node joins, and its agent takes twelve minutes to start
@@ -89,6 +89,22 @@ tests:
     alert_rule_test:
       - {alertname: PlaitNodesWithoutAgent, eval_time: 21m, exp_alerts: []}
       - {alertname: PlaitNodesWithoutAgent, eval_time: 30m, exp_alerts: []}
+
+  - name: a rollout keeps one agent or another away for a quarter of an hour
+    interval: 1m
+    input_series:
+      - {series: 'plait_ready{job="plait", instance="a"}', values: 1x5 stale _ _ 1x40}
+      - {series: 'plait_nodes{job="plait", instance="a"}', values: 5x5 stale _ _ 5x40}
+      - {series: 'plait_ready{job="plait", instance="b"}', values: 1x8 stale _ _ 1x40}
+      - {series: 'plait_nodes{job="plait", instance="b"}', values: 5x8 stale _ _ 5x40}
+      - {series: 'plait_ready{job="plait", instance="c"}', values: 1x11 stale _ _ 1x40}
+      - {series: 'plait_nodes{job="plait", instance="c"}', values: 5x11 stale _ _ 5x40}
+      - {series: 'plait_ready{job="plait", instance="d"}', values: 1x14 stale _ _ 1x40}
+      - {series: 'plait_nodes{job="plait", instance="d"}', values: 5x14 stale _ _ 5x40}
+      - {series: 'plait_ready{job="plait", instance="e"}', values: 1x17 stale _ _ 1x40}
+      - {series: 'plait_nodes{job="plait", instance="e"}', values: 5x17 stale _ _ 5x40}
+    alert_rule_test:
+      - {alertname: PlaitNodesWithoutAgent, eval_time: 19m, exp_alerts: []}
 
   - name: no agent is scraped
     interval: 1m
