@@ -119,7 +119,7 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 	lab.Must(t, lab.Holds(out, "east, west  the agent has kept drops only since"))
 	lab.Must(t, lab.Expect(!strings.Contains(out, "multicast"), "it shows what interfaces send by themselves:\n%s", out))
 	lab.Must(t, lab.Expect(meteredCopies(t, s.east, flows.TopicConnection) == 0, "new connections were copied"))
-	counted := sumOfSeries(t, s.west, `plait_namespace_dropped_packets_total\{namespace="shop",reason="ingress_policy"\}`)
+	counted := sumOfSeries(t, s.west, `plait_namespace_dropped_packets_total\{pod_namespace="shop",reason="ingress_policy"\}`)
 	lab.Must(t, lab.Expect(counted > 0, "no drop is counted for the namespace:\n%s", metrics(s.west)))
 	awaitPast(t, s.Underlay, "--port 80"+fromWorkstation(s.Lab), `dropped    ops/probe -> shop/db`) // db's endpoint
 

@@ -12,12 +12,17 @@ import (
 )
 
 const (
+	// namespaceLabel is not "namespace", which Prometheus usually sets to that of the agent's own pod.
+	namespaceLabel = "pod_namespace"
 	// mostNamespaces bounds the values of the namespace label. Further ones count as otherNamespaces, which none is named.
 	mostNamespaces  = 100
 	otherNamespaces = "_other"
 	// namespaceLife is how long a namespace keeps its series after its last drop.
 	namespaceLife = time.Hour
 )
+
+// reasonForgedSource is that of the host's drops whose source address is not their sender's.
+const reasonForgedSource = "forged_source"
 
 // metrics counts drops by namespace. The counts come from the copies, since most flows that drop serve all pods.
 type metrics struct {
@@ -30,7 +35,7 @@ type metrics struct {
 
 func newMetrics(registry prometheus.Registerer) *metrics {
 	with := promauto.With(registry)
-	labels := []string{"namespace", "reason"}
+	labels := []string{namespaceLabel, "reason"}
 	return &metrics{
 		dropped: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "plait_namespace_dropped_packets_total",
@@ -51,7 +56,7 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 // count takes any event, and the name of this node.
 func (m *metrics) count(event api.Event, self string) {
 	pod := event.Source
-	if pod.Node != self || event.Reason == flows.Ingress.Drop().String() {
+	if pod.Node != self || event.Reason == reasonForgedSource || event.Reason == flows.Ingress.Drop().String() {
 		pod = event.Destination
 	}
 	namespace := pod.Namespace()
@@ -77,8 +82,8 @@ func (m *metrics) tick() {
 	for namespace, at := range m.countedAt {
 		if time.Since(at) > namespaceLife {
 			delete(m.countedAt, namespace)
-			m.dropped.DeletePartialMatch(prometheus.Labels{"namespace": namespace})
-			m.audited.DeletePartialMatch(prometheus.Labels{"namespace": namespace})
+			m.dropped.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
+			m.audited.DeletePartialMatch(prometheus.Labels{namespaceLabel: namespace})
 		}
 	}
 }
