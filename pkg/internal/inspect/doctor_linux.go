@@ -8,12 +8,11 @@ import (
 
 // The checks that others depend on.
 const (
-	agentCheck     = "agent"
-	ovsCheck       = "ovs"
-	nodeCheck      = "node"
-	datapathCheck  = "datapath"
-	flowsCheck     = "flows"
-	conntrackCheck = "conntrack"
+	agentCheck    = "agent"
+	ovsCheck      = "ovs"
+	nodeCheck     = "node"
+	datapathCheck = "datapath"
+	flowsCheck    = "flows"
 )
 
 // The conditions that a check can depend on, other than another check.
@@ -58,13 +57,13 @@ func (d *doctor) checkList() []checkSpec {
 		{name: "addresses", run: d.checkAddresses, needs: []string{agentCheck, nodeSetUp}},
 		{name: "forwarding", run: d.checkForwarding, needs: []string{nodeSetUp}},
 		{name: "firewall", run: d.checkFirewall, needs: []string{nodeSetUp}},
-		{name: conntrackCheck, run: d.checkConntrack, needs: []string{ovsCheck, datapathCheck, nodeSetUp}},
+		{name: "conntrack", run: d.checkConntrack, needs: []string{ovsCheck, datapathCheck, nodeSetUp}},
 		{name: "services", run: d.checkServices, needs: []string{agentCheck}},
 		{name: "proxy", run: d.checkProxy, needs: []string{agentCheck}},
 		{name: "audit", run: d.checkAudit, needs: []string{agentCheck}},
 		{name: "daemons", run: d.checkDaemons, needs: []string{hostFiles}},
 		{name: "peer-settings", run: d.checkPeerSettings, needs: []string{agentCheck, nodeSetUp}},
-		{name: "probes", run: d.checkProbes, needs: []string{ovsCheck, datapathCheck, nodeSetUp, flowsCheck, conntrackCheck}},
+		{name: "probes", run: d.checkProbes, needs: []string{ovsCheck, datapathCheck, nodeSetUp, flowsCheck}},
 	}
 }
 
