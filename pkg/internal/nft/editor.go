@@ -38,7 +38,8 @@ func (e *Editor) Touched() string {
 func (e *Editor) Edit(change func(*Transaction)) error { return e.apply(e.begin(), change) }
 
 // Rewrite replaces the table by what a function adds to an empty one, in one transaction. It may call that twice.
-// Sets of Clients keep their elements, unless another program has changed the table.
+// Sets that packets fill, those of Clients and of LogChains, stay as they are unless another program has changed
+// the table. So one that needs another size needs another name.
 func (e *Editor) Rewrite(fill func(*Transaction)) (Result, error) {
 	events := e.keeper.events.Swap(0)
 	result := Restored

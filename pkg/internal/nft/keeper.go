@@ -51,7 +51,8 @@ func (k *Keeper) Touched() string {
 	}
 	isChain := slices.ContainsFunc(k.written.Chains, func(chain *Chain) bool { return chain.Name == *name })
 	isSet := slices.ContainsFunc(k.written.Sets, func(set Set) bool { return set.name == *name })
-	if !isChain && !isSet {
+	isLogChain := slices.ContainsFunc(k.written.LogChains, func(chain LogChain) bool { return chain.Name == *name })
+	if !isChain && !isLogChain && !isSet {
 		return ""
 	}
 	return *name

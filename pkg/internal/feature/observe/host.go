@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/host"
@@ -43,17 +41,14 @@ func (o *observe) followHost(ctx context.Context) {
 }
 
 func (o *observe) followHostWhileWanted(ctx context.Context) {
-	var reading sync.WaitGroup
-	defer reading.Wait()
 	unlogged := unloggedCounts{}
 	unlogged.increases()
-	if reader := o.listenToHost(); reader != nil {
-		defer reader.Close()
-		reading.Go(func() { o.readHost(reader) })
-	}
-	o.host.following.Store(true)
 	defer o.host.following.Store(false)
-	o.deps.Engine.Wake() // a new watch may wait for this
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	ctx, stopReading := context.WithCancel(ctx)
+	defer stopReading()
+	reading.Go(func() { o.readHost(ctx) })
 
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
@@ -76,28 +71,49 @@ func (o *observe) followHostWhileWanted(ctx context.Context) {
 	}
 }
 
-// listenToHost returns nil if there will be no copies.
-func (o *observe) listenToHost() *nflog.Reader {
+// readHost reads the copies until ctx ends, and listens again after a failure.
+func (o *observe) readHost(ctx context.Context) {
 	if !o.deps.NFT.CanLog() {
-		return nil // the agent has said why at its start, and the tables count each packet as unlogged
+		o.noteListening(nil) // the agent has said why at its start, and the tables count each packet as unlogged
+		return
 	}
-	reader, err := nflog.Listen()
-	if err != nil {
-		o.deps.Log.Warn("plaitctl watch cannot show what nftables drops", zap.Error(err))
-		o.recordGap(api.Gap{Cause: fmt.Sprintf("the agent cannot see what nftables drops: %v", err)})
+	for {
+		err := o.listenToHost(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		o.noteListening(err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(idleReadEvery):
+		}
 	}
-	return reader
 }
 
-// readHost returns when the reader is closed.
-func (o *observe) readHost(reader *nflog.Reader) {
+// noteListening takes the outcome of an attempt to listen.
+func (o *observe) noteListening(err error) {
+	o.recorder.setOutage("what nftables drops", err)
+	o.host.following.Store(true)
+	o.deps.Engine.Wake() // a new watch may wait for this
+}
+
+func (o *observe) listenToHost(ctx context.Context) error {
+	reader, err := nflog.Listen()
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	stop := context.AfterFunc(ctx, reader.Close)
+	defer stop()
+	o.noteListening(nil)
 	for {
 		packets, err := reader.Read()
 		switch {
 		case errors.Is(err, nflog.ErrOverrun):
 			o.recordGap(api.Gap{Cause: "nftables has copied packets faster than the agent could read them"})
 		case err != nil:
-			return
+			return err
 		}
 		o.host.arrivedAt.Store(time.Now().UnixNano())
 		for _, packet := range packets {
@@ -155,9 +171,7 @@ func (last unloggedCounts) increases() map[host.Cause]uint64 {
 		if !exists || cause.Ongoing {
 			continue
 		}
-		if now < last[cause] {
-			last[cause] = 0 // the table was lost, and has started again
-		}
+		// A counter falls when its table is lost, or rewritten with a reading from a moment before.
 		if now > last[cause] {
 			increases[cause] = now - last[cause]
 		}

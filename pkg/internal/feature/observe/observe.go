@@ -104,7 +104,7 @@ func (o *observe) Step(in *engine.Inputs, wants *engine.Wants) {
 		o.hasMeters = true
 		wants.SetMeters(flows.CopyMeters())
 	}
-	o.recorder.setRefusal(wants.HeldBack(copiesOwner))
+	o.recorder.setOutage("the switch's packets", wants.HeldBack(copiesOwner))
 	changed := o.changed.Take()
 	o.recorder.keepHistory(in.Settings.DropHistory)
 	wanted := o.recorder.wanted()

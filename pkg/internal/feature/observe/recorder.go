@@ -31,8 +31,8 @@ type recorder struct {
 	watchers map[*watcher]bool
 	// repeats has the events that the watchers were told of lately.
 	repeats map[likeness]*repeat
-	// refusal is set while the switch refuses the flows that make copies.
-	refusal error
+	// outages says why some packets cannot be seen at present.
+	outages map[string]error
 }
 
 // repeat is the drops since a like one was last told of. Without any, the count of its event is 0.
@@ -50,7 +50,13 @@ type watcher struct {
 
 // newRecorder takes what it calls when wanted may have another result.
 func newRecorder(node string, changed func()) *recorder {
-	return &recorder{node: node, changed: changed, watchers: map[*watcher]bool{}, repeats: map[likeness]*repeat{}}
+	return &recorder{
+		node:     node,
+		changed:  changed,
+		watchers: map[*watcher]bool{},
+		repeats:  map[likeness]*repeat{},
+		outages:  map[string]error{},
+	}
 }
 
 func (r *recorder) keepHistory(keep bool) {
@@ -64,19 +70,23 @@ func (r *recorder) keepHistory(keep bool) {
 	}
 }
 
-// setRefusal tells the watchers when the switch begins to refuse. Later ones learn of it when they open.
-func (r *recorder) setRefusal(err error) {
+// setOutage takes what cannot be seen, and why, or nil once it can. Watchers hear of it when it begins, or when they open.
+func (r *recorder) setOutage(what string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	begins := err != nil && r.refusal == nil
-	r.refusal = err
+	if err == nil {
+		delete(r.outages, what)
+		return
+	}
+	begins := r.outages[what] == nil
+	r.outages[what] = err
 	if begins {
-		r.tell(r.refusalLine())
+		r.tell(r.outageLine(what))
 	}
 }
 
-func (r *recorder) refusalLine() api.Sighting {
-	cause := fmt.Sprintf("the switch makes no copies, so none of its packets are shown: %v", r.refusal)
+func (r *recorder) outageLine(what string) api.Sighting {
+	cause := fmt.Sprintf("the agent cannot see %s: %v", what, r.outages[what])
 	return api.Sighting{Gap: &api.Gap{Time: time.Now(), Node: r.node, Cause: cause}}
 }
 
@@ -125,8 +135,8 @@ func (r *recorder) open(request api.WatchRequest) (past []api.Sighting, w *watch
 	if request.Since > 0 {
 		past = r.past(time.Now().Add(-request.Since))
 	}
-	if r.refusal != nil {
-		past = append(past, r.refusalLine())
+	for what := range r.outages {
+		past = append(past, r.outageLine(what))
 	}
 	return past, w, nil
 }

@@ -145,8 +145,8 @@ func TestNamespaceLabelsAreBoundedAndExpire(t *testing.T) {
 func TestWatchersHearThatTheSwitchRefusesToCopy(t *testing.T) {
 	r := newRecorder("east", func() {})
 	_, early, _ := r.open(api.WatchRequest{Follow: true})
-	r.setRefusal(errors.New("no meters"))
-	r.setRefusal(errors.New("no meters"))
+	r.setOutage("the switch", errors.New("no meters"))
+	r.setOutage("the switch", errors.New("no meters"))
 	late, _, _ := r.open(api.WatchRequest{Follow: true})
 	if len(early.lines) != 1 || len(late) != 1 || !strings.Contains(late[0].Gap.Cause, "no meters") {
 		t.Errorf("one that watches gets %d lines, and a later one %+v", len(early.lines), late)
