@@ -11,6 +11,8 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	// A second Ctrl-C ends the process, even if it is stuck in a write.
+	context.AfterFunc(ctx, stop)
 	status := cli.Main(ctx, os.Args)
 	stop()
 	os.Exit(status)

@@ -95,6 +95,7 @@ func (c *capturer) run(ctx context.Context, text string) error {
 
 	ending, err := receiver.WritePcap(out)
 	if errors.Is(err, capture.ErrBrokenOff) && wasInterrupted(ctx) {
+		notice("the last packets before Ctrl-C may be missing, and are not counted; --for and --count wait for them")
 		err = nil
 	}
 	if ending == capture.LinkDeleted {

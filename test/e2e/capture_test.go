@@ -96,6 +96,7 @@ func TestTrafficOfAPodIsCapturedUntilTheClientOrThePodGoes(t *testing.T) {
 	lab.Eventually(t, "the last packet is in the file", func() error { return hasPackets(workstation, wholePath, "udp", 2) })
 	lab.Must(t, syscall.Kill(-whole.PID(), syscall.SIGINT)) // to its whole group, as from a terminal
 	waitForEnd(t, whole, 0)
+	lab.Must(t, lab.Holds(whole.Log(), "the last packets before Ctrl-C may be missing"))
 	lines, err := tcpdump(workstation, wholePath, "")
 	lab.Must(t, err)
 	lab.Must(t, lab.Holds(whole.Log(), fmt.Sprintf("packets captured: %d, left out by the kernel: 0", len(lines))))
@@ -167,6 +168,15 @@ func TestACaptureOnANodeCountsItsLossesAndRefusesWhatItCannotDo(t *testing.T) {
 	flood.Stop()
 	ctl(t, east.Host, "capture db --for 100ms --port 1 -w "+path+".idle", 0, "packets captured: 0,")
 	lab.Must(t, hasPackets(east.Host, path+".idle", "", 0))
+
+	t.Log("A second Ctrl-C ends it while nobody reads its output.")
+	blocked := east.Start("sh", "-c", `trap : INT; mkfifo "$1"; "$0" capture db -w - 1<>"$1"; exit 0`, plaitctl, path+".fifo")
+	lab.Eventually(t, "the capture begins", func() error { return lab.Holds(blocked.Log(), "capturing default/db") })
+	web.Transfer(db.Host, db.Addresses[0], 8*1_000_000)
+	lab.Eventually(t, "plaitctl ends", func() error {
+		_ = syscall.Kill(-blocked.PID(), syscall.SIGINT) // it may have ended just now
+		return lab.Expect(blocked.Running() != nil, "it runs")
+	})
 
 	t.Log("It works without the agent, and says what a slow client has cost it.")
 	east.Agent.Stop(syscall.SIGKILL)
