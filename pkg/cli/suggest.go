@@ -79,7 +79,7 @@ func (s *suggester) run(ctx context.Context) error {
 	workCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	pods := newPodRecord(c, namespace)
-	if err := pods.list(ctx); err != nil {
+	if err := pods.listOwn(ctx); err != nil {
 		return err
 	}
 	pods.follow(workCtx)
@@ -89,8 +89,13 @@ func (s *suggester) run(ctx context.Context) error {
 	}
 
 	defer time.AfterFunc(suggestFinishTime, stop).Stop()
-	cluster := pods.finish(workCtx)
+	cluster := suggest.Cluster{Namespace: namespace}
+	pods.finish(workCtx)
 	c.readSurroundings(workCtx, &cluster)
+	watch.noteUnwatchedNodes(workCtx, c)
+	cluster.Endpoints = pods.readEndpoints(workCtx, watch.traffic.Frontends())
+	pods.readOverlaps(workCtx)
+	pods.addTo(&cluster)
 	suggestion := suggest.Make(cluster, watch.traffic)
 	if len(suggestion.Missed) > 0 {
 		notice("Some calls may have no rule. The comments at the top say why.")

@@ -39,6 +39,8 @@ type podRecord struct {
 	pods     map[string]suggest.Pod
 	owners   map[ownerKey]suggest.Owner
 	failures map[string]error
+	// nodes has those on which the namespace's pods have run.
+	nodes map[string]bool
 }
 
 func newPodRecord(c *cluster, namespace string) *podRecord {
@@ -51,19 +53,26 @@ func newPodRecord(c *cluster, namespace string) *podRecord {
 		pods:      map[string]suggest.Pod{},
 		owners:    map[ownerKey]suggest.Owner{},
 		failures:  map[string]error{},
+		nodes:     map[string]bool{},
 	}
 }
 
-// list records the pods that the namespace has now.
-func (r *podRecord) list(ctx context.Context) error {
-	list, err := get[corev1.PodList](ctx, r.cluster, podResource.path(r.namespace), nil)
+// listOwn records the pods that the namespace has now.
+func (r *podRecord) listOwn(ctx context.Context) error {
+	_, err := r.list(ctx, r.namespace, "")
+	return err
+}
+
+// list records and returns the pods that fit a selector. All fit the empty one.
+func (r *podRecord) list(ctx context.Context, namespace, selector string) ([]corev1.Pod, error) {
+	list, err := get[corev1.PodList](ctx, r.cluster, podResource.path(namespace), query{"labelSelector": selector})
 	if err != nil {
-		return fmt.Errorf("list the pods of %s: %w", r.namespace, err)
+		return nil, fmt.Errorf("list the pods of %s: %w", namespace, err)
 	}
 	for _, pod := range list.Items {
 		r.add(ctx, pod)
 	}
-	return nil
+	return list.Items, nil
 }
 
 // follow records pods in the background, until ctx ends.
@@ -143,10 +152,13 @@ func (r *podRecord) add(ctx context.Context, pod corev1.Pod) {
 	if !known && len(r.pods) >= maxRecordedPods+maxPeerPods {
 		return
 	}
+	hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+	if pod.Namespace == r.namespace && pod.Spec.NodeName != "" && !hasEnded {
+		r.nodes[pod.Spec.NodeName] = true
+	}
 	addresses := earlier.Addresses
 	for _, ip := range pod.Status.PodIPs {
 		// A pod that has ended keeps an address in its status, which may be another's by now.
-		hasEnded := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 		if addr, err := netip.ParseAddr(ip.IP); err == nil && !hasEnded && !slices.Contains(addresses, addr) {
 			addresses = append(addresses, addr)
 		}
@@ -169,18 +181,44 @@ func (r *podRecord) fail(action string, err error) {
 	}
 }
 
-// finish returns all pods. Nothing may be remembered after it.
-func (r *podRecord) finish(ctx context.Context) suggest.Cluster {
+// finish records the last pods that took part in a call. Nothing may be remembered after it.
+func (r *podRecord) finish(ctx context.Context) {
 	close(r.peers)
 	// The watch may lag behind the calls.
-	r.fail("read the pods at the end", r.list(ctx))
+	r.fail("read the pods at the end", r.listOwn(ctx))
 	<-r.peersRead
+}
 
+// readOverlaps records all pods that the selectors for other namespaces' pods match.
+func (r *podRecord) readOverlaps(ctx context.Context) {
+	type search struct{ namespace, selector string }
+	searches := map[search]bool{}
+	r.mu.Lock()
+	for _, pod := range r.pods {
+		if selector := pod.Selector(); pod.Namespace != r.namespace && selector != "" {
+			searches[search{pod.Namespace, selector}] = true
+		}
+	}
+	r.mu.Unlock()
+	for s := range searches {
+		_, err := r.list(ctx, s.namespace, s.selector)
+		r.fail("find what else the selectors match in "+s.namespace, err)
+	}
+}
+
+// nodeNames returns the nodes on which the namespace's pods have run.
+func (r *podRecord) nodeNames() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	found := suggest.Cluster{Namespace: r.namespace, Pods: slices.Collect(maps.Values(r.pods))}
+	return slices.Collect(maps.Keys(r.nodes))
+}
+
+// addTo adds all pods, and what could not be read.
+func (r *podRecord) addTo(found *suggest.Cluster) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	found.Pods = slices.Collect(maps.Values(r.pods))
 	for action, err := range r.failures {
 		found.Failures = append(found.Failures, fmt.Sprintf("%s: %v", action, err))
 	}
-	return found
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/plait-net/plait/pkg/api"
@@ -26,6 +27,8 @@ type trafficWatch struct {
 	pods    *podRecord
 	traffic *suggest.Traffic
 
+	// nodes has those that were chosen at the start.
+	nodes []string
 	// lines is what the nodes send. answers has those that have gone live, with nil, or that have failed since.
 	lines   <-chan nodeSighting
 	answers map[string]error
@@ -50,6 +53,7 @@ func (w *trafficWatch) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	w.nodes = nodes
 	watchCtx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	w.lines, err = w.watchNodes(watchCtx, nodes, api.WatchRequest{Filter: w.filter, Since: w.since, Follow: true})
@@ -73,6 +77,23 @@ func (w *trafficWatch) chooseNodes(ctx context.Context) ([]string, error) {
 	return []string{w.node}, nil
 }
 
+// noteUnwatchedNodes reports the nodes that have joined since the start, and any others with pods of the namespace.
+func (w *trafficWatch) noteUnwatchedNodes(ctx context.Context, c *cluster) {
+	if w.node != "" {
+		return
+	}
+	c.doubtPods()
+	nodes, err := w.nodeNames(ctx)
+	if err != nil {
+		w.traffic.AddGap("", "it is unknown whether a node has joined: "+err.Error())
+	}
+	for _, node := range append(nodes, w.pods.nodeNames()...) {
+		if !slices.Contains(w.nodes, node) {
+			w.traffic.AddGap(node, "not watched, since it was not among Plait's nodes at the start")
+		}
+	}
+}
+
 func (w *trafficWatch) observe(ctx context.Context, nodes []string) error {
 	live, err := w.awaitNodes(ctx, nodes)
 	if err != nil {
@@ -81,6 +102,7 @@ func (w *trafficWatch) observe(ctx context.Context, nodes []string) error {
 	// They are read once the watches are live, so that no connection falls between the two.
 	w.began = time.Now()
 	w.addOpenConnections(ctx, live)
+	w.noteServiceModes(ctx, live)
 
 	notice("Watching %s on %d of %d nodes for %s. Use the application now; Ctrl-C ends this early.",
 		w.filter.Namespace, len(live), len(nodes), w.duration)
@@ -118,8 +140,8 @@ func (w *trafficWatch) awaitNodes(ctx context.Context, nodes []string) (live []s
 	return live, nil
 }
 
-func (w *trafficWatch) addOpenConnections(ctx context.Context, nodes []string) {
-	request := inspect.Request{Operation: inspect.OpConnections, Traffic: api.WatchRequest{Filter: w.filter}}
+// askWhileReading asks some nodes, and takes their lines meanwhile.
+func (w *trafficWatch) askWhileReading(ctx context.Context, nodes []string, request inspect.Request) []nodeReply {
 	var replies []nodeReply
 	asking, done := context.WithCancel(context.Background())
 	go func() {
@@ -129,7 +151,24 @@ func (w *trafficWatch) addOpenConnections(ctx context.Context, nodes []string) {
 	for asking.Err() == nil {
 		w.readLine(asking)
 	}
-	for _, reply := range replies {
+	return replies
+}
+
+// noteServiceModes reports the nodes whose switch does not see where a call to a Service goes.
+func (w *trafficWatch) noteServiceModes(ctx context.Context, nodes []string) {
+	for _, reply := range w.askWhileReading(ctx, nodes, inspect.Request{Operation: inspect.OpStatus}) {
+		switch {
+		case reply.err != nil:
+			w.traffic.AddGap(reply.node, "its status could not be read: "+reply.err.Error())
+		case reply.Status.ServiceMode == api.ServicesLeft:
+			w.traffic.AddGap(reply.node, "it leaves Services to kube-proxy, so the rules for calls to them will not work")
+		}
+	}
+}
+
+func (w *trafficWatch) addOpenConnections(ctx context.Context, nodes []string) {
+	request := inspect.Request{Operation: inspect.OpConnections, Traffic: api.WatchRequest{Filter: w.filter}}
+	for _, reply := range w.askWhileReading(ctx, nodes, request) {
 		if reply.err != nil {
 			w.traffic.AddGap(reply.node, "its open connections could not be read: "+reply.err.Error())
 			continue

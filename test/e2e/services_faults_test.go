@@ -158,6 +158,8 @@ func TestAgentThatMayNotReadServicesLeavesThemToKubeProxy(t *testing.T) {
 	}
 	waitMode(api.ServicesLeft)
 	east.WaitWarning("Services are left to kube-proxy", "list and watch services and endpointslices", "forbidden")
+	suggest := fmt.Sprintf("suggest --for 0s --kubeconfig %s --via %s", l.API.Kubeconfig, l.Via())
+	ctl(t, l.Underlay, suggest, 0, "MAY HAVE BEEN MISSED", "east: it leaves Services to kube-proxy")
 	east.Run("nft flush chain inet plait-policy egress")
 	east.WaitLog("repaired the policy rules")
 

@@ -184,6 +184,12 @@ func TestSuggestedPoliciesAllowTheSameCallsAfterEveryPodIsReplaced(t *testing.T)
 	s.runReport("a", west)
 	s.use()
 	s.remove(s.report)
+	s.pod(west, "edge/twin", "app: proxy, track: twin", "")
+	canary := s.pod(east, "default/canary", "app: canary", "").Endpoint()
+	canary.More = "targetRef: {kind: Pod, name: canary}, conditions: {ready: false}"
+	s.API.Endpoints("api", s.api.Endpoint(), canary)
+	lab.Must(t, s.API.PodObject("default/far", "north", nil))
+	s.API.Create("/api/v1/nodes", "{metadata: {name: south}}")
 	s.web.WaitPing(s.api.Addresses[0])
 	s.web.MustNotReach(to(s.vault, 0))
 	watch.Signal(syscall.SIGINT)
@@ -196,7 +202,10 @@ func TestSuggestedPoliciesAllowTheSameCallsAfterEveryPodIsReplaced(t *testing.T)
 	header, policies, _ := strings.Cut(suggestion, "\n---\n")
 	lab.Must(t, lab.Holds(header,
 		"Deployment default/web -> Pod edge/vault, TCP 8080", "Deployment default/web -> Deployment default/api, ICMP"))
+	lab.Must(t, lab.Holds(header, "north: not watched", "south: not watched", "matches Pod edge/twin"))
 	lab.Must(t, lab.Holds(policies, "name: suggested-cronjob-report", "name: suggested-deployment-web"))
+	lab.Must(t, lab.Holds(policies, "name: suggested-pod-canary"))
+	s.API.Delete("/api/v1/nodes/south")
 	for _, unwanted := range []string{"hash", "release", "job-name", "null", "status", "vault"} {
 		if strings.Contains(policies, unwanted) {
 			t.Errorf("the policies have %q", unwanted)

@@ -16,28 +16,31 @@ const (
 	topicGap         topic = "The nodes have not reported everything"
 	topicFailure     topic = "Not all could be read from Kubernetes"
 	topicUnconfirmed topic = "No rule, since the destination's node has not said that it let these calls in"
+	topicMaybeProbe  topic = "No rule, since these open calls may be probes; if they came by a node port, add one"
 	topicUnknownPod  topic = "No rule, since a pod could not be named, or was gone before its labels were read"
 	topicNoLabels    topic = "No rule, since these have no stable label to select them by; give their pods one"
 	topicProtocol    topic = "No rule, since a NetworkPolicy can name only the ports of TCP, UDP and SCTP"
 	topicNoEndpoint  topic = "No rule, since the Service led to no endpoint"
 	topicTooMany     topic = "Some calls have no rule, since a policy would be too large; write a wider one by hand"
 
-	topicDropped  topic = "These calls were dropped, and have no rule"
-	topicIdle     topic = "No call needs a rule for these, so they get nothing but DNS"
-	topicOverlap  topic = "These selectors also match other pods, which get the same rights"
-	topicNodes    topic = "These nodes are allowed by address; after a pod has moved, it may need others"
-	topicHighPort topic = "These ports are in the range that clients pick from, and may be others next time"
-	topicDNS      topic = "DNS may stop working"
-	topicExisting topic = "Policies add up, so whatever these existing ones allow stays allowed"
-	topicReplaced topic = "Applying this replaces these existing policies"
+	topicDropped   topic = "These calls were dropped, and have no rule"
+	topicIdle      topic = "No call needs a rule for these, so they get nothing but DNS"
+	topicOverlap   topic = "These selectors also match other pods, which get the same rights"
+	topicPodLabels topic = "These selectors are a pod's own labels; take out any that will change"
+	topicNodes     topic = "These nodes are allowed by address; after a pod has moved, it may need others"
+	topicHighPort  topic = "These ports are in the range that clients pick from, and may be others next time"
+	topicDNS       topic = "DNS may stop working"
+	topicExisting  topic = "Policies add up, so whatever these existing ones allow stays allowed"
+	topicReplaced  topic = "Applying this replaces these existing policies"
 )
 
 var (
 	missedTopics = []topic{
-		topicGap, topicFailure, topicUnconfirmed, topicUnknownPod, topicNoLabels, topicProtocol, topicNoEndpoint, topicTooMany,
+		topicGap, topicFailure, topicUnconfirmed, topicMaybeProbe, topicUnknownPod,
+		topicNoLabels, topicProtocol, topicNoEndpoint, topicTooMany,
 	}
 	remarkTopics = []topic{
-		topicDNS, topicDropped, topicIdle, topicOverlap, topicNodes, topicHighPort, topicExisting, topicReplaced,
+		topicDNS, topicDropped, topicIdle, topicOverlap, topicPodLabels, topicNodes, topicHighPort, topicExisting, topicReplaced,
 	}
 )
 

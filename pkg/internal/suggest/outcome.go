@@ -26,12 +26,16 @@ const (
 	dropped
 	// unconfirmed has gone into the tunnel, and no more is known.
 	unconfirmed
+	// maybeProbe is open from a node to its own pod, and needs a rule only if it is a masqueraded client's.
+	maybeProbe
 )
 
 type call struct {
 	ends
 	protocol string
 	outcome  outcome
+	// frontends has those through which the source has made it.
+	frontends []Frontend
 }
 
 // calls returns each call with its outcome, in no order.
@@ -39,8 +43,13 @@ func (t *Traffic) calls() []call {
 	var calls []call
 	for r, p := range t.passes {
 		for e := range p.best {
-			calls = append(calls, call{ends: p.withTrueSource(e), protocol: r.protocol, outcome: t.outcomeOf(r, e)})
+			c := call{ends: p.withTrueSource(e), protocol: r.protocol, outcome: t.outcomeOf(r, e)}
+			c.frontends = p.frontendsOf(c.source)
+			calls = append(calls, c)
 		}
+	}
+	for r, e := range t.unexplained {
+		calls = append(calls, call{ends: e, protocol: r.protocol, outcome: maybeProbe})
 	}
 	for r, d := range t.drops {
 		if t.passes[r] == nil {
@@ -54,6 +63,8 @@ func (t *Traffic) calls() []call {
 func (t *Traffic) outcomeOf(r route, e ends) outcome {
 	p, d := t.passes[r], t.drops[r]
 	switch shown := p.best[e]; {
+	case d != nil && !d.isLive && p.answered[e]:
+		return passed
 	case d != nil && d.reasons[reasonForgedTunnel]:
 		return dropped
 	case shown == certain:
@@ -62,7 +73,7 @@ func (t *Traffic) outcomeOf(r route, e ends) outcome {
 		return dropped
 	case shown == likely:
 		return passed
-	case shown == sentOnEarlier && t.live[e.destination.Node]:
+	case shown == sentOnEarlier && t.isLive(e.destination.Node):
 		return passed
 	}
 	return unconfirmed

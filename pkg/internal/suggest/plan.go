@@ -79,11 +79,11 @@ func newPlan(cluster Cluster) *plan {
 	}
 }
 
-func (p *plan) endOf(party api.Party) end {
+func (p *plan) endOf(party api.Party, isPast bool) end {
 	if party.Kind != api.PartyPod {
 		return end{party: party, peer: peer{address: party.Address}}
 	}
-	m, _ := p.find(party)
+	m := p.find(party, isPast)
 	return end{party: party, peer: peer{workload: m.workload}, pod: m.pod}
 }
 
@@ -92,12 +92,23 @@ func (p *plan) isOurs(e end) bool {
 	return e.party.Kind == api.PartyPod && cmp.Or(e.pod.Namespace, e.party.Namespace()) == p.cluster.Namespace
 }
 
-// add gives a call its rules, or notes why it gets none.
+// add takes a call that the nodes have reported.
 func (p *plan) add(c call) {
-	from, to := p.endOf(c.source), p.endOf(c.destination)
+	// A pod always reaches itself.
+	if c.source.Address != c.destination.Address {
+		p.addCall(c)
+	}
+	if c.outcome == passed {
+		p.addEndpoints(c)
+	}
+}
+
+// addCall gives a call its rules, or notes why it gets none.
+func (p *plan) addCall(c call) {
+	from, to := p.endOf(c.source, c.isPast), p.endOf(c.destination, c.isPast)
 	called := port{protocol: corev1.Protocol(c.protocol), number: int32(c.destination.Port)}
 	isLookup := p.cluster.DNS.isLookup(to, called)
-	if !p.isOurs(from) && !p.isOurs(to) || c.source.Address == c.destination.Address || isLookup {
+	if !p.isOurs(from) && !p.isOurs(to) || isLookup {
 		return
 	}
 	text := fmt.Sprintf("%s -> %s, %s", from, to, c.protocol)
@@ -110,6 +121,8 @@ func (p *plan) add(c call) {
 		p.withoutRule[text] = topicDropped
 	case c.outcome == unconfirmed:
 		p.withoutRule[text] = cmp.Or(p.withoutRule[text], topicUnconfirmed)
+	case c.outcome == maybeProbe:
+		p.withoutRule[text] = cmp.Or(p.withoutRule[text], topicMaybeProbe)
 	case !slices.Contains(portProtocols, called.protocol) || called.number == 0:
 		p.notes.add(topicProtocol, text)
 	case c.destination.Kind == api.PartyService:

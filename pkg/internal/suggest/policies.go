@@ -18,12 +18,9 @@ import (
 // namePrefix keeps the policies from replacing any that were written by hand.
 const namePrefix = "suggested-"
 
-// policies returns the default deny, those for DNS, and then one for each workload that needs any rule.
+// policies returns them in the order in which they are safe to apply. A pod is isolated by the first that selects it,
+// so that one must allow all that it needs: each workload's has the rules for DNS too, and those for all pods come last.
 func (p *plan) policies() []networkingv1.NetworkPolicy {
-	all := []networkingv1.NetworkPolicy{p.defaultDeny(), p.dnsClients()}
-	if p.cluster.Namespace == DNSNamespace {
-		all = append(all, p.dnsServers())
-	}
 	var own []networkingv1.NetworkPolicy
 	for _, w := range p.workloads {
 		if len(p.ingress[w])+len(p.egress[w]) > 0 {
@@ -31,7 +28,10 @@ func (p *plan) policies() []networkingv1.NetworkPolicy {
 		}
 	}
 	slices.SortFunc(own, func(a, b networkingv1.NetworkPolicy) int { return cmp.Compare(a.Name, b.Name) })
-	return append(all, own...)
+	if p.cluster.Namespace == DNSNamespace {
+		own = append(own, p.dnsServers())
+	}
+	return append(own, p.dnsClients(), p.defaultDeny())
 }
 
 func (p *plan) newPolicy(name string, spec networkingv1.NetworkPolicySpec) networkingv1.NetworkPolicy {
@@ -92,6 +92,12 @@ func (p *plan) policyFor(w *workload) networkingv1.NetworkPolicy {
 	}
 	for _, r := range p.rules(p.egress[w], "from "+w.String()) {
 		spec.Egress = append(spec.Egress, networkingv1.NetworkPolicyEgressRule{To: r.peers, Ports: r.ports})
+	}
+	spec.Egress = append(spec.Egress, p.dnsClients().Spec.Egress...)
+	if !slices.ContainsFunc(w.pods, func(pod Pod) bool { return !p.cluster.DNS.isServer(pod) }) {
+		servers := p.dnsServers().Spec
+		spec.Ingress = append(spec.Ingress, servers.Ingress...)
+		spec.Egress = append(spec.Egress, servers.Egress...)
 	}
 	return p.newPolicy(p.nameFor(w), spec)
 }

@@ -47,9 +47,16 @@ func (p *plan) noteWorkloads() {
 	for _, w := range p.workloads {
 		if named[w] {
 			p.noteOverlaps(w)
+			p.notePodLabels(w)
 		} else if w.namespace == p.cluster.Namespace {
 			p.notes.add(topicIdle, w.String())
 		}
+	}
+}
+
+func (p *plan) notePodLabels(w *workload) {
+	if w.usesPodLabels {
+		p.notes.add(topicPodLabels, fmt.Sprintf("%s, for %s", w.selectorText(), w))
 	}
 }
 

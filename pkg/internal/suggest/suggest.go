@@ -6,15 +6,19 @@ import (
 
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/plait-net/plait/pkg/api"
 )
 
 // Cluster is what Kubernetes says.
 type Cluster struct {
 	// Namespace is the one that gets policies.
 	Namespace string
-	// Pods has all that were in it at any time, and those of other namespaces that took part in a call.
+	// Pods has all that were in it at any time, and those of other namespaces that a rule may select.
 	Pods []Pod
 	DNS  DNS
+	// Endpoints has those behind each frontend that was called, with their own ports.
+	Endpoints map[Frontend][]api.Party
 	// Policies names those that the namespace has already.
 	Policies []string
 	// Failures says what could not be read.

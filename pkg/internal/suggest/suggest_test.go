@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
@@ -90,7 +91,8 @@ func callOf(from, to api.Party, port string) api.Call {
 
 func event(node string, verdict api.Verdict, reason string, call api.Call) report {
 	return func(t *Traffic) {
-		t.AddSighting(node, api.Sighting{Event: &api.Event{Node: node, Verdict: verdict, Reason: reason, Call: call}})
+		e := api.Event{Time: time.Now(), Node: node, Verdict: verdict, Reason: reason, Call: call}
+		t.AddSighting(node, api.Sighting{Event: &e})
 	}
 }
 
@@ -140,6 +142,12 @@ func rulesOf(policies []networkingv1.NetworkPolicy) []string {
 	return lines
 }
 
+// ownRules returns those of the workloads' policies, less the one for DNS that each of them has.
+func ownRules(s Suggestion) []string {
+	lines := rulesOf(s.Policies[:len(s.Policies)-2])
+	return slices.DeleteFunc(lines, func(line string) bool { return strings.HasSuffix(line, "UDP/5353 TCP/5353") })
+}
+
 func peerText(peer networkingv1.NetworkPolicyPeer) string {
 	switch {
 	case peer.IPBlock != nil:
@@ -161,7 +169,7 @@ func casesOf(s Suggestion, t topic) []string {
 
 func mustEqual[T any](t *testing.T, want, got T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 }
@@ -182,6 +190,9 @@ func TestOnlyCallsThatHavePassedGetRules(t *testing.T) {
 	masqueraded := func(t *Traffic) {
 		e := api.Event{Node: "east", Verdict: api.VerdictAllowed, Call: probe, Masqueraded: true}
 		t.AddSighting("east", api.Sighting{Event: &e})
+	}
+	unanswered := func(t *Traffic) {
+		t.AddOpen(api.Connections{Node: "west", Calls: []api.OpenCall{{Call: far, Count: 1, Unanswered: 1}}})
 	}
 	tunnel := callOf(web, outside, "UDP/4789")
 	service := api.Party{Kind: api.PartyService, Name: "shop/db", Address: netip.MustParseAddr("10.96.0.1")}
@@ -223,9 +234,24 @@ func TestOnlyCallsThatHavePassedGetRules(t *testing.T) {
 
 		"open at both ends":      {reports: []report{open("east", far), open("west", far)}, rules: farRules},
 		"open at the source":     {reports: []report{open("east", far)}, note: topicUnconfirmed},
-		"open, and cut since":    {reports: []report{open("west", far), drop("west", ingress, far)}, note: topicDropped},
 		"open, and a stray drop": {reports: []report{open("west", far), drop("west", "invalid", far)}, rules: farRules},
+		"open, and cut since": {
+			reports: []report{live("west"), open("west", far), drop("west", ingress, far)},
+			note:    topicDropped,
+		},
+		"dropped in the history, and open now": {
+			reports: []report{drop("west", "address_unreported", far), live("west"), open("east", far), open("west", far)},
+			rules:   farRules,
+		},
+		"dropped in the history, and unanswered now": {
+			reports: []report{drop("west", ingress, far), live("west"), unanswered},
+			note:    topicDropped,
+		},
 
+		"a nameless source in the history": {
+			reports: []report{audited("west", ingress, callOf(renamed(web, ""), db, "TCP/80")), live("west")},
+			note:    topicUnknownPod,
+		},
 		"a nameless source": {reports: []report{allowed("west", callOf(renamed(web, ""), db, "TCP/80"))}, rules: farRules},
 		"a stale name": {
 			reports: []report{forwarded("east", far), allowed("west", callOf(renamed(web, cache.Name), db, "TCP/80"))},
@@ -246,9 +272,11 @@ func TestOnlyCallsThatHavePassedGetRules(t *testing.T) {
 			reports: []report{allowed("west", callOf(web, web2, "TCP/80"))},
 			rules:   []string{"app=web from app=web: TCP/80", "app=web to app=web: TCP/80"},
 		},
-		"a probe": {reports: []report{allowed("east", probe), open("east", probe)}},
+		"a probe":                     {reports: []report{allowed("east", probe), open("east", probe)}},
+		"open from its own node":      {reports: []report{open("east", probe)}, note: topicMaybeProbe},
+		"the same, and a later probe": {reports: []report{open("east", probe), allowed("east", probe)}, note: topicMaybeProbe},
 		"a node port's client": {
-			reports: []report{masqueraded},
+			reports: []report{open("east", probe), masqueraded},
 			rules:   []string{"app=web from 10.0.1.1/32: TCP/80"},
 			note:    topicNodes,
 		},
@@ -269,10 +297,10 @@ func TestOnlyCallsThatHavePassedGetRules(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := suggestFor(shop(), c.reports...)
-			mustEqual(t, c.rules, rulesOf(s.Policies[2:]))
+			mustEqual(t, c.rules, ownRules(s))
 			var got topic
 			for _, note := range slices.Concat(s.Missed, s.Remarks) {
-				if note.Heading != string(topicIdle) {
+				if note.Heading != string(topicIdle) && note.Heading != string(topicPodLabels) {
 					got += topic(note.Heading)
 				}
 			}
@@ -292,12 +320,11 @@ func TestNoPeerGetsAnothersPortsInAnyOrderOfReports(t *testing.T) {
 	cluster := shop()
 	first := suggestFor(cluster, reports...)
 	mustEqual(t, []string{
-		"<none> to kube-system/app=kube-dns: UDP/5353 TCP/5353",
 		"app=web to app=db: TCP/80 UDP/80",
 		"app=cache to app=db: TCP/80",
 		"app=db from edge/app=proxy app=cache 2001:db8::1/128: TCP/80",
 		"app=db from app=web: TCP/80 UDP/80",
-	}, rulesOf(first.Policies))
+	}, ownRules(first))
 	for range 20 {
 		rand.Shuffle(len(reports), func(i, j int) { reports[i], reports[j] = reports[j], reports[i] })
 		slices.Reverse(cluster.Pods)
@@ -333,7 +360,7 @@ func TestACrowdOfClientsIsBoundedAndPushesOutNoWorkload(t *testing.T) {
 		reports = append(reports, allowed("west", callOf(client, db, "TCP/80")))
 	}
 	s := suggestFor(shop(), reports...)
-	peers := s.Policies[3].Spec.Ingress[0].From
+	peers := s.Policies[1].Spec.Ingress[0].From
 	mustEqual(t, maxGrants, len(peers))
 	mustEqual(t, "app=web", peerText(peers[0]))
 	mustEqual(t, []string{"only 50000 different calls are kept (1 left out)"}, casesOf(s, topicGap))
@@ -371,9 +398,78 @@ func TestDNSIsAllowedWhereverItRuns(t *testing.T) {
 
 	guessed := suggestFor(Cluster{Namespace: DNSNamespace, DNS: FindDNS(nil, nil)})
 	mustEqual(t, []string{
-		"<none> to k8s-app=kube-dns: UDP/53 TCP/53",
 		"k8s-app=kube-dns from: UDP/53 TCP/53",
 		"k8s-app=kube-dns to: UDP/53 TCP/53",
+		"<none> to k8s-app=kube-dns: UDP/53 TCP/53",
 	}, rulesOf(guessed.Policies))
 	mustEqual(t, 1, len(casesOf(guessed, topicDNS)))
+}
+
+func TestACallThroughAServiceIsAllowedToAllItsEndpoints(t *testing.T) {
+	at := func(party api.Party, port uint16) api.Party {
+		party.Port = port
+		return party
+	}
+	server := api.Party{Address: netip.MustParseAddr("192.0.2.1")}
+	server2 := api.Party{Address: netip.MustParseAddr("192.0.2.2")}
+	for name, c := range map[string]struct {
+		reached   api.Party
+		endpoints []api.Party
+		rules     []string
+	}{
+		"servers outside": {
+			reached:   server,
+			endpoints: []api.Party{at(server, 80), at(server2, 80)},
+			rules:     []string{"app=web to 192.0.2.1/32 192.0.2.2/32: TCP/80"},
+		},
+		"two workloads with their own ports": {
+			reached:   db,
+			endpoints: []api.Party{at(db, 80), {Address: proxy.Address, Port: 81}},
+			rules:     []string{"app=web to edge/app=proxy: TCP/81", "app=web to app=db: TCP/80", "app=db from app=web: TCP/80"},
+		},
+		"only itself": {
+			reached:   web,
+			endpoints: []api.Party{at(web, 80), at(web2, 80)},
+			rules:     []string{"app=web from app=web: TCP/80", "app=web to app=web: TCP/80"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			frontend := Frontend{Service: "shop/any", Protocol: "TCP", Address: netip.MustParseAddrPort("10.96.0.1:443")}
+			cluster := shop()
+			cluster.Endpoints = map[Frontend][]api.Party{frontend: c.endpoints}
+			arrived := callOf(web, c.reached, "TCP/80")
+			sent := arrived
+			sent.Service = frontend.Service
+			sent.Frontend = frontend.Address
+			mustEqual(t, c.rules, ownRules(suggestFor(cluster, forwarded("east", sent), allowed(c.reached.Node, arrived))))
+			mustEqual(t, nil, ownRules(suggestFor(cluster, event("east", api.VerdictDropped, "egress_policy", sent))))
+		})
+	}
+}
+
+func TestOnlyAControllersSelectorKeepsVersionsAndRoles(t *testing.T) {
+	cluster := Cluster{Namespace: "shop", DNS: shop().DNS, Pods: []Pod{
+		podObject(web, "app=web,version=1", owner("Deployment", "web", "app=web,version=1")),
+		podObject(db, "app=db,role=primary,helm.sh/chart=db-1,app.kubernetes.io/version=1", Owner{Kind: "Cluster", Name: "db"}),
+	}}
+	s := suggestFor(cluster, allowed("west", callOf(web, db, "TCP/80")))
+	mustEqual(t, []string{"app=db from app=web,version=1: TCP/80", "app=web,version=1 to app=db: TCP/80"}, ownRules(s))
+	mustEqual(t, []string{"app=db, for Cluster shop/db"}, casesOf(s, topicPodLabels))
+}
+
+func TestTheFirstPolicyThatSelectsAPodAllowsAllItNeeds(t *testing.T) {
+	cluster := shop()
+	cluster.Namespace = DNSNamespace
+	s := suggestFor(cluster, allowed("east", callOf(coreDNS, outside, "TCP/443")))
+	var names []string
+	for _, policy := range s.Policies {
+		names = append(names, strings.TrimPrefix(policy.Name, namePrefix))
+	}
+	mustEqual(t, []string{"pod-coredns", "dns-servers", "dns", "default-deny"}, names)
+	mustEqual(t, []string{
+		"app=kube-dns from: UDP/5353 TCP/5353",
+		"app=kube-dns to 2001:db8::1/128: TCP/443",
+		"app=kube-dns to app=kube-dns: UDP/5353 TCP/5353",
+		"app=kube-dns to: UDP/53 TCP/53",
+	}, rulesOf(s.Policies[:1]))
 }

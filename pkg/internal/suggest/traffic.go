@@ -3,6 +3,7 @@ package suggest
 import (
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/plait-net/plait/pkg/api"
 )
@@ -18,8 +19,12 @@ const (
 type Traffic struct {
 	passes map[route]*passes
 	drops  map[route]*drops
-	// live has the nodes that have sent all of their past.
-	live map[string]bool
+	// probes has the routes on which a node's own processes have called its pods.
+	probes map[route]bool
+	// unexplained has the open calls from a node to its own pods that no probe accounts for.
+	unexplained map[route]ends
+	// liveSince has the nodes that have sent all of their past, and when that ended by their own clocks.
+	liveSince map[string]time.Time
 	// gaps counts what was left out, for each node and cause.
 	gaps map[gap]uint64
 }
@@ -36,6 +41,8 @@ type route struct {
 type ends struct {
 	source      api.Party
 	destination api.Party
+	// isPast is true in the history, when their addresses may have been other pods'.
+	isPast bool
 }
 
 // evidence is what a report shows about a call that the reporting node has passed.
@@ -52,6 +59,17 @@ const (
 	certain
 )
 
+// pass is one node's report of a call that it has passed.
+type pass struct {
+	node  string
+	call  api.Call
+	shown evidence
+	// auditReason is "" unless the call was audited.
+	auditReason string
+	isPast      bool
+	isAnswered  bool
+}
+
 // passes is the reports of nodes that have passed calls on one route.
 type passes struct {
 	best map[ends]evidence
@@ -59,11 +77,16 @@ type passes struct {
 	senders map[string]bool
 	// audited has the reasons for which policies in audit mode would have dropped them.
 	audited map[string]bool
+	// answered has the calls that are open, and whose destination has replied.
+	answered map[ends]bool
+	services map[serviceUse]bool
 }
 
 type drops struct {
 	ends    ends
 	reasons map[string]bool
+	// isLive is true if any of them came during the watch.
+	isLive bool
 }
 
 type gap struct {
@@ -73,7 +96,14 @@ type gap struct {
 
 // NewTraffic returns one that has seen nothing.
 func NewTraffic() *Traffic {
-	return &Traffic{passes: map[route]*passes{}, drops: map[route]*drops{}, live: map[string]bool{}, gaps: map[gap]uint64{}}
+	return &Traffic{
+		passes:      map[route]*passes{},
+		drops:       map[route]*drops{},
+		probes:      map[route]bool{},
+		unexplained: map[route]ends{},
+		liveSince:   map[string]time.Time{},
+		gaps:        map[gap]uint64{},
+	}
 }
 
 // AddSighting takes a line of a node's watch.
@@ -85,9 +115,17 @@ func (t *Traffic) AddSighting(node string, line api.Sighting) {
 		t.addPass(*line.Event)
 	case line.Gap != nil && !line.Gap.OnlyDrops:
 		t.addGap(gap{node: node, cause: line.Gap.Cause}, line.Gap.LeftOut)
-	case !line.Live.IsZero():
-		t.live[node] = true
+	case !line.Live.IsZero() && !t.isLive(node):
+		t.liveSince[node] = line.Live
 	}
+}
+
+func (t *Traffic) isLive(node string) bool { return !t.liveSince[node].IsZero() }
+
+// isPast reports whether an event is from the history, which has only drops and audited calls.
+func (t *Traffic) isPast(e api.Event) bool {
+	isKept := e.Verdict == api.VerdictDropped || e.Verdict == api.VerdictAudited
+	return isKept && (!t.isLive(e.Node) || e.Time.Before(t.liveSince[e.Node]))
 }
 
 // AddGap records that a node's reports are missing, for some time or altogether.
@@ -98,11 +136,11 @@ func (t *Traffic) AddOpen(open api.Connections) {
 	for _, call := range open.Calls {
 		switch {
 		case isFromOwnNode(call.Call):
-			// Conntrack does not tell a probe from a masqueraded client.
+			t.addOpenFromOwnNode(call.Call)
 		case endsOn(open.Node, call.Call):
-			t.record(open.Node, call.Call, likely, "")
+			t.record(pass{node: open.Node, call: call.Call, shown: likely, isAnswered: call.Count > call.Unanswered})
 		default:
-			t.record(open.Node, call.Call, sentOn, "")
+			t.record(pass{node: open.Node, call: call.Call, shown: sentOn})
 		}
 	}
 	if open.LeftOut > 0 {
@@ -110,23 +148,37 @@ func (t *Traffic) AddOpen(open api.Connections) {
 	}
 }
 
+// addOpenFromOwnNode takes a probe or a masqueraded client, which conntrack does not tell apart.
+// Only a probe that has been reported already can account for a connection that is open now.
+func (t *Traffic) addOpenFromOwnNode(call api.Call) {
+	if r := routeOf(call); !t.probes[r] && len(t.unexplained) < maxRoutes {
+		t.unexplained[r] = endsOf(call, false)
+	}
+}
+
 func (t *Traffic) addPass(e api.Event) {
 	isLast := endsOn(e.Node, e.Call)
 	isAudited := e.Verdict == api.VerdictAudited
-	switch {
-	case isFromOwnNode(e.Call) && !e.Masqueraded && !isAudited:
+	if isFromOwnNode(e.Call) && !e.Masqueraded && !isAudited {
 		// No policy keeps a node's own processes from its pods.
-	case isAudited && isLast:
-		t.record(e.Node, e.Call, likely, e.Reason)
-	case isAudited && !t.live[e.Node]:
-		t.record(e.Node, e.Call, sentOnEarlier, e.Reason)
-	case isAudited:
-		t.record(e.Node, e.Call, sentOn, e.Reason)
-	case isLast && e.Verdict == api.VerdictAllowed:
-		t.record(e.Node, e.Call, certain, "")
-	default:
-		t.record(e.Node, e.Call, sentOn, "")
+		if len(t.probes) < maxRoutes {
+			t.probes[routeOf(e.Call)] = true
+		}
+		return
 	}
+	report := pass{node: e.Node, call: e.Call, shown: sentOn, isPast: t.isPast(e)}
+	if isAudited {
+		report.auditReason = e.Reason
+	}
+	switch {
+	case isAudited && isLast:
+		report.shown = likely
+	case report.isPast:
+		report.shown = sentOnEarlier
+	case isLast && e.Verdict == api.VerdictAllowed:
+		report.shown = certain
+	}
+	t.record(report)
 }
 
 // endsOn reports whether a node is the last one whose policies judge a call.
@@ -138,8 +190,8 @@ func isFromOwnNode(call api.Call) bool {
 	return call.Source.Kind == api.PartyNode && call.Source.Name == call.Destination.Node
 }
 
-// record takes a node's report. auditReason is "" unless the call was audited.
-func (t *Traffic) record(node string, call api.Call, shown evidence, auditReason string) {
+func (t *Traffic) record(report pass) {
+	call := report.call
 	r := routeOf(call)
 	p := t.passes[r]
 	if p == nil {
@@ -147,16 +199,29 @@ func (t *Traffic) record(node string, call api.Call, shown evidence, auditReason
 			t.addGap(gap{cause: fmt.Sprintf("only %d different calls are kept", maxRoutes)}, 1)
 			return
 		}
-		p = &passes{best: map[ends]evidence{}, senders: map[string]bool{}, audited: map[string]bool{}}
+		p = &passes{
+			best:     map[ends]evidence{},
+			senders:  map[string]bool{},
+			audited:  map[string]bool{},
+			answered: map[ends]bool{},
+			services: map[serviceUse]bool{},
+		}
 		t.passes[r] = p
 	}
-	e := endsOf(call)
-	p.best[e] = max(p.best[e], shown)
-	if call.Source.Node == node && call.Source.Name != "" {
+	e := endsOf(call, report.isPast)
+	p.best[e] = max(p.best[e], report.shown)
+	if call.Source.Node == report.node && call.Source.Name != "" {
 		p.senders[call.Source.Name] = true
 	}
-	if auditReason != "" {
-		p.audited[auditReason] = true
+	if report.auditReason != "" {
+		p.audited[report.auditReason] = true
+	}
+	if report.isAnswered {
+		p.answered[e] = true
+	}
+	if call.Service != "" && call.Destination.Kind != api.PartyService {
+		frontend := Frontend{Service: call.Service, Protocol: call.Protocol, Address: call.Frontend}
+		p.services[serviceUse{caller: call.Source.Name, frontend: frontend}] = true
 	}
 }
 
@@ -169,9 +234,12 @@ func (t *Traffic) addDrop(e api.Event) {
 		if len(t.drops) >= maxRoutes && t.passes[r] == nil {
 			return
 		}
-		t.drops[r] = &drops{ends: endsOf(e.Call), reasons: map[string]bool{}}
+		t.drops[r] = &drops{ends: endsOf(e.Call, t.isPast(e)), reasons: map[string]bool{}}
 	}
 	t.drops[r].reasons[e.Reason] = true
+	if !t.isPast(e) {
+		t.drops[r].isLive = true
+	}
 }
 
 func (t *Traffic) addGap(g gap, leftOut uint64) {
@@ -204,7 +272,7 @@ func routeOf(call api.Call) route {
 	}
 }
 
-func endsOf(call api.Call) ends {
+func endsOf(call api.Call, isPast bool) ends {
 	call.Source.Port = 0
-	return ends{source: call.Source, destination: call.Destination}
+	return ends{source: call.Source, destination: call.Destination, isPast: isPast}
 }

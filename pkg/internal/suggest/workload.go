@@ -31,6 +31,26 @@ var volatileLabels = []string{
 	"topology.kubernetes.io/zone",
 }
 
+// changingLabels give a pod's version, or its present part in a replicated server.
+// A controller's selector may keep them, since it never changes.
+var changingLabels = []string{
+	"version",
+	"chart",
+	"app.kubernetes.io/version",
+	"helm.sh/chart",
+	"service.istio.io/canonical-revision",
+	"tags.datadoghq.com/version",
+	"cnpg.io/instanceName",
+	"cnpg.io/instanceRole",
+	"postgres-operator.crunchydata.com/role",
+	"redis-role",
+	"spilo-role",
+	"vault-active",
+}
+
+// changingRoles are the values of the label "role" that a failover changes. Others, such as "frontend", say what a pod is.
+var changingRoles = []string{"primary", "secondary", "master", "slave", "replica", "standby", "leader", "follower"}
+
 // bareKind stands for the owner's kind of a pod that has none.
 const bareKind = "Pod"
 
@@ -42,7 +62,9 @@ type workload struct {
 	name string
 	// selector is empty if its pods have no stable label.
 	selector metav1.LabelSelector
-	pods     []Pod
+	// usesPodLabels is true if a pod has no controller that vouches for the selector.
+	usesPodLabels bool
+	pods          []Pod
 }
 
 func (w *workload) String() string { return w.kind + " " + w.namespace + "/" + w.name }
@@ -75,8 +97,23 @@ func workloadOf(pod Pod) *workload {
 	}
 	if !w.canBeSelected() {
 		w.selector = withoutVolatile(metav1.LabelSelector{MatchLabels: pod.Labels})
+		maps.DeleteFunc(w.selector.MatchLabels, isChanging)
+		w.usesPodLabels = true
 	}
 	return w
+}
+
+func isChanging(key, value string) bool {
+	return slices.Contains(changingLabels, key) || key == "role" && slices.Contains(changingRoles, value)
+}
+
+// Selector returns the one by which a rule would select the pod, or "" if there is none.
+func (pod Pod) Selector() string {
+	w := workloadOf(pod)
+	if !w.canBeSelected() {
+		return ""
+	}
+	return w.selectorText()
 }
 
 func withoutVolatile(selector metav1.LabelSelector) metav1.LabelSelector {
@@ -114,6 +151,7 @@ func newDirectory(pods []Pod) directory {
 		}
 		if earlier := byKey[key]; earlier != nil {
 			earlier.pods = append(earlier.pods, pod)
+			earlier.usesPodLabels = earlier.usesPodLabels || w.usesPodLabels
 		} else {
 			byKey[key] = w
 			d.workloads = append(d.workloads, w)
@@ -127,11 +165,11 @@ func newDirectory(pods []Pod) directory {
 	return d
 }
 
-// find takes a party without a name by its address, unless several pods have had that.
-func (d directory) find(party api.Party) (member, bool) {
-	if holders := d.byAddress[party.Address]; party.Name == "" && len(holders) == 1 {
-		return holders[0], true
+// find returns the zero member for an unknown pod.
+// It takes a party without a name by its address, unless several pods have had that, or it is from before the watch.
+func (d directory) find(party api.Party, isPast bool) member {
+	if holders := d.byAddress[party.Address]; party.Name == "" && !isPast && len(holders) == 1 {
+		return holders[0]
 	}
-	m, found := d.byName[party.Name]
-	return m, found
+	return d.byName[party.Name]
 }
