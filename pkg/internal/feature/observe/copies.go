@@ -18,7 +18,7 @@ const idleReadEvery = 10 * time.Second
 // receiveCopies has a connection of its own, so that no flood of copies stands between the engine and the switch.
 func (o *observe) receiveCopies(ctx context.Context) {
 	for ctx.Err() == nil {
-		o.deps.Engine.Await(ctx, func(s *engine.State) bool { return !s.SwitchDown })
+		o.deps.Engine.Await(ctx, func(s *engine.State) bool { return !s.SwitchDown && o.recorder.wanted() != noCopies })
 		conn, err := o.connect(ctx)
 		if err == nil {
 			o.connected.Store(true)
@@ -26,7 +26,9 @@ func (o *observe) receiveCopies(ctx context.Context) {
 			err = o.readMeters(ctx, conn)
 			o.connected.Store(false)
 			conn.Close()
-			o.recordGap(api.Gap{Cause: fmt.Sprintf("the agent has lost its connection to the switch for a time: %v", err)})
+			if err != nil {
+				o.recordGap(api.Gap{Cause: fmt.Sprintf("the agent has lost its connection to the switch for a time: %v", err)})
+			}
 		}
 		select {
 		case <-ctx.Done():
@@ -55,7 +57,7 @@ func (o *observe) connect(ctx context.Context) (*openflow.Conn, error) {
 	return conn, nil
 }
 
-// readMeters reports what the meters have dropped, until the connection or ctx ends.
+// readMeters reports what the meters have dropped, until the connection or ctx ends, or no copies are wanted.
 func (o *observe) readMeters(ctx context.Context, conn *openflow.Conn) error {
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
@@ -68,7 +70,11 @@ func (o *observe) readMeters(ctx context.Context, conn *openflow.Conn) error {
 			return conn.Err()
 		case <-ticker.C:
 		}
-		due := o.recorder.wanted() > pastDrops || o.meters.usedSince(readAt) || time.Since(readAt) >= idleReadEvery
+		wanted := o.recorder.wanted()
+		if wanted == noCopies {
+			return nil
+		}
+		due := wanted > pastDrops || o.meters.usedSince(readAt) || time.Since(readAt) >= idleReadEvery
 		if !due {
 			continue
 		}
