@@ -17,20 +17,24 @@ import (
 const arrowWidth = 12
 
 // nextHop matches the first action that leads to a table or a port. A node sends a flow's actions only as text.
-var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)|resubmit\(,(\w+)\)$`)
+var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)|resubmit\(,(\w+)\)\)?$`)
 
 // learnAction names a table too, but sends no packet there.
 var learnAction = regexp.MustCompile(`learn\([^)]*\)`)
 
 // destinationOf says where a flow sends its packets.
 func destinationOf(flow inspect.Flow) string {
+	if flow.Actions == "drop" && flow.Kind == inspect.KindPipeline {
+		return "no copy" // the defaults of Audit and Copy
+	}
 	if flow.Actions == "drop" || flow.Kind == inspect.KindDrop {
 		return "drop: " + cmp.Or(flow.Owner, flow.Kind)
 	}
 	if flow.Kind == inspect.KindLearned {
 		return "back to Service" // which only looks into this table, and then goes on
 	}
-	if strings.Contains(flow.Actions, "controller(") {
+	// A flow of copies that has only a meter ties its twin to that, and matches nothing.
+	if flow.Kind == inspect.KindCopy && !strings.Contains(flow.Actions, "resubmit") {
 		return "the agent"
 	}
 	match := nextHop.FindStringSubmatch(learnAction.ReplaceAllString(flow.Actions, ""))
