@@ -98,7 +98,7 @@ func TestEmptiedPolicyTableIsNotTakenOverWithoutTheAPIServer(t *testing.T) {
 }
 
 func TestCommitThatTakesLongFinishesOnItsConnection(t *testing.T) {
-	l, east := single(t, lab.Spec{})
+	l, east := single(t, lab.Spec{Flags: []string{withoutCopies}})
 	var armed atomic.Bool
 	var connections atomic.Int32
 	release := make(chan struct{})

@@ -12,6 +12,9 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(lab.Main(lab.Checked, m.Run)) }
 
+// withoutCopies is for an agent whose changes of flows are counted: the sender of many drops would get flows of its own.
+const withoutCopies = "--drop-history=false"
+
 // pair starts two nodes with a pod each, which reach each other:
 //
 //	web ── east ══ tunnel ══ west ── db

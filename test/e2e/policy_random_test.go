@@ -131,7 +131,7 @@ type randomCluster struct {
 func TestSwitchAgreesWithAnIndependentEvaluatorOnRandomPolicies(t *testing.T) {
 	t.Parallel()
 	c := &randomCluster{t: t, dice: dice{lab.Random(t)}}
-	c.Lab = lab.Start(t, lab.Spec{Kubernetes: true, Families: lab.DualStack}, "east", "west")
+	c.Lab = lab.Start(t, lab.Spec{Kubernetes: true, Families: lab.DualStack, Flags: []string{withoutCopies}}, "east", "west")
 	c.world = world{map[string]map[string]string{}, map[string]networkingv1.NetworkPolicy{}}
 	c.populate()
 	verdicts := map[bool]int{}

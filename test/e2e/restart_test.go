@@ -68,6 +68,7 @@ func TestTrafficLosesNothingOverTwentyRestartsOfTheAgent(t *testing.T) {
 func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	s := openShop(t)
 	east, web, outside := s.east, s.web.Host, lab.Echo(s.Underlay.Addresses[0])
+	east.RestartAgent(syscall.SIGTERM, withoutCopies)
 	const db = `{podSelector: {matchLabels: {app: db}}}`
 	s.API.Policy("shop/web", `{podSelector: {matchLabels: {app: web}}, ingress: [{from: [`+db+`]}], egress: [{to: [`+db+`]}]}`)
 	verdicts := []call{
@@ -89,7 +90,7 @@ func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	defer intrude(t, web, to(s.twin, 0), outside)()
 	outPing, outStream := web.Flood(s.db.Addresses[0]), web.Stream(to(s.db, 0))
 	inPing, inStream := s.db.Flood(s.web.Addresses[1]), s.db.Stream(to(s.web, 1))
-	east.StartAgent()
+	east.StartAgent(withoutCopies)
 	east.WaitReady()
 	lab.Eventually(t, "the new agent has read the policy", func() error {
 		policies, err := east.Client.Policies(lab.Context(t))
@@ -300,11 +301,12 @@ func behindProxy(t *testing.T, n *lab.Node, pass func(message []byte) bool) {
 			_ = agent.Close()
 		}
 	}()
-	n.RestartAgent(syscall.SIGTERM, "--ovs-run-dir", "/run/proxy")
+	// The proxy serves one connection at a time, and copies would need a second.
+	n.RestartAgent(syscall.SIGTERM, "--ovs-run-dir", "/run/proxy", withoutCopies)
 }
 
 func TestCommitWhoseReplyIsLostLeavesNoOrphanFlow(t *testing.T) {
-	l, east := single(t, lab.Spec{})
+	l, east := single(t, lab.Spec{Flags: []string{withoutCopies}})
 	before := east.Flows()
 	var armed atomic.Bool
 	committed, left := make(chan struct{}), make(chan struct{})

@@ -416,11 +416,11 @@ func (s switched) noWayAroundPolicy() {
 	before := s.east.Dropped("egress_policy")
 	lab.Knock(s.dial(s.client.Host, "udp", port, toNear))
 	s.east.WaitDropped("egress_policy", before+1)
-	before = s.east.Dropped("invalid")
+	before = s.east.Dropped("denied_reply")
 	client := netip.AddrPortFrom(s.client.Addresses[0], port)
 	answer := udpFrame(flows.GatewayMAC(), flows.PodMAC(s.near.Addresses[0]), to(s.near, 0), client, "unasked")
 	s.near.Tap("eth0").Send(answer)
-	s.east.WaitDropped("invalid", before+1)
+	s.east.WaitDropped("denied_reply", before+1)
 
 	s.t.Log("a connection stays cut off when its destination becomes a frontend")
 	s.API.Create(lab.ServicesPath, "{metadata: {name: outside}, spec: {externalIPs: [%s], ports: [{port: %d}]}}",

@@ -256,7 +256,7 @@ func TestWatchFiltersOutlastsRestartsAndShowsWhatAuditModeWouldDrop(t *testing.T
 }
 
 func TestWatchIsPrivatePlainAndFreeWhenTurnedOff(t *testing.T) {
-	_, east := single(t, lab.Spec{Flags: []string{"--drop-history=false"}})
+	_, east := single(t, lab.Spec{Flags: []string{withoutCopies}})
 	web, free := limitedPod(t, east, "shop/web"), east.Pod("free")
 	drop := sending(t, web.Host, unusedAddress(web, free), 1)
 	lab.Eventually(t, "a drop is counted", func() error {

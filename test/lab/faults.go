@@ -80,7 +80,7 @@ func (n *Node) State() ([]string, error) {
 		cat /proc/sys/net/ipv4/ip_forward `+ConfFile+`
 		ls `+LeaseDir+` | grep -v last_reserved || true`)
 	text = linkDetails.ReplaceAllString(portNumbers.ReplaceAllString(text, "port"), "$1 $2 $4 $5")
-	lines := strings.Split(text, "\n")
+	lines := slices.DeleteFunc(strings.Split(text, "\n"), ofNoisySender)
 	slices.Sort(lines)
 	return lines, err
 }

@@ -99,7 +99,7 @@ func (n *Node) Entries() (entries []openflow.Entry) {
 	return entries
 }
 
-// Flows returns the flows of Plait's bridge as OVS's own tool prints them, sorted.
+// Flows returns the flows of Plait's bridge as OVS's own tool prints them, sorted, without those of noisy senders.
 func (n *Node) Flows() []string {
 	n.t.Helper()
 	lines := strings.Split(strings.TrimSpace(n.Ofctl("--no-stats --no-names dump-flows")), "\n")
@@ -107,7 +107,16 @@ func (n *Node) Flows() []string {
 		lines[i] = strings.TrimSpace(lines[i])
 	}
 	slices.Sort(lines)
-	return lines
+	return slices.DeleteFunc(lines, ofNoisySender)
+}
+
+// ofNoisySender reports whether a flow's text is that of one which comes and goes with a sender's rate of copies.
+func ofNoisySender(flow string) bool {
+	var cookie openflow.Cookie
+	_, _ = fmt.Sscanf(strings.TrimSpace(flow), "cookie=%v", &cookie) // a flow without one is not
+	meter := openflow.MeterID(cookie)
+	topic, ofCopies := flows.TopicOf(meter)
+	return flows.KindOf(cookie) == flows.KindCopy && ofCopies && slices.Contains(topic.OwnMeters(), meter)
 }
 
 // Peers returns the far end that the switch has for each subnet.
