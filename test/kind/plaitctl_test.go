@@ -31,7 +31,7 @@ spec:
 	s.wait("3", `kubectl plait nodes -o json | grep -c '"agent": "ready"'`)
 
 	// This Node lacks the label that the DaemonSets select by, so it gets no pod of Plait's.
-	s.feed(`{apiVersion: v1, kind: Node, metadata: {name: absent}}`, "kubectl create -f -")
+	s.feed(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "absent"}}`, "kubectl create -f -")
 	s.wait("FAIL  absent: installed", "! kubectl plait doctor --probes 0")
 	s.wait("the node has no pod of Plait's agent", "(! kubectl plait status) | grep '^absent '")
 	s.run("kubectl delete node absent")

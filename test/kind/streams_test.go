@@ -71,6 +71,12 @@ func (s *story) watchAndSuggest() {
 	s.waitDropped("db", s.web+":8080", "web")
 	s.fetch("web", s.db+":8080", "db")
 	s.wait("default/suggested-default-deny", "grep dropped %s", watch.stdout)
+
+	s.t.Log("the watch goes on when an agent's pod is replaced")
+	s.run("kubectl -n kube-system delete pod -l app.kubernetes.io/name=plait,app.kubernetes.io/component=agent "+
+		"--field-selector spec.nodeName=%s", s.nodes[1])
+	s.wait("<2>", `echo "<$(grep -c 'Watching 3 of 3' %s.err)>"`, watch.stdout)
+	s.wait("3 of 3 agents are ready", "kubectl plait status")
 	s.interrupt(watch)
 	s.run("kubectl delete -f %s", suggest.stdout)
 	s.fetch("db", s.web+":8080", "web")
