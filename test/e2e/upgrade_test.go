@@ -203,6 +203,23 @@ func stored(t *testing.T, n *lab.Node) string {
 	return text
 }
 
+func TestUpgradeWithoutTheAPIServerKeepsTheReleasesEgressRules(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, r release) {
+		s := openOldShop(t, r)
+		s.API.Stop()
+		s.east.Agent.Stop(syscall.SIGTERM)
+		s.east.Programs = ""
+		s.east.StartAgent()
+		lab.Eventually(t, "the switch has this pipeline", func() error {
+			return lab.Holds(s.east.Ofctl("dump-flows"), "table=90")
+		})
+		s.expectPolicies()
+		if log := s.east.Agent.Log(); strings.Contains(log, "plait-policy") {
+			t.Errorf("the agent has touched the release's table:\n%s", log)
+		}
+	})
+}
+
 func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, r release) {
 		s := openOldShop(t, r)

@@ -54,7 +54,7 @@ func (p PolicyRules) Covers(want flows.Policies) bool {
 	if !p.Inherited() {
 		return false
 	}
-	judged, judgedErr := nft.MapKeys(policyTable, isolatedMap)
+	judged, judgedErr := nft.MapKeys(policyTable, "") // the first release's maps have no names
 	audited, auditedErr := nft.MapKeys(policyTable, auditedMap)
 	isOpen := func(pod netip.Addr) bool { return !judged[pod] || audited[pod] && !want.Audits(pod) }
 	return judgedErr == nil && auditedErr == nil && !slices.ContainsFunc(want.Isolated[flows.Egress], isOpen)

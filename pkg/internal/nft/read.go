@@ -37,6 +37,7 @@ func Counts(table string) (map[string]uint64, error) {
 }
 
 // MapKeys returns the addresses that the ChainMaps of a name have for keys, in both families.
+// For the name "" it returns those of all maps.
 func MapKeys(table, name string) (map[netip.Addr]bool, error) {
 	conn := new(nftables.Conn)
 	sets, err := conn.GetSets(inet(table))
@@ -45,7 +46,8 @@ func MapKeys(table, name string) (map[netip.Addr]bool, error) {
 	}
 	keys := map[netip.Addr]bool{}
 	for _, set := range sets {
-		if set.Name != IPv4.setName(name) && set.Name != IPv6.setName(name) {
+		isWanted := name == "" || set.Name == IPv4.setName(name) || set.Name == IPv6.setName(name)
+		if !set.IsMap || !isWanted {
 			continue
 		}
 		elements, err := conn.GetSetElements(set)
