@@ -64,7 +64,7 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,services,cli,repair,flush picks parts; ARGS=--help lists more
+bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,services,drops,cli,repair,flush picks parts; ARGS=--help lists more
 	@test/tools.sh lab api test new-etcd
 	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)' $(ARGS)
 
