@@ -89,11 +89,11 @@ func TestOVSReadsEveryFlowShapeAsItIsMeant(t *testing.T) {
 		}
 		_, err := n.Feed(strings.Join(text, "\n"), "ovs-ofctl", "-O", "OpenFlow13", "add-flows", api.Bridge, "-")
 		lab.Must(t, err)
-		fromText := n.Flows()
+		fromText := n.AllFlows()
 		n.Ofctl("del-flows")
 
 		lab.Must(t, conn.Commit(lab.Context(t), of.Changes{Add: meant}))
-		if diff := cmp.Diff(fromText, n.Flows()); diff != "" || len(fromText) != len(meant) {
+		if diff := cmp.Diff(fromText, n.AllFlows()); diff != "" || len(fromText) != len(meant) {
 			t.Errorf("OVS reads our text and our bytes differently (-text +bytes):\n%s", diff)
 		}
 		for _, e := range n.Entries() {
@@ -112,7 +112,7 @@ func TestBundleWithARejectedFlowChangesNothingAndNamesIt(t *testing.T) {
 	n, conn := bareBridge(t)
 	good := everyShape(netip.MustParseAddr("192.0.2.11"))
 	lab.Must(t, conn.Commit(lab.Context(t), of.Changes{Add: good[:5]}))
-	before := n.Flows()
+	before := n.AllFlows()
 	n.Vsctl("-- --id=@t create Flow_Table flow_limit=0 -- set bridge plait0 flow_tables:99=@t")
 	for want, bad := range map[string]of.Flow{
 		// OVS refuses the first when it is added to the bundle, and the second only at the commit.
@@ -122,7 +122,7 @@ func TestBundleWithARejectedFlowChangesNothingAndNamesIt(t *testing.T) {
 		mixed := slices.Concat(good[5:20], []of.Flow{bad}, good[20:])
 		err := conn.Commit(lab.Context(t), of.Changes{Delete: good[:1], Add: mixed})
 		mustFail(t, err, bad.String(), want)
-		if diff := cmp.Diff(before, n.Flows()); diff != "" || !errors.As(err, new(of.Error)) {
+		if diff := cmp.Diff(before, n.AllFlows()); diff != "" || !errors.As(err, new(of.Error)) {
 			t.Errorf("after %v, the switch differs:\n%s", err, diff)
 		}
 	}

@@ -99,15 +99,21 @@ func (n *Node) Entries() (entries []openflow.Entry) {
 	return entries
 }
 
-// Flows returns the flows of Plait's bridge as OVS's own tool prints them, sorted, without those of noisy senders.
-func (n *Node) Flows() []string {
+// AllFlows returns the flows of Plait's bridge as OVS's own tool prints them, sorted.
+func (n *Node) AllFlows() []string {
 	n.t.Helper()
 	lines := strings.Split(strings.TrimSpace(n.Ofctl("--no-stats --no-names dump-flows")), "\n")
 	for i := range lines {
 		lines[i] = strings.TrimSpace(lines[i])
 	}
 	slices.Sort(lines)
-	return slices.DeleteFunc(lines, ofNoisySender)
+	return lines
+}
+
+// Flows is AllFlows without those of noisy senders.
+func (n *Node) Flows() []string {
+	n.t.Helper()
+	return slices.DeleteFunc(n.AllFlows(), ofNoisySender)
 }
 
 // ofNoisySender reports whether a flow's text is that of one which comes and goes with a sender's rate of copies.
