@@ -23,17 +23,18 @@ type Kind uint8
 
 // The kinds of owner.
 const (
-	KindForeign  Kind = 0    // not a cookie of ours
-	KindPipeline Kind = 1    // the flows that every node has
-	KindDrop     Kind = 2    // a counted drop, identified by its Drop
-	KindPeer     Kind = 3    // a peer's subnet
-	KindPod      Kind = 4    // a local pod, identified by its first address
-	KindPolicy   Kind = 5    // a policy's rule, identified by its id; id 0 is for what rules share
-	KindAudit    Kind = 6    // a Drop that only counts
-	KindService  Kind = 7    // a Service, identified by a hash of its UID; id 0 is for what Services share
-	KindLearned  Kind = 8    // a client's affinity to an endpoint, which the switch adds itself
-	KindCopy     Kind = 9    // copies for the agent, identified by their meter; id 0 is for what leads to them
-	KindOperator Kind = 0xff // added by hand, and left alone
+	KindForeign   Kind = 0    // not a cookie of ours
+	KindPipeline  Kind = 1    // the flows that every node has
+	KindDrop      Kind = 2    // a counted drop, identified by its Drop
+	KindPeer      Kind = 3    // a peer's subnet
+	KindPod       Kind = 4    // a local pod, identified by its first address
+	KindPolicy    Kind = 5    // a policy's rule, identified by its id; id 0 is for what rules share
+	KindAudit     Kind = 6    // a Drop that only counts
+	KindService   Kind = 7    // a Service, identified by a hash of its UID; id 0 is for what Services share
+	KindLearned   Kind = 8    // a client's affinity to an endpoint, which the switch adds itself
+	KindCopy      Kind = 9    // copies for the agent, identified by their meter; id 0 is for what leads to them
+	KindSizeLimit Kind = 10   // the largest packet for a subnet or an address
+	KindOperator  Kind = 0xff // added by hand, and left alone
 )
 
 // KindOf returns the kind of owner that a cookie names.

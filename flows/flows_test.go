@@ -45,6 +45,7 @@ func example() []of.Flow {
 			Affinity:  10800,
 		},
 	}}
+	node := Node{Address: addr("192.0.2.11"), Subnets: subnets}
 	return slices.Concat(
 		service.Flows(),
 		SlotFlows(3),
@@ -58,6 +59,11 @@ func example() []of.Flow {
 		policies.Member(addr("10.244.2.2"), []*Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		Node{addr("192.0.2.11"), []netip.Prefix{prefix("10.244.1.0/24"), prefix("fd00:1::/64")}, 1, 2}.Flows(),
 		Pod{3, pods}.Flows(),
+		WirePort{Node: node, Wire: WireTunnel + 1, Port: 4, Flannel: true}.Flows(),
+		WirePort{Node: node, Wire: WireDirect, Port: 5, MAC: of.MAC{2, 0, 0, 0, 0, 0x11}}.Flows(),
+		WirePort{Node: node, Wire: WireEncrypted, Port: 6}.Flows(),
+		flowsOf(examplePaths),
+		SizeLimit{Destination: prefix("10.244.3.0/24"), MTU: 1400, Userspace: true}.Flows(),
 		Peer{prefix("10.244.2.0/24"), addr("192.0.2.12")}.Flows(),
 		Peer{prefix("fd00:2::/64"), addr("192.0.2.12")}.Flows())
 }

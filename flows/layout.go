@@ -62,6 +62,9 @@ const (
 	priorityHigh     = 150
 	priorityHigher   = 200
 	priorityOverride = 250
+	// These are above all others in the Output table.
+	prioritySize   = 260
+	priorityTooBig = 270
 	// priorityCopy is above all others in the Commit table.
 	priorityCopy = 275
 	// priorityLongestPrefix is that of a prefix of length 0. Each further bit adds one.
@@ -73,6 +76,8 @@ const (
 	regFrom = of.Reg0 // the side that the packet came from
 	regTo   = of.Reg1 // the side that it leaves by
 	regPort = of.Reg2 // the port of the pod that it is for
+	// Until Route, that register holds the Wire that the packet came by, unless that is a tunnel.
+	regEntry = of.Reg2
 
 	// The number of the longest prefix of an ExceptBlock that holds the packet's source or destination.
 	regSourceBlock      = of.Reg3
@@ -84,6 +89,8 @@ const (
 
 	regReason = of.Reg8 // the Drop for which it is dropped, or would be
 	regTopic  = of.Reg9 // the Topic for which it is copied
+
+	regSize = of.Reg10 // whether it fits its SizeLimit
 )
 
 // side is a kind of port.
@@ -95,6 +102,8 @@ const (
 	sideTunnel
 	// sideSender is the pod that the packet came from.
 	sideSender
+	// firstWireSide plus a Wire stands for that wire in regTo. Packets from any wire come from sideTunnel.
+	firstWireSide side = 0x10
 )
 
 func from(s side) of.Term { return regFrom.Is(uint64(s)) }

@@ -49,30 +49,13 @@ func (n Node) GatewayFlows() []of.Flow {
 		of.Set(of.EthDst.MAC(GatewayMAC())),
 		of.Output(n.GatewayPort),
 	))
+	n.tooBig(r)
 	return r.flows
 }
 
 // TunnelFlows returns those of Flows that name the tunnel port.
 func (n Node) TunnelFlows() []of.Flow {
-	r := &rules{cookie: KindPipeline.Cookie()}
-	// Tunnel packets are admitted only for our own subnets, so none can go back into the tunnel.
-	for _, subnet := range n.Subnets {
-		f := familyOf(subnet.Addr())
-		forUs := of.Where(inPort(n.TunnelPort), of.TunID.Is(tunnelID), f.packets(), f.dst.Prefix(subnet))
-		r.add(tableClassify, priorityNormal, forUs, enter(sideTunnel))
-	}
-	r.drop(tableClassify, priorityLow, of.Where(inPort(n.TunnelPort)), dropMisdirected)
-	r.add(tableOutput, priorityNormal, of.Where(to(sideTunnel)), of.Do(
-		// Peers know us by Address, whichever source our routes prefer.
-		of.Set(familyOf(n.Address).tunSrc.Addr(n.Address)),
-		of.Set(of.TunID.Is(tunnelID)),
-		// A packet mark would pass to the outer packet, where kube-proxy's asks for masquerade.
-		of.Set(of.PktMark.Is(0)),
-		// The kernel reuses a packet that is too big for its "too big" answer, which would inherit the connection.
-		of.ClearConntrack(),
-		of.Output(n.TunnelPort),
-	))
-	return r.flows
+	return WirePort{Node: n, Wire: WireTunnel, Port: n.TunnelPort}.Flows()
 }
 
 var everything of.Match

@@ -20,16 +20,7 @@ var (
 
 // Flows returns the two flows that a peer's subnet costs: one admits packets
 // from it, and one sends packets to it.
-func (p Peer) Flows() []of.Flow {
-	inner := familyOf(p.Subnet.Addr())
-	outer := familyOf(p.Address)
-	r := rules{cookie: PeerCookie(p.Subnet), flows: make([]of.Flow, 0, 2)}
-	packets := inner.packets()
-	r.add(tableGuard, priorityNormal, of.Where(packets, inner.src.Prefix(p.Subnet), outer.tunSrc.Addr(p.Address)), admit)
-	r.add(tableRoute, priorityNormal, of.Where(packets, inner.dst.Prefix(p.Subnet)),
-		of.Do(of.Set(outer.tunDst.Addr(p.Address)), toTunnel).Goto(tableEgressPolicy))
-	return r.flows
-}
+func (p Peer) Flows() []of.Flow { return Path{Peer: p}.Flows() }
 
 // PeerOf recovers a peer from the flow that sends packets to it. It relies on no
 // table number or priority, so it reads the pipelines of other releases too.

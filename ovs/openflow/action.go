@@ -24,6 +24,7 @@ const (
 	nxController  = 37
 	nxClone       = 42
 	nxClear       = 43
+	nxCheckLarger = 49
 
 	instructionGoto  = 1
 	instructionApply = 4
@@ -112,6 +113,15 @@ func Clone(actions ...Action) Action {
 	return Action{finish(b)}
 }
 
+// CheckLarger sets the lowest bit of a register if the frame is longer than so many bytes, and otherwise clears it.
+func CheckLarger(length uint16, register Field) Action {
+	const padding = 6 // the action has 24 bytes
+	b := be.AppendUint16(beginNicira(nxCheckLarger), length)
+	b = be.AppendUint16(b, 0) // the bit's offset
+	b = be.AppendUint32(b, register.inAction())
+	return Action{finish(append(b, make([]byte, padding)...))}
+}
+
 // Instructions is all that a flow does. The zero value drops the packet.
 type Instructions struct {
 	wire string
@@ -160,6 +170,16 @@ func (in Instructions) Conjunctions() (ids []uint32) {
 		}
 	}
 	return ids
+}
+
+// ChecksLarger returns the length of the instructions' CheckLarger, if they have one.
+func (in Instructions) ChecksLarger() (length uint16, ok bool) {
+	for kind, action := range in.actions {
+		if subtype, body, ok := niciraParts(kind, action); ok && subtype == nxCheckLarger {
+			return be.Uint16(body), true
+		}
+	}
+	return 0, false
 }
 
 // actions yields the type and the encoding of each action that the instructions apply.

@@ -54,6 +54,7 @@ const (
 	Reg7       Field = classNicira | 7<<9 | 4
 	Reg8       Field = classNicira | 8<<9 | 4
 	Reg9       Field = classNicira | 9<<9 | 4
+	Reg10      Field = classNicira | 10<<9 | 4
 	IPFrag     Field = classNicira | 26<<9 | 1
 	IPTTL      Field = classNicira | 29<<9 | 1
 	ConjID     Field = classNicira | 37<<9 | 4
@@ -97,6 +98,12 @@ const (
 func LaterFragment() Term {
 	const isFragment, isLater = 1, 2
 	return IPFrag.Is(isFragment | isLater)
+}
+
+// AnyFragment matches all fragments.
+func AnyFragment() Term {
+	const isFragment = 1
+	return IPFrag.Masked(isFragment, isFragment)
 }
 
 // NoFragment matches the packets that are whole.
@@ -155,6 +162,7 @@ var fields = map[Field]fieldInfo{
 	Reg7:       {"reg7", asHex, 0},
 	Reg8:       {"reg8", asHex, 0},
 	Reg9:       {"reg9", asHex, 0},
+	Reg10:      {"reg10", asHex, 0},
 	Metadata:   {"metadata", asHex, 0},
 	TCPSrc:     {"tcp_src", asDecimal, classLegacy | 9<<9 | 2},
 	UDPSrc:     {"udp_src", asDecimal, classLegacy | 11<<9 | 2},

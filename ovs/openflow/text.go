@@ -22,11 +22,11 @@ type Names struct {
 func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabulary >= vocabulary }
 
 // secondVocabulary adds meters, resubmit, multipath, learn, nat, ct_clear, clone, controller,
-// nw_frag=no and secondFields.
+// check_pkt_larger, nw_frag=no, nw_frag=yes and secondFields.
 const secondVocabulary = 2
 
 var secondFields = []Field{
-	Reg3, Reg4, Reg5, Reg6, Reg7, Reg8, Reg9, Metadata, TCPSrc, UDPSrc, SCTPSrc,
+	Reg3, Reg4, Reg5, Reg6, Reg7, Reg8, Reg9, Reg10, Metadata, TCPSrc, UDPSrc, SCTPSrc,
 	fields[TCPSrc].legacy, fields[UDPSrc].legacy, fields[EthType].legacy, fields[IPv6Src].legacy,
 }
 
@@ -91,6 +91,9 @@ func (n Names) value(t Term) string {
 		}
 		if t == NoFragment() && n.knows(secondVocabulary) {
 			return "no"
+		}
+		if t == AnyFragment() && n.knows(secondVocabulary) {
+			return "yes"
 		}
 		return fmt.Sprintf("unknown(%x/%x)", value, mask)
 	case asDecimal:

@@ -58,6 +58,9 @@ func (n Names) niciraAction(subtype uint16, b []byte) string {
 		source := n.bitRange(Field(be.Uint32(b[6:])), int(be.Uint16(b[2:])), bits)
 		destination := n.bitRange(Field(be.Uint32(b[10:])), int(be.Uint16(b[4:])), bits)
 		return "move:" + source + "->" + destination
+	case subtype == nxCheckLarger && n.knows(secondVocabulary):
+		length, bit, register := be.Uint16(b), be.Uint16(b[2:]), Field(be.Uint32(b[4:]))
+		return fmt.Sprintf("check_pkt_larger(%d)->%s[%d]", length, n.field(register), bit)
 	case subtype == nxOutputReg:
 		// Ten bits hold the offset, and six the width less one.
 		span := int(be.Uint16(b))

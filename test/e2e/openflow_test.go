@@ -54,6 +54,7 @@ func everyShape(underlay netip.Addr) []of.Flow {
 		flows.ServiceNode{Subnets: subnets, Userspace: underlay.Is4(), Translating: true}.Flows(),
 		policies.Flows(), policies.Member(underlay, []*flows.Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		flows.Node{Address: underlay, Subnets: subnets, GatewayPort: 1, TunnelPort: 2}.Flows(),
+		flows.SizeLimit{Destination: netip.MustParsePrefix("10.244.2.0/24"), MTU: 1400, Userspace: true}.Flows(),
 		flows.Uplink{Port: 9, MAC: flows.GatewayMAC(), Address: underlay, TunnelPort: 4789}.Flows(),
 		flows.Pod{Port: 3, Addresses: []netip.Addr{netip.MustParseAddr("10.244.1.2"), netip.MustParseAddr("fd00:1::2")}}.Flows(),
 		flows.Peer{Subnet: netip.MustParsePrefix("10.244.2.64/26"), Address: underlay.Next()}.Flows(),
