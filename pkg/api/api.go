@@ -31,6 +31,8 @@ const (
 	AnnotationTunnel = AnnotationPrefix + "tunnel"
 	// AnnotationMTU is the MTU of new pods.
 	AnnotationMTU = AnnotationPrefix + "mtu"
+	// AnnotationPaths has the other ways by which the node can be reached, if there are any.
+	AnnotationPaths = AnnotationPrefix + "paths"
 )
 
 // SocketName is the name of the agent's socket in its run directory.
@@ -104,6 +106,10 @@ type Node struct {
 	// Tunnel and MTU are what its own agent announces, if it does.
 	Tunnel string `json:"tunnel,omitempty"`
 	MTU    int    `json:"mtu,omitempty"`
+	// PublicKey is the WireGuard key that it announces, in base64.
+	PublicKey string `json:"publicKey,omitempty"`
+	// Paths has the path to each of Subnets, in their order. This node and those with a Problem have none.
+	Paths []Path `json:"paths,omitempty"`
 	// Problem says why it is left out of the overlay.
 	Problem string `json:"problem,omitempty"`
 }
@@ -159,6 +165,16 @@ type Status struct {
 	MTU        int            `json:"mtu"`
 	Datapath   string         `json:"datapath"`
 	OVSVersion string         `json:"ovsVersion"`
+
+	// Tunnels has all that are open, such as vxlan:4789. There are several while nodes differ.
+	Tunnels []string `json:"tunnels,omitempty"`
+	// PublicKey is set while the node has a WireGuard device, and MAC while it takes packets without a tunnel.
+	PublicKey string `json:"publicKey,omitempty"`
+	MAC       string `json:"mac,omitempty"`
+	// PeersByPath counts the subnets of Peers by Path.Via.
+	PeersByPath map[string]int `json:"peersByPath,omitempty"`
+	// UnencryptedPeers counts those whose Path is Unencrypted.
+	UnencryptedPeers int `json:"unencryptedPeers,omitempty"`
 
 	// Peers counts the subnets of other nodes that the switch routes to.
 	Peers         int `json:"peers"`

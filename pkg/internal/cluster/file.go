@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
@@ -52,11 +53,12 @@ func ParseFile(data []byte, self string) ([]Node, error) {
 }
 
 func parseNode(item yamlfile.Value) (Node, error) {
-	fields, err := item.Fields("a node", "name", "address", "subnets")
+	fields, err := item.Fields("a node", "name", "address", "subnets", "tunnels", "mac", "publicKey")
 	if err != nil {
 		return Node{}, err
 	}
 	var n Node
+	var offer Offer
 	for _, field := range fields {
 		switch field.Key {
 		case "name":
@@ -65,6 +67,13 @@ func parseNode(item yamlfile.Value) (Node, error) {
 			n.Underlay, err = parseAddress(field.Value)
 		case "subnets":
 			n.Subnets, err = parseSubnets(field.Value)
+		case "tunnels":
+			n.Tunnel, offer.Receives, err = parseTunnelList(field.Value)
+			offer.Sends = offer.Receives
+		case "mac":
+			offer.MAC, err = parseText(field, ParseMAC)
+		case "publicKey":
+			offer.Key, err = parseText(field, parseKey)
 		}
 		if err != nil {
 			return Node{}, err
@@ -72,6 +81,9 @@ func parseNode(item yamlfile.Value) (Node, error) {
 	}
 	if n.Name == "" || len(n.Name) > maxNameLength {
 		return Node{}, item.Errorf("a node needs a name of 1 to %d characters", maxNameLength)
+	}
+	if offer != (Offer{}) {
+		n.Offer = new(offer)
 	}
 	if n.Underlay.IsValid() {
 		n.Addresses = []netip.Addr{n.Underlay}
@@ -107,4 +119,36 @@ func parseSubnets(v yamlfile.Value) ([]netip.Prefix, error) {
 	}
 	slices.SortFunc(subnets, netip.Prefix.Compare)
 	return subnets, nil
+}
+
+// parseText returns the zero value for an empty field.
+func parseText[T any](field yamlfile.Field, parse func(string) (T, error)) (value T, err error) {
+	text, err := field.Text(field.Key)
+	if err != nil || text == "" {
+		return value, err
+	}
+	value, err = parse(strings.TrimSpace(text))
+	if err != nil {
+		return value, field.Errorf("%w", err)
+	}
+	return value, nil
+}
+
+// parseTunnelList returns the first tunnel, which is the one that the node wants to be reached by, and all of them.
+func parseTunnelList(v yamlfile.Value) (first string, all Tunnels, err error) {
+	texts, err := v.Texts("tunnels")
+	if err != nil || len(texts) == 0 {
+		return "", Tunnels{}, err
+	}
+	if len(texts) > MostTunnels {
+		return "", Tunnels{}, v.Errorf("a node can have %d tunnels at most", MostTunnels)
+	}
+	list := make([]config.Encapsulation, len(texts))
+	for i, text := range texts {
+		list[i], err = config.ParseEncapsulation(strings.TrimSpace(text))
+		if err != nil {
+			return "", Tunnels{}, v.Errorf("%w", err)
+		}
+	}
+	return list[0].String(), TunnelsOf(list...), nil
 }

@@ -9,6 +9,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/plait-net/plait/pkg/internal/nearest"
 )
 
@@ -23,10 +25,19 @@ type Node struct {
 	Addresses []netip.Addr
 	// Subnets has its pods' addresses, IPv4 first.
 	Subnets []netip.Prefix
-	// Tunnel and MTU are what its agent announces, if it does. They are only passed on.
+	// Tunnel, MTU and Offer are what its agent announces, if it does. Most nodes have no Offer.
 	Tunnel string
 	MTU    int
+	Offer  *Offer
+	// Flannel is nil unless flannel has run on it.
+	Flannel *Flannel
 }
+
+// Offered returns the zero Offer if there is none.
+func (n Node) Offered() Offer { return ptr.Deref(n.Offer, Offer{}) }
+
+// RunsFlannel reports whether flannel has announced itself on the node, and no agent has.
+func (n Node) RunsFlannel() bool { return n.Flannel != nil && n.Tunnel == "" }
 
 func (n Node) equal(other Node) bool {
 	return n.Name == other.Name &&
@@ -34,6 +45,8 @@ func (n Node) equal(other Node) bool {
 		n.Underlay == other.Underlay &&
 		n.Tunnel == other.Tunnel &&
 		n.MTU == other.MTU &&
+		ptr.Equal(n.Offer, other.Offer) &&
+		ptr.Equal(n.Flannel, other.Flannel) &&
 		slices.Equal(n.Addresses, other.Addresses) &&
 		slices.Equal(n.Subnets, other.Subnets)
 }

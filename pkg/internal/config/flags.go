@@ -111,6 +111,9 @@ func (f *Flags) resolve(from file, labels map[string]string) (Settings, error) {
 	if f.NodesFile != "" && s.Underlay != "" {
 		return s, errors.New("underlay cannot go with --nodes-file: put the address into that file, where peers can read it")
 	}
+	if f.NodesFile != "" && s.MigrateFrom != NoNetwork {
+		return s, errors.New("migrateFrom cannot go with --nodes-file: flannel's nodes are known by their Node annotations")
+	}
 	return s, s.check()
 }
 

@@ -7,7 +7,6 @@ import (
 )
 
 const (
-	minMTU = 576
 	maxMTU = 65000
 	// narrowestIPv4 and narrowestIPv6 are the longest prefixes with room for a gateway and a pod.
 	narrowestIPv4 = 30
@@ -24,6 +23,8 @@ type option struct {
 	clusterWide bool
 	// disruptive is true if a change cuts the node off from its peers or its pods.
 	disruptive bool
+	// negotiated is true of a disruptive setting whose change is safe where agents can announce it: with an API server.
+	negotiated bool
 	// value gives access to the option's field in some Settings.
 	value func(*Settings) value
 }
@@ -35,6 +36,7 @@ var options = []option{
 		usage:       "encapsulation: `vxlan|gre|geneve`",
 		clusterWide: true,
 		disruptive:  true,
+		negotiated:  true,
 		value:       func(s *Settings) value { return oneOf(&s.Tunnel, VXLAN, GRE, Geneve) },
 	},
 	{
@@ -43,7 +45,27 @@ var options = []option{
 		usage:       "UDP `port` of the tunnel; 0 means 4789 for VXLAN and 6081 for Geneve",
 		clusterWide: true,
 		disruptive:  true,
+		negotiated:  true,
 		value:       func(s *Settings) value { return numberOrZero(&s.TunnelPort, 1, math.MaxUint16) },
+	},
+	{
+		key:   "encryption",
+		flag:  "encryption",
+		usage: "how pods' packets are protected between nodes: `none|wireguard`",
+		value: func(s *Settings) value { return oneOf(&s.Encryption, NoEncryption, WireGuard) },
+	},
+	{
+		key:   "directRouting",
+		flag:  "direct-routing",
+		usage: "use no tunnel to the peers on this node's own link",
+		value: func(s *Settings) value { return boolean(&s.DirectRouting) },
+	},
+	{
+		key:         "migrateFrom",
+		flag:        "migrate-from",
+		usage:       "the network that other nodes still run, and that this one is cleaned of: `none|flannel`",
+		clusterWide: true,
+		value:       func(s *Settings) value { return oneOf(&s.MigrateFrom, NoNetwork, Flannel) },
 	},
 	{
 		key:         "clusterCIDR",
@@ -94,7 +116,7 @@ var options = []option{
 		key:   "mtu",
 		flag:  "mtu",
 		usage: "MTU of pods in `bytes`; 0 derives it from the underlay",
-		value: func(s *Settings) value { return numberOrZero(&s.MTU, minMTU, maxMTU) },
+		value: func(s *Settings) value { return numberOrZero(&s.MTU, MinIPv4MTU, maxMTU) },
 	},
 	{
 		key:   "masquerade",

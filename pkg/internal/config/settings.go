@@ -12,16 +12,25 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/plait-net/plait/ovs"
+	"github.com/plait-net/plait/pkg/api"
 )
 
-// Tunnel is an encapsulation.
-type Tunnel string
+// Encryption says how packets between nodes are protected.
+type Encryption string
 
-// The tunnels.
+// The choices.
 const (
-	VXLAN  Tunnel = "vxlan"
-	GRE    Tunnel = "gre"
-	Geneve Tunnel = "geneve"
+	NoEncryption Encryption = "none"
+	WireGuard    Encryption = "wireguard"
+)
+
+// Network is a pod network that a cluster may be leaving.
+type Network string
+
+// The choices.
+const (
+	NoNetwork Network = "none"
+	Flannel   Network = "flannel"
 )
 
 // PolicyMode says how NetworkPolicies are applied.
@@ -41,8 +50,11 @@ const AutoDatapath ovs.Datapath = "auto"
 type Settings struct {
 	Tunnel Tunnel
 	// TunnelPort is 0 for the tunnel's usual port.
-	TunnelPort   int
-	ClusterCIDRs []netip.Prefix
+	TunnelPort    int
+	Encryption    Encryption
+	DirectRouting bool
+	MigrateFrom   Network
+	ClusterCIDRs  []netip.Prefix
 	// WidestIPv4 and WidestIPv6 are the shortest prefix lengths that a node's subnet may have.
 	WidestIPv4      int
 	WidestIPv6      int
@@ -67,6 +79,8 @@ type Settings struct {
 func defaults() Settings {
 	return Settings{
 		Tunnel:                VXLAN,
+		Encryption:            NoEncryption,
+		MigrateFrom:           NoNetwork,
 		WidestIPv4:            16,
 		WidestIPv6:            48,
 		Datapath:              AutoDatapath,
@@ -78,51 +92,18 @@ func defaults() Settings {
 	}
 }
 
-// The UDP ports that IANA has assigned.
-const (
-	vxlanPort  = 4789
-	genevePort = 6081
-)
+// Encapsulation returns the tunnel with its port.
+func (s Settings) Encapsulation() Encapsulation {
+	return encapsulationOf(s.Tunnel, uint16(s.TunnelPort))
+}
 
 // Port returns the tunnel's UDP port, or 0 for GRE.
-func (s Settings) Port() int {
-	switch {
-	case s.Tunnel == GRE:
-		return 0
-	case s.TunnelPort != 0:
-		return s.TunnelPort
-	case s.Tunnel == Geneve:
-		return genevePort
-	}
-	return vxlanPort
-}
+func (s Settings) Port() int { return int(s.Encapsulation().Port) }
 
 // Audits reports whether the policies of a namespace's pods only count what they would drop.
 func (s Settings) Audits(namespace string) bool {
 	_, listed := slices.BinarySearch(s.AuditNamespaces, namespace)
 	return s.NetworkPolicy == PolicyAudit || s.NetworkPolicy == PolicyEnforce && listed
-}
-
-// The sizes of headers, in bytes.
-const (
-	ethernetHeader = 14
-	ipv4Header     = 20
-	ipv6Header     = 40
-	udpHeader      = 8
-	// tunnelHeader is that of VXLAN, of Geneve without options, and of GRE with a key.
-	tunnelHeader = 8
-)
-
-// Overhead returns how many bytes the tunnel adds to a packet that it sends from addr.
-func (s Settings) Overhead(addr netip.Addr) int {
-	overhead := tunnelHeader + ethernetHeader
-	if s.Tunnel != GRE {
-		overhead += udpHeader
-	}
-	if addr.Is4() {
-		return overhead + ipv4Header
-	}
-	return overhead + ipv6Header
 }
 
 // Values returns the text of each setting, by its key in the file.
@@ -141,8 +122,11 @@ func (s Settings) Hash() string {
 	return fmt.Sprintf("%x", sum[:hashBytes])
 }
 
-// MinIPv6MTU is the smallest MTU that can carry IPv6.
-const MinIPv6MTU = 1280
+// The smallest MTUs that pods of each family can have.
+const (
+	MinIPv4MTU = 576
+	MinIPv6MTU = 1280
+)
 
 // check refuses settings that contradict each other.
 func (s Settings) check() error {
@@ -150,6 +134,8 @@ func (s Settings) check() error {
 	switch {
 	case s.Tunnel == GRE && s.TunnelPort != 0:
 		return errors.New("tunnelPort is set, but GRE has no port")
+	case s.Encryption == WireGuard && s.TunnelPort == api.WireGuardPort:
+		return fmt.Errorf("tunnelPort is %d, which WireGuard needs", s.TunnelPort)
 	case s.UserspaceUplink && s.Datapath == ovs.Kernel:
 		return errors.New("userspaceUplink needs the netdev datapath, but datapath is system")
 	case hasIPv6 && s.MTU != 0 && s.MTU < MinIPv6MTU:

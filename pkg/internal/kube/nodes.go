@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,8 +26,6 @@ type Self struct {
 const (
 	nodesPath = "/api/v1/nodes"
 	labelOS   = "kubernetes.io/os"
-	// longestTunnel bounds the text that another node can have us keep.
-	longestTunnel = 20
 )
 
 type node struct {
@@ -82,6 +79,7 @@ func (c *Client) NodesTrouble() error { return c.nodes.trouble() }
 
 func decodeNode(d *decoder, b []byte, self string) (n node) {
 	meta, spec, status := d.parts(b)
+	var announced annotations
 	for number, value := range d.fields(meta) {
 		switch number {
 		case metaName:
@@ -93,9 +91,11 @@ func decodeNode(d *decoder, b []byte, self string) (n node) {
 				n.otherOS = string(value) != "linux"
 			}
 		case metaAnnotations:
-			n.readAnnotation(d.pair(value))
+			key, value := d.pair(value)
+			announced.read(&n.Node, key, value)
 		}
 	}
+	announced.finish(&n.Node)
 	n.Subnets = decodeSubnets(d, spec)
 	n.Addresses = decodeAddresses(d, status)
 	if !n.Underlay.IsValid() && len(n.Addresses) > 0 {
@@ -105,17 +105,6 @@ func decodeNode(d *decoder, b []byte, self string) (n node) {
 		n.self = decodeSelf(d, meta, status)
 	}
 	return n
-}
-
-func (n *node) readAnnotation(key, value []byte) {
-	switch string(key) {
-	case api.AnnotationUnderlay:
-		n.Underlay = parseAddress(value)
-	case api.AnnotationTunnel:
-		n.Tunnel = string(value[:min(len(value), longestTunnel)])
-	case api.AnnotationMTU:
-		n.MTU, _ = strconv.Atoi(string(value))
-	}
 }
 
 func decodeSubnets(d *decoder, spec []byte) (subnets []netip.Prefix) {

@@ -56,7 +56,7 @@ func Make(f Facts) (Plan, error) {
 		return Plan{}, err
 	}
 	p := Plan{Underlay: underlay, Subnets: subnets, Tunnel: f.Settings.Tunnel, Port: f.Settings.Port()}
-	p.MTU = underlay.MTU - f.Settings.Overhead(underlay.Address)
+	p.MTU = underlay.MTU - f.Settings.Encapsulation().Overhead(underlay.Address)
 	if f.Settings.MTU != 0 {
 		p.MTU = min(p.MTU, f.Settings.MTU)
 	}
