@@ -98,11 +98,11 @@ func TestReplaceKubeProxyIsRefusedWhereItCannotWork(t *testing.T) {
 }
 
 // podSpecs returns the pod of each DaemonSet in the manifests.
-func podSpecs(t *testing.T) []corev1.PodSpec {
+func podSpecs(t *testing.T, flags ...string) []corev1.PodSpec {
 	t.Helper()
 	var specs []corev1.PodSpec
 	for _, name := range []string{"plait.yaml", "uninstall.yaml"} {
-		for document := range strings.SplitSeq(render(t, name), "\n---\n") {
+		for document := range strings.SplitSeq(render(t, append([]string{name}, flags...)...), "\n---\n") {
 			if !strings.Contains(document, "\nkind: DaemonSet\n") {
 				continue
 			}
@@ -119,6 +119,19 @@ func podSpecs(t *testing.T) []corev1.PodSpec {
 		t.Fatalf("found %d DaemonSets, and not those of the agent, OVS and uninstall", len(specs))
 	}
 	return specs
+}
+
+func TestNodeSelectorNarrowsEachDaemonSet(t *testing.T) {
+	// Helm reads the second value as a boolean, which a label may not be.
+	want := map[string]string{"kubernetes.io/os": "linux", "network": "plait", "moved": "true"}
+	for _, pod := range podSpecs(t, "--set", "nodeSelector.network=plait,nodeSelector.moved=true") {
+		if diff := cmp.Diff(want, pod.NodeSelector); diff != "" {
+			t.Errorf("the pod of %v:\n%s", pod.Containers[0].Command, diff)
+		}
+	}
+	if out := render(t, "plait.yaml", "--set", "nodeSelector.moved=true"); !strings.Contains(out, `moved: "true"`) {
+		t.Error("the label's value is not a string")
+	}
 }
 
 func TestPodsMayUseHostPathsWhereSELinuxEnforces(t *testing.T) {

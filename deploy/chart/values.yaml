@@ -15,6 +15,9 @@ apiServer: ""
 # Serve Services to the nodes themselves and to outside clients too, so that kube-proxy can go. It needs apiServer.
 replaceKubeProxy: false
 
+# Run only on the nodes with these labels, as when nodes move from flannel one at a time (docs/flannel.md).
+nodeSelector: {}
+
 cni:
   # The container runtime's directories on the node. Debian's containerd needs a binDir of /usr/lib/cni.
   confDir: /etc/cni/net.d

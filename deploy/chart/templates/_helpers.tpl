@@ -7,7 +7,9 @@ app.kubernetes.io/component: {{ . }}
 hostNetwork: true
 priorityClassName: system-node-critical
 nodeSelector:
-  kubernetes.io/os: linux
+  {{- range $key, $value := merge (dict "kubernetes.io/os" "linux") (default dict .Values.nodeSelector) }}
+  {{ $key }}: {{ toString $value | toYaml }}
+  {{- end }}
 tolerations:
   - operator: Exists
 enableServiceLinks: false
