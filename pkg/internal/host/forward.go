@@ -55,11 +55,13 @@ var backends = []backend{
 
 func (b backend) isLegacy() bool { return b.legacyTablesFile != "" }
 
-// inUse does not run the program, since merely listing a legacy table would create it.
-func (b backend) inUse() bool {
+func (b backend) inUse() bool { return b.mayHave(filterTable) }
+
+// mayHave does not run the program, since merely listing a legacy table would create it.
+func (b backend) mayHave(table string) bool {
 	if b.isLegacy() {
 		tables, _ := os.ReadFile(b.legacyTablesFile)
-		if !slices.Contains(strings.Fields(string(tables)), filterTable) {
+		if !slices.Contains(strings.Fields(string(tables)), table) {
 			return false
 		}
 	}
@@ -76,6 +78,30 @@ func (b backend) handlesAny(subnets []netip.Prefix) bool {
 
 func (b backend) open() (*iptables.IPTables, error) {
 	return iptables.New(iptables.Path(b.program), iptables.Timeout(lockWaitSeconds))
+}
+
+// IPTables is one backend of iptables, for one family.
+type IPTables struct {
+	*iptables.IPTables
+	Program string
+}
+
+// OpenIPTables returns the backends of both families that may have a table. It goes on after an error.
+func OpenIPTables(table string) ([]IPTables, error) {
+	var opened []IPTables
+	var errs []error
+	for _, b := range backends {
+		if !b.mayHave(table) {
+			continue
+		}
+		ipt, err := b.open()
+		if err != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", b.program, err))
+			continue
+		}
+		opened = append(opened, IPTables{IPTables: ipt, Program: b.program})
+	}
+	return opened, errors.Join(errs...)
 }
 
 // Forwarding gets pod traffic past an iptables FORWARD chain that drops by

@@ -32,24 +32,43 @@ func FindRival(conf string) (Rival, bool) {
 			Remedy:  fmt.Sprintf("make %s Multus's default network", own),
 		}, true
 	}
+	remedy := "remove it"
+	if typeOf(plugin) == "flannel" {
+		remedy = "remove it, or have the agent clean the node with the setting migrateFrom: flannel"
+	}
 	return Rival{
 		Problem: fmt.Sprintf("%s sorts ahead of %s, so the container runtime uses that network", path, own),
-		Remedy:  "remove it",
+		Remedy:  remedy,
 	}, true
+}
+
+// ConfsOf returns the paths of the configurations in a directory whose first plugin is of a type.
+func ConfsOf(dir, pluginType string) []string {
+	return slices.DeleteFunc(confsIn(dir), func(path string) bool {
+		return typeOf(firstPlugin(readObject(path))) != pluginType
+	})
 }
 
 // confExtensions are those of the files that a runtime loads.
 var confExtensions = []string{".conf", ".conflist", ".json"}
 
-// firstAhead returns the first configuration file that sorts ahead of conf, or "".
-func firstAhead(conf string) string {
-	dir := filepath.Dir(conf)
+// confsIn returns the paths of a directory's configuration files, in order.
+func confsIn(dir string) []string {
+	var paths []string
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		isConf := !entry.IsDir() && slices.Contains(confExtensions, filepath.Ext(entry.Name()))
-		if isConf && entry.Name() < filepath.Base(conf) {
-			return filepath.Join(dir, entry.Name())
+		if !entry.IsDir() && slices.Contains(confExtensions, filepath.Ext(entry.Name())) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
+	}
+	return paths
+}
+
+// firstAhead returns the first configuration file that sorts ahead of conf, or "".
+func firstAhead(conf string) string {
+	paths := confsIn(filepath.Dir(conf))
+	if len(paths) > 0 && filepath.Base(paths[0]) < filepath.Base(conf) {
+		return paths[0]
 	}
 	return ""
 }
