@@ -59,6 +59,7 @@ func TestEachValueTakesEffect(t *testing.T) {
 		"admissionPolicy=false":            "ValidatingAdmissionPolicy",
 		"settings.auditNamespaces={shop}":  "    auditNamespaces:\n    - shop",
 		"settings.tunnel=gre":              "    tunnel: gre",
+		"agent.updateOnDelete=true":        "RollingUpdate",
 		"image.tag=7":                      `"plait:7"`,
 	} {
 		if strings.Contains(render(t, "plait.yaml", "--set", values), text) == strings.Contains(plain, text) {
@@ -122,9 +123,9 @@ func podSpecs(t *testing.T, flags ...string) []corev1.PodSpec {
 }
 
 func TestNodeSelectorNarrowsEachDaemonSet(t *testing.T) {
-	// Helm reads the second value as a boolean, which a label may not be.
+	// Helm reads true as a boolean, which a label may not be. null takes back an earlier value.
 	want := map[string]string{"kubernetes.io/os": "linux", "network": "plait", "moved": "true"}
-	for _, pod := range podSpecs(t, "--set", "nodeSelector.network=plait,nodeSelector.moved=true") {
+	for _, pod := range podSpecs(t, "--set", "nodeSelector.network=plait,nodeSelector.moved=true,nodeSelector.old=null") {
 		if diff := cmp.Diff(want, pod.NodeSelector); diff != "" {
 			t.Errorf("the pod of %v:\n%s", pod.Containers[0].Command, diff)
 		}

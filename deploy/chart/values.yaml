@@ -38,6 +38,8 @@ admissionPolicy: true
 
 agent:
   maxUnavailable: 10%
+  # Replace an agent only when its pod is deleted. With uninstall, nodes can then leave one at a time.
+  updateOnDelete: false
   resources:
     requests: {cpu: 20m, memory: 96Mi}
 

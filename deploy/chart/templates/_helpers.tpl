@@ -8,7 +8,9 @@ hostNetwork: true
 priorityClassName: system-node-critical
 nodeSelector:
   {{- range $key, $value := merge (dict "kubernetes.io/os" "linux") (default dict .Values.nodeSelector) }}
+  {{- if not (kindIs "invalid" $value) }}
   {{ $key }}: {{ toString $value | toYaml }}
+  {{- end }}
   {{- end }}
 tolerations:
   - operator: Exists

@@ -10,9 +10,13 @@ spec:
     matchLabels:
       {{- include "plait.labels" "agent" | nindent 6 }}
   updateStrategy:
+    {{- if .Values.agent.updateOnDelete }}
+    type: OnDelete
+    {{- else }}
     type: RollingUpdate
     rollingUpdate:
       maxUnavailable: {{ ternary "100%" .Values.agent.maxUnavailable .Values.uninstall }}
+    {{- end }}
   template:
     metadata:
       labels:
