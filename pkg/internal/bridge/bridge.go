@@ -149,7 +149,7 @@ func (b *Bridge) SetProgress(p Progress) {
 		return
 	}
 	b.usesUplink.Store(p.Plan.Uplink)
-	b.uplink.Want(uplink{wanted: p.Plan.Uplink, underlay: p.Plan.Underlay, port: p.Plan.Port, session: p.Session})
+	b.uplink.Want(uplink{wanted: p.Plan.Uplink, underlay: p.Plan.Underlay, tunnels: p.Plan.Tunnels, session: p.Session})
 	if p.EndRestore {
 		b.restore.Want(p.Session)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/plan"
 )
 
 // Conn is an OpenFlow connection to the bridge, as an *openflow.Conn is.
@@ -47,9 +48,9 @@ type State struct {
 // Config is what the database says. It is never changed: each change makes a new one.
 type Config struct {
 	Version string
-	// Datapath is that of Plait's bridge, and Tunnel is its tunnel port. They are zero if those are missing.
+	// Datapath is that of Plait's bridge, and Tunnels are its tunnel ports. They are zero if those are missing.
 	Datapath  ovs.Datapath
-	Tunnel    ovs.Interface
+	Tunnels   plan.Tunnels
 	HasUplink bool
 	// Labels and Ports are those of Plait's bridge.
 	Labels map[string]string
@@ -127,7 +128,13 @@ func readConfig(db *ovs.Database) *Config {
 		Restoring:      db.Restoring(),
 	}
 	config.Datapath = whole.Bridges[api.Bridge]
-	config.Tunnel, _ = db.Interface(api.Tunnel)
+	for wire := range config.Tunnels {
+		name := plan.TunnelName(flows.Wire(wire))
+		if _, exists := own.Ports[name]; exists {
+			port, _ := db.Interface(name)
+			config.Tunnels[wire] = plan.TunnelOf(port)
+		}
+	}
 	_, config.HasUplink = whole.Bridges[api.Uplink]
 	for name, datapath := range whole.Bridges {
 		if name == api.Bridge || name == api.Uplink {

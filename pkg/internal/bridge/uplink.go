@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
@@ -10,14 +11,14 @@ import (
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/plan"
 )
 
 // uplink is the bridge through which the userspace datapath reaches the underlay.
 type uplink struct {
 	wanted   bool
 	underlay host.Underlay
-	// port is the tunnel's UDP port.
-	port int
+	tunnels  plan.Tunnels
 	// session changes when the switch has restarted, and so lost the bridge's flows.
 	session int
 }
@@ -50,13 +51,16 @@ func (b *Bridge) keepUplink(ctx context.Context, want uplink, out *keep.Outcome)
 	if err != nil {
 		return err
 	}
-	pipeline := flows.Uplink{
-		Port:       port.Number,
-		MAC:        openflow.MAC(mac),
-		Address:    want.underlay.Address,
-		TunnelPort: uint16(want.port),
+	var all []openflow.Flow
+	for _, tunnel := range want.tunnels.All {
+		pipeline := flows.Uplink{Port: port.Number, MAC: openflow.MAC(mac), Address: want.underlay.Address, TunnelPort: tunnel.Port}
+		for _, flow := range pipeline.Flows() {
+			if !slices.Contains(all, flow) {
+				all = append(all, flow)
+			}
+		}
 	}
-	return b.keepUplinkFlows(ctx, pipeline.Flows(), out)
+	return b.keepUplinkFlows(ctx, all, out)
 }
 
 func (b *Bridge) keepUplinkFlows(ctx context.Context, want []openflow.Flow, out *keep.Outcome) error {

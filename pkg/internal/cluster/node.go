@@ -51,7 +51,8 @@ func (n Node) equal(other Node) bool {
 		slices.Equal(n.Subnets, other.Subnets)
 }
 
-func byAge(a, b Node) int {
+// ByAge puts the older of two nodes first.
+func ByAge(a, b *Node) int {
 	return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
 }
 

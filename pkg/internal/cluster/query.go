@@ -38,6 +38,25 @@ func (v *View) Routed() (subnets []netip.Prefix, version int) {
 	return subnets, v.version
 }
 
+// Peers returns the nodes that Routed has the subnets of, in no order. They must not be changed.
+func (v *View) Peers() []*Node {
+	peers, _ := v.PeersAt()
+	return peers
+}
+
+// PeersAt is Peers, with the version of the last Settle.
+func (v *View) PeersAt() (peers []*Node, version int) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	peers = make([]*Node, 0, len(v.members))
+	for _, m := range v.members {
+		if v.isRouted(m) {
+			peers = append(peers, &m.Node)
+		}
+	}
+	return peers, v.version
+}
+
 // Addresses returns the addresses of all nodes as of the last Settle, in order.
 func (v *View) Addresses() []netip.Addr {
 	var addrs []netip.Addr

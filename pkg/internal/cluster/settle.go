@@ -110,7 +110,7 @@ func (v *View) evaluateAll(update *Update) {
 	v.addresses = new(bart.Table[*Member])
 	v.contested = 0
 
-	slices.SortFunc(members, func(a, b *Member) int { return byAge(a.Node, b.Node) })
+	slices.SortFunc(members, func(a, b *Member) int { return ByAge(&a.Node, &b.Node) })
 	for _, m := range members {
 		v.evaluate(m, update)
 	}
@@ -191,7 +191,7 @@ func (v *View) addRoutes(m *Member, update *Update) {
 		return
 	}
 	for _, subnet := range m.Subnets {
-		update.Routes = append(update.Routes, Route{Subnet: subnet, Via: m.Underlay})
+		update.Routes = append(update.Routes, Route{Subnet: subnet, Via: m.Underlay, Node: &m.Node})
 	}
 }
 
@@ -200,7 +200,7 @@ func (v *View) withdrawRoutes(m *Member, update *Update) {
 		return
 	}
 	for _, subnet := range m.Subnets {
-		update.Routes = append(update.Routes, Route{Subnet: subnet})
+		update.Routes = append(update.Routes, Route{Subnet: subnet, Node: &m.Node})
 	}
 }
 

@@ -23,6 +23,8 @@ type Member struct {
 type Route struct {
 	Subnet netip.Prefix
 	Via    netip.Addr
+	// Node is the one that has the subnet, or had it. It must not be changed.
+	Node *Node
 }
 
 // Update is the effect of the events since the last one.

@@ -99,6 +99,7 @@ func (m *Manager) State(labelsKnown bool) State {
 	if !m.started {
 		m.correctFixed(state.Settings)
 	}
+	m.releaseNegotiated(wanted)
 	if labelsKnown && m.usable && !m.started {
 		m.started = true
 		m.fixDisruptive(wanted)
@@ -124,6 +125,19 @@ func (m *Manager) wantedState() State {
 		state.Profiles = append(state.Profiles, p.name)
 	}
 	return state
+}
+
+// releaseNegotiated lets the settings change that agents can agree on. They
+// stay in saved.Fixed, where the first release looks for them after a rollback.
+func (m *Manager) releaseNegotiated(wanted layer) {
+	if m.flags.NodesFile != "" || m.saved.Fixed == nil || !m.usable {
+		return
+	}
+	for _, o := range options {
+		if o.negotiated {
+			m.saved.Fixed[o.key] = wanted[o.key]
+		}
+	}
 }
 
 // fixDisruptive puts the wanted disruptive settings in force, unless the node has pods and a change is unconfirmed.

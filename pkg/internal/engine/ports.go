@@ -150,7 +150,9 @@ func (t *portTable) report(r *Report) {
 		}
 		port, problem := t.wanted[name], t.problems[name]
 		switch {
-		case problem == nil && port.Vital:
+		case problem != nil && port.Spare:
+			r.Warn("PortFailed", fmt.Sprintf("ovs-vswitchd cannot add port %s, for %s: %v", name, port.Description, problem))
+		case problem == nil && port.Vital && !port.Spare:
 			r.Fault(keep.Pending("waiting for Open vSwitch: ovs-vswitchd has not added port " + name + "; is it running?"))
 			r.Incomplete = true
 		case problem == nil:

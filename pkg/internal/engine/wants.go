@@ -40,6 +40,8 @@ type Port struct {
 	// which is called Link if it has one, and the port is made anew if that fails.
 	Vital bool
 	Link  string
+	// Spare is true of such a port if the node can do without it after all. Its failure is then only a warning.
+	Spare bool
 	// Flows is called once the port has a number. The flows may use the meters only if metered is true.
 	Flows func(number openflow.Port, metered bool) []openflow.Flow
 	// Meters is nil if there are none.

@@ -37,7 +37,7 @@ func keepBypass(table *routeTable, subnets, taken []netip.Prefix, out *keep.Outc
 	if err != nil {
 		return err
 	}
-	if err := table.sync(routes, out); err != nil {
+	if err := table.sync(table.withLimited(routes, taken), out); err != nil {
 		return err
 	}
 	for _, rules := range families {

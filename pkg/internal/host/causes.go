@@ -35,8 +35,12 @@ var (
 		"it would be taken for a node's tunnel packet, which only the switch may send")
 	unmasqueraded = NewDrop(tableName, "unmasqueraded",
 		"it fits no connection, as a late FIN does not, and so would leave the cluster under the pod's address")
+	exemptCall = NewDrop(tableName, ExemptCall,
+		"a pod on another node sent it under its own address, to an address of this node that its Node does not list")
+	unencrypted = NewDrop(tableName, "unencrypted",
+		"it is for a pod on another node, and the host's routes would send it there without encryption")
 
-	firewallCauses = []Cause{forgedSource, forgedTunnel, unmasqueraded}
+	firewallCauses = []Cause{forgedSource, forgedTunnel, unmasqueraded, exemptCall, unencrypted}
 )
 
 // The causes in the policies' table. Established connections have limits of their own, so that a busy one hides no new call.

@@ -72,6 +72,9 @@ func removeTables() error {
 		_, err := keeper.Remove()
 		errs = append(errs, err)
 	}
+	for _, name := range []string{DirectTable, WireGuardTable} {
+		errs = append(errs, NewWireKeeper(conn, name, func() {}).Remove(new(keep.Outcome)))
+	}
 	return errors.Join(errs...)
 }
 

@@ -17,8 +17,8 @@ import (
 // Gateway is the host's side of the gateway port, with the sysctls that let it forward.
 type Gateway struct {
 	Subnets []netip.Prefix
-	// TunnelDevice is the link that OVS has made for the tunnel, if it makes one.
-	TunnelDevice string
+	// TunnelDevices has the links that OVS has made for the tunnels, if it makes any.
+	TunnelDevices []string
 	// Root is where the host's /proc/sys/net is found.
 	Root string
 }
@@ -42,7 +42,7 @@ func KeepGateway(_ context.Context, want Gateway, out *keep.Outcome) error {
 func (g Gateway) configure(link netlink.Link, out *keep.Outcome) error {
 	macErr := keepGatewayMAC(link, out)
 	upErr := keepUp(link, out)
-	tunnelErr := g.keepTunnelUp(out)
+	tunnelErr := g.keepTunnelsUp(out)
 	if err := errors.Join(macErr, upErr, tunnelErr); err != nil {
 		return err
 	}
@@ -77,15 +77,17 @@ func keepUp(link netlink.Link, out *keep.Outcome) error {
 	return netlink.LinkSetUp(link)
 }
 
-func (g Gateway) keepTunnelUp(out *keep.Outcome) error {
-	if g.TunnelDevice == "" {
-		return nil
+func (g Gateway) keepTunnelsUp(out *keep.Outcome) error {
+	for _, name := range g.TunnelDevices {
+		tunnel, err := netlink.LinkByName(name)
+		if err != nil {
+			continue // OVS has yet to make it
+		}
+		if err := keepUp(tunnel, out); err != nil {
+			return err
+		}
 	}
-	tunnel, err := netlink.LinkByName(g.TunnelDevice)
-	if err != nil {
-		return nil // OVS has yet to make it
-	}
-	return keepUp(tunnel, out)
+	return nil
 }
 
 // keepNeighbour pins the IPv6 next hop, since no flow can answer neighbour discovery.

@@ -3,6 +3,7 @@ package host
 import (
 	"math"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
@@ -13,15 +14,15 @@ import (
 
 // addPostrouting adds the chain that translates source addresses. To the
 // forward chain it adds drops for the packets that would escape that.
-func (r Rules) addPostrouting(t *nft.Table, forward *nft.Chain) {
+func (r Rules) addPostrouting(t *nft.Table, forward *nft.Chain, families []addressSets) {
 	postrouting := t.AddChain("postrouting", nft.Hook{
 		Type:     nftables.ChainTypeNAT,
 		Number:   *nftables.ChainHookPostrouting,
 		Priority: natPriority,
 	})
-	for _, subnet := range r.Subnets {
-		translateIntoOverlay(postrouting, subnet)
-		for _, traffic := range r.masqueradedTraffic(t, subnet) {
+	for _, sets := range families {
+		translateIntoOverlay(postrouting, sets.subnet)
+		for _, traffic := range r.masqueradedTraffic(t, sets) {
 			forward.Add("conntrack would not masquerade these", traffic.match, nft.Invalid(), unmasqueraded.Apply())
 			r.addMasquerade(postrouting, traffic)
 		}
@@ -43,22 +44,20 @@ type traffic struct {
 }
 
 // masqueradedTraffic returns the traffic of a subnet that leaves from the node's address, and
-// adds the sets that it refers to. It must agree with Rules.masquerades.
-func (r Rules) masqueradedTraffic(t *nft.Table, subnet netip.Prefix) []traffic {
-	leaving := nft.All(toOthers, nft.Source.Prefix(nft.Is, subnet))
+// adds the set of exempt addresses. It must agree with Rules.masquerades.
+func (r Rules) masqueradedTraffic(t *nft.Table, sets addressSets) []traffic {
+	leaving := nft.All(toOthers, nft.Source.Prefix(nft.Is, sets.subnet))
 	if !r.NeedsNodes() {
 		return []traffic{{comment: "leaving the cluster", match: leaving}}
 	}
-	family := nft.FamilyOf(subnet.Addr())
-	nodes := t.AddSet(nft.Ranges("nodes", family, hostPrefixes(r.Nodes)))
 	toNodes := traffic{
 		comment: "a node would answer through the tunnel, from an address that is not admitted",
-		match:   nft.All(leaving, nft.Destination.Set(nft.Is, nodes)),
+		match:   nft.All(leaving, nft.Destination.Set(nft.Is, sets.nodes)),
 	}
 	if !r.Masquerade {
 		return []traffic{toNodes}
 	}
-	exempt := t.AddSet(nft.Ranges("exempt", family, r.Exempt))
+	exempt := t.AddSet(nft.Ranges("exempt", nft.FamilyOf(sets.subnet.Addr()), r.Exempt))
 	toOutside := traffic{
 		comment: "leaving the cluster",
 		match:   nft.All(leaving, nft.Destination.Set(nft.IsNot, exempt)),
@@ -67,7 +66,7 @@ func (r Rules) masqueradedTraffic(t *nft.Table, subnet netip.Prefix) []traffic {
 }
 
 func (r Rules) addMasquerade(postrouting *nft.Chain, traffic traffic) {
-	if r.Port != 0 {
+	if slices.Max(r.Ports) != 0 {
 		first, last := r.udpSourcePorts()
 		postrouting.Add(traffic.comment, traffic.match, nft.Protocol(unix.IPPROTO_UDP),
 			nft.MasqueradeToPorts(first, last, r.RandomPorts))
@@ -75,17 +74,22 @@ func (r Rules) addMasquerade(postrouting *nft.Chain, traffic traffic) {
 	postrouting.Add(traffic.comment, traffic.match, nft.Masquerade(r.RandomPorts))
 }
 
-// udpSourcePorts returns the ports that masqueraded UDP may use. A reply to the tunnel's port would be
-// taken for a tunnel packet, so they are those below it or those above it, whichever are more.
+// udpSourcePorts returns the ports that masqueraded UDP may use. A reply to a tunnel's
+// port would be taken for a tunnel packet, so they are the longest run without one.
 func (r Rules) udpSourcePorts() (first, last uint16) {
-	const (
-		firstUnprivilegedPort = 1024
-		lastPort              = math.MaxUint16
-	)
-	if r.Port > lastPort/2 {
-		return firstUnprivilegedPort, uint16(r.Port - 1)
+	const firstUnprivilegedPort = 1024
+	bounds := []int{0, math.MaxUint16 + 1}
+	for _, port := range r.Ports {
+		bounds = append(bounds, int(port))
 	}
-	return uint16(max(r.Port+1, firstUnprivilegedPort)), lastPort
+	slices.Sort(bounds)
+	below, above := 0, 0
+	for i := range len(bounds) - 1 {
+		if bounds[i+1]-bounds[i] >= above-below {
+			below, above = bounds[i], bounds[i+1]
+		}
+	}
+	return uint16(max(below+1, firstUnprivilegedPort)), uint16(above - 1)
 }
 
 func hostPrefixes(addrs []netip.Addr) []netip.Prefix {

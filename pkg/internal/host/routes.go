@@ -24,6 +24,8 @@ type Routing struct {
 	Peers []netip.Prefix
 	// ClusterCIDRs are routed whole, so that a node which joins needs no route of its own.
 	ClusterCIDRs []netip.Prefix
+	// Limits has the MTU of the subnets and pods that take less than the gateway does. Each gets a route of its own.
+	Limits map[netip.Prefix]int
 	// Complete is false while there may be more peers.
 	// Routes that are not wanted then stay, unless they cover an address of the APIServer.
 	Complete  bool
@@ -49,6 +51,21 @@ func (r Routing) source(dst netip.Prefix) netip.Addr {
 func (r Routing) reachable(lists ...[]netip.Prefix) []netip.Prefix {
 	unreachable := func(prefix netip.Prefix) bool { return !r.source(prefix).IsValid() }
 	return slices.DeleteFunc(slices.Concat(lists...), unreachable)
+}
+
+// withLimited adds a route for each limit within the given routes, except where a foreign route has taken the place.
+func (r Routing) withLimited(routes, taken []netip.Prefix) []netip.Prefix {
+	if len(r.Limits) == 0 {
+		return routes
+	}
+	routed, lost := setOf(routes), setOf(taken)
+	for prefix := range r.Limits {
+		if routed.ContainsPrefix(prefix) && !lost.ContainsPrefix(prefix) {
+			routes = append(routes, prefix)
+		}
+	}
+	slices.SortFunc(routes, netip.Prefix.Compare)
+	return slices.Compact(routes)
 }
 
 // Routes keeps the host's routes into the gateway. Only one Keep may run at a time.
@@ -87,7 +104,7 @@ func (r *Routes) Keep(want Routing, out *keep.Outcome) error {
 		out.Warn("a route that is not Plait's takes %s away from the overlay; see: ip route show %[1]s", prefix)
 	}
 	out.Warnings = keep.Abridge(out.Warnings)
-	if err := main.sync(routes, out); err != nil {
+	if err := main.sync(want.withLimited(routes, taken), out); err != nil {
 		return err
 	}
 	r.owned = main.owned

@@ -40,6 +40,7 @@ func (t *routeTable) wantedRoute(dst netip.Prefix) *netlink.Route {
 		Flags:     unix.RTNH_F_ONLINK,
 		Gw:        flows.NextHop(dst.Addr()).AsSlice(),
 		Src:       t.source(dst).AsSlice(),
+		MTU:       t.Limits[dst],
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
+
+	"github.com/plait-net/plait/ovs/openflow"
 )
 
 const ethernetMTU = 1500
@@ -16,6 +18,10 @@ type Underlay struct {
 	Address netip.Addr
 	Link    string
 	MTU     int
+	// Network has the addresses on that link.
+	Network netip.Prefix
+	// MAC is zero unless the link is an Ethernet one.
+	MAC openflow.MAC
 }
 
 // Underlay finds the address that a selector, an interface name or a CIDR, picks.
@@ -30,7 +36,7 @@ func (s Survey) Underlay(selector string, own netip.Addr) (Underlay, error) {
 		}
 		score := underlayScore(own, addr, link)
 		if score > bestScore {
-			best = Underlay{Address: addr, Link: link.Name, MTU: link.MTU}
+			best = Underlay{Address: addr, Link: link.Name, MTU: link.MTU, Network: s.networkOf(addr, link), MAC: macOf(link)}
 			bestScore = score
 		}
 		// A routing daemon announces an address on the loopback link, so its packets go over the other links.
@@ -46,6 +52,22 @@ func (s Survey) Underlay(selector string, own netip.Addr) (Underlay, error) {
 			"correct that address, or pick an interface with the underlay setting", own)
 	}
 	return Underlay{}, fmt.Errorf("no address of this node fits the underlay setting %q", selector)
+}
+
+func (s Survey) networkOf(addr netip.Addr, link *netlink.LinkAttrs) netip.Prefix {
+	for _, have := range s.addresses {
+		if prefix, _ := netipx.FromStdIPNet(have.IPNet); have.LinkIndex == link.Index && prefix.Addr() == addr {
+			return prefix.Masked()
+		}
+	}
+	return hostPrefix(addr)
+}
+
+func macOf(link *netlink.LinkAttrs) openflow.MAC {
+	if link.EncapType != "ether" || len(link.HardwareAddr) != len(openflow.MAC{}) {
+		return openflow.MAC{}
+	}
+	return openflow.MAC(link.HardwareAddr)
 }
 
 // selects reports whether a selector of Underlay matches an address on a link.

@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 
@@ -14,6 +15,8 @@ import (
 // expression of MasqueradeToPorts, and it makes the kernel echo every rule.
 type batch struct {
 	table string
+	// family is zero for inet.
+	family nftables.TableFamily
 	// canLog is false if LogChains must do without logging.
 	canLog bool
 	// sets counts those that were added. Each needs a number that is unique within the transaction.
@@ -33,7 +36,7 @@ func (b *batch) add(kind uint16, flags netlink.HeaderFlags, attributes ...[]byte
 		b.addFrame(unix.NFNL_MSG_BATCH_BEGIN)
 	}
 	b.startMessage(messageType(kind), flags, b.owner)
-	b.encoded = append(b.encoded, header(unix.NFPROTO_INET, 0)...)
+	b.encoded = append(b.encoded, header(uint8(cmp.Or(b.family, nftables.TableFamilyINet)), 0)...)
 	b.encoded = appendText(b.encoded, tableAttribute, b.table)
 	for _, attribute := range attributes {
 		b.encoded = append(b.encoded, attribute...)
@@ -111,11 +114,14 @@ func (b *batch) addCounter(name string, packets uint64) {
 func (b *batch) addChain(chain *Chain) {
 	attributes := [][]byte{text(unix.NFTA_CHAIN_NAME, chain.Name)}
 	if hook := chain.Hook; hook != (Hook{}) {
-		attributes = append(attributes,
-			text(unix.NFTA_CHAIN_TYPE, string(hook.Type)),
-			nested(unix.NFTA_CHAIN_HOOK,
-				number(unix.NFTA_HOOK_HOOKNUM, uint32(hook.Number)),
-				number(unix.NFTA_HOOK_PRIORITY, uint32(hook.Priority))))
+		place := [][]byte{
+			number(unix.NFTA_HOOK_HOOKNUM, uint32(hook.Number)),
+			number(unix.NFTA_HOOK_PRIORITY, uint32(hook.Priority)),
+		}
+		if hook.Device != "" {
+			place = append(place, text(unix.NFTA_HOOK_DEV, hook.Device))
+		}
+		attributes = append(attributes, text(unix.NFTA_CHAIN_TYPE, string(hook.Type)), nested(unix.NFTA_CHAIN_HOOK, place...))
 	}
 	b.add(unix.NFT_MSG_NEWCHAIN, netlink.Create, attributes...)
 }

@@ -117,20 +117,24 @@ func (c *Conn) dispatch(messages []netlink.Message, lost bool) {
 		}
 	}
 	for _, m := range messages {
-		if keeper := c.keepers[tableOf(m.Data)]; keeper != nil {
+		if keeper := c.keeperOf(m.Data); keeper != nil {
 			keeper.touched.Store(new(partOf(m)))
 			keeper.notify(tableChanged)
 		}
 	}
 }
 
-// tableOf returns the name of the inet table that an event is about, or "".
-func tableOf(event []byte) string {
+// keeperOf returns that of the table which an event is about, or nil.
+func (c *Conn) keeperOf(event []byte) *Keeper {
 	// The first byte is the table's family.
-	if len(event) == 0 || event[0] != unix.NFPROTO_INET {
-		return ""
+	if len(event) == 0 || event[0] != unix.NFPROTO_INET && event[0] != unix.NFPROTO_NETDEV {
+		return nil
 	}
-	return unix.ByteSliceToString(findAttribute(event, tableAttribute))
+	keeper := c.keepers[unix.ByteSliceToString(findAttribute(event, tableAttribute))]
+	if keeper == nil || byte(keeper.family) != event[0] {
+		return nil
+	}
+	return keeper
 }
 
 // partOf returns the name of the chain or set that an event is about, or "".

@@ -126,6 +126,20 @@ func LocalSource() Expr {
 	return encode(lookup, compare(Is, hostOrder(unix.RTN_LOCAL)))
 }
 
+// LocalDestination is "fib daddr type local".
+func LocalDestination() Expr {
+	lookup := &expr.Fib{Register: firstRegister, FlagDADDR: true, ResultADDRTYPE: true}
+	return encode(lookup, compare(Is, hostOrder(unix.RTN_LOCAL)))
+}
+
+// SourceMAC is "ether saddr MAC".
+func SourceMAC(mac [6]byte) Expr {
+	const sourceOffset = 6
+	ethernet := binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)
+	load := &expr.Payload{DestRegister: firstRegister, Base: expr.PayloadBaseLLHeader, Offset: sourceOffset, Len: uint32(len(mac))}
+	return encode(meta(expr.MetaKeyIIFTYPE), compare(Is, ethernet), load, compare(Is, mac[:]))
+}
+
 // conntrackBit matches the packets that have a bit set in one of conntrack's fields.
 func conntrackBit(key expr.CtKey, bit uint32) Expr {
 	load := &expr.Ct{Key: key, Register: firstRegister}

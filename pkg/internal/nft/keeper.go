@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"sync/atomic"
+
+	"github.com/google/nftables"
 )
 
 // The kinds of event that a Keeper is notified of, as bits.
@@ -17,6 +19,7 @@ const (
 type Keeper struct {
 	conn    *Conn
 	name    string
+	family  nftables.TableFamily
 	changed func()
 	// events has the kinds of event that have come since the table was last written.
 	events atomic.Uint32
@@ -29,13 +32,17 @@ type Keeper struct {
 }
 
 // Keeper returns the keeper of a table. It calls changed, which must not block, when Sync or Remove is due again.
-func (c *Conn) Keeper(table string, changed func()) *Keeper {
-	k := &Keeper{conn: c, name: table, changed: changed}
+func (c *Conn) Keeper(table string, changed func()) *Keeper { return c.keeper(inet(table), changed) }
+
+func (c *Conn) keeper(table *nftables.Table, changed func()) *Keeper {
+	k := &Keeper{conn: c, name: table.Name, family: table.Family, changed: changed}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.keepers[table] = k
+	c.keepers[k.name] = k
 	return k
 }
+
+func (k *Keeper) table() *nftables.Table { return &nftables.Table{Name: k.name, Family: k.family} }
 
 func (k *Keeper) notify(event uint32) {
 	k.events.Or(event)
@@ -77,7 +84,7 @@ func (k *Keeper) Inherited() bool {
 	if k.takenOver || k.events.Load()&tableChanged != 0 {
 		return false
 	}
-	return Verify(k.name) == nil
+	return verify(k.table()) == nil
 }
 
 // Sync makes the table as it is wanted, in one transaction. The keeper holds on to want.
@@ -90,7 +97,7 @@ func (k *Keeper) Sync(want *Table) (Result, error) {
 	if err := k.conn.commit(b); err != nil {
 		k.written = nil // so the next attempt writes the whole table
 		k.events.Or(events)
-		return Unchanged, fmt.Errorf("write nftables table inet %s: %w", k.name, err)
+		return Unchanged, fmt.Errorf("write nftables table %s: %w", describe(k.table()), err)
 	}
 	k.written = want
 	k.takenOver = true
@@ -99,7 +106,7 @@ func (k *Keeper) Sync(want *Table) (Result, error) {
 
 // plan returns the transaction that leads to want, and what it amounts to.
 func (k *Keeper) plan(want *Table, events uint32) (*batch, Result) {
-	b := &batch{table: k.name, canLog: k.conn.CanLog()}
+	b := &batch{table: k.name, family: k.family, canLog: k.conn.CanLog()}
 	contentKnown := events == 0 && k.written != nil
 	if contentKnown && sameShape(k.written, want) {
 		b.updateSets(k.written, want)
@@ -109,7 +116,7 @@ func (k *Keeper) plan(want *Table, events uint32) (*batch, Result) {
 		return b, Updated
 	}
 
-	damaged := events&tableChanged != 0 || Verify(k.name) != nil
+	damaged := events&tableChanged != 0 || verify(k.table()) != nil
 	counts, _ := Counts(k.name) // those of a missing table start at zero
 	b.deleteTable()
 	b.addTable(want, counts)
@@ -124,13 +131,13 @@ func (k *Keeper) Remove() (bool, error) {
 	k.events.Store(0)
 	k.written = nil
 	k.takenOver = true
-	if !Exists(k.name) {
+	if !exists(k.table()) {
 		return false, nil
 	}
-	b := &batch{table: k.name}
+	b := &batch{table: k.name, family: k.family}
 	b.deleteTable()
 	if err := k.conn.commit(b); err != nil {
-		return false, fmt.Errorf("remove nftables table inet %s: %w", k.name, err)
+		return false, fmt.Errorf("remove nftables table %s: %w", describe(k.table()), err)
 	}
 	return true, nil
 }

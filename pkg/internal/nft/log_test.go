@@ -26,7 +26,7 @@ func closePort(t *testing.T, conn *Conn) (*Keeper, *Table) {
 	t.Helper()
 	lab.Must(t, exec.Command("ip", "link", "set", "lo", "up").Run())
 	table := &Table{LogChains: []LogChain{closed}}
-	hook := Hook{nftables.ChainTypeFilter, *nftables.ChainHookOutput, *nftables.ChainPriorityFilter}
+	hook := Hook{Type: nftables.ChainTypeFilter, Number: *nftables.ChainHookOutput, Priority: *nftables.ChainPriorityFilter}
 	toPort := DestinationPorts(closedPort.Port(), closedPort.Port())
 	table.AddChain("out", hook).Add("", Protocol(unix.IPPROTO_UDP), toPort, closed.Goto())
 	keeper := conn.Keeper("ours", func() {})

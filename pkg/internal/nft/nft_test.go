@@ -54,7 +54,7 @@ func dial(t *testing.T) *Conn {
 
 func tableWith(prefixes ...netip.Prefix) *Table {
 	table := &Table{Counters: []string{"hits"}}
-	hook := Hook{nftables.ChainTypeFilter, *nftables.ChainHookOutput, *nftables.ChainPriorityFilter}
+	hook := Hook{Type: nftables.ChainTypeFilter, Number: *nftables.ChainHookOutput, Priority: *nftables.ChainPriorityFilter}
 	set := table.AddSet(Ranges("some", IPv4, prefixes))
 	table.AddChain("out", hook).Add("a rule", Destination.Set(Is, set), Count("hits"))
 	return table

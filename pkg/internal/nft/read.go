@@ -18,9 +18,19 @@ func inet(name string) *nftables.Table {
 	return &nftables.Table{Name: name, Family: nftables.TableFamilyINet}
 }
 
+// describe names a table as nft does.
+func describe(table *nftables.Table) string {
+	if table.Family == nftables.TableFamilyNetdev {
+		return "netdev " + table.Name
+	}
+	return "inet " + table.Name
+}
+
 // Exists is false only if the kernel says that there is no such table.
-func Exists(table string) bool {
-	_, err := new(nftables.Conn).ListTableOfFamily(table, nftables.TableFamilyINet)
+func Exists(table string) bool { return exists(inet(table)) }
+
+func exists(table *nftables.Table) bool {
+	_, err := new(nftables.Conn).ListTableOfFamily(table.Name, table.Family)
 	return !errors.Is(err, unix.ENOENT)
 }
 
@@ -95,21 +105,23 @@ func ruleComments(chain *nftables.Chain) ([]string, error) {
 
 // Verify returns an error if a table is missing or dormant, or it or one of its chains is empty.
 // That is all that can be said of a table without knowing what it should hold.
-func Verify(table string) error {
+func Verify(table string) error { return verify(inet(table)) }
+
+func verify(table *nftables.Table) error {
 	conn, err := nftables.New(nftables.AsLasting())
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.CloseLasting() }()
-	found, err := conn.ListTableOfFamily(table, nftables.TableFamilyINet)
+	found, err := conn.ListTableOfFamily(table.Name, table.Family)
 	if errors.Is(err, unix.ENOENT) {
-		return fmt.Errorf("nftables table inet %s is missing", table)
+		return fmt.Errorf("nftables table %s is missing", describe(table))
 	}
 	if err != nil {
-		return fmt.Errorf("read nftables table inet %s: %w", table, err)
+		return fmt.Errorf("read nftables table %s: %w", describe(table), err)
 	}
 	if isDormant(found) {
-		return fmt.Errorf("nftables table inet %s is dormant", table)
+		return fmt.Errorf("nftables table %s is dormant", describe(table))
 	}
 	return verifyChains(conn, found)
 }
@@ -117,18 +129,18 @@ func Verify(table string) error {
 func verifyChains(conn *nftables.Conn, table *nftables.Table) error {
 	chains, err := chainsOf(conn, table)
 	if err != nil {
-		return fmt.Errorf("read nftables table inet %s: %w", table.Name, err)
+		return fmt.Errorf("read nftables table %s: %w", describe(table), err)
 	}
 	if len(chains) == 0 {
-		return fmt.Errorf("nftables table inet %s has lost its chains", table.Name)
+		return fmt.Errorf("nftables table %s has lost its chains", describe(table))
 	}
 	for _, chain := range chains {
 		rules, err := ruleComments(chain)
 		if err != nil {
-			return fmt.Errorf("read nftables table inet %s: %w", table.Name, err)
+			return fmt.Errorf("read nftables table %s: %w", describe(table), err)
 		}
 		if len(rules) == 0 {
-			return fmt.Errorf("nftables table inet %s has lost the rules of chain %s", table.Name, chain.Name)
+			return fmt.Errorf("nftables table %s has lost the rules of chain %s", describe(table), chain.Name)
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package nft keeps nftables tables of the inet family, through netlink. It runs no
+// Package nft keeps nftables tables of the inet and netdev families, through netlink. It runs no
 // nft program: one version of that can crash on the sets that another has made.
 package nft
 
@@ -30,6 +30,8 @@ type Hook struct {
 	Type     nftables.ChainType
 	Number   nftables.ChainHook
 	Priority nftables.ChainPriority
+	// Device is for the netdev family.
+	Device string
 }
 
 // Rule is matches and statements, in the kernel's encoding.

@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
@@ -35,6 +36,18 @@ type Facts struct {
 	// NodeErr says why the cluster refuses it.
 	NodeErr error
 
+	// Tunnel and Tunnels become the plan's.
+	Tunnel  config.Encapsulation
+	Tunnels Tunnels
+	// Goal is the tunnel that the node is moving to, or has.
+	Goal config.Encapsulation
+	// EncryptionFailed and DirectFailed are true if the host cannot do what the setting asks for.
+	EncryptionFailed, DirectFailed bool
+	// AllPeersIn reports whether a network holds every peer.
+	AllPeersIn func(netip.Prefix) bool
+	// LargestPodMTU is that of the running pods.
+	LargestPodMTU int
+
 	Links Links
 	// FallbackAddress stands in for the address of a Node that has none.
 	FallbackAddress netip.Addr
@@ -55,28 +68,45 @@ func Make(f Facts) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	p := Plan{Underlay: underlay, Subnets: subnets, Tunnel: f.Settings.Tunnel, Port: f.Settings.Port()}
-	p.MTU = underlay.MTU - f.Settings.Encapsulation().Overhead(underlay.Address)
+	p := Plan{Underlay: underlay, Subnets: subnets, Tunnel: f.Tunnel, Tunnels: f.Tunnels}
+	p.FlannelOverIPv6 = f.Settings.MigrateFrom == config.Flannel && slices.ContainsFunc(subnets, isIPv6)
+	var datapathErr error
+	p.Datapath, p.Uplink, datapathErr = f.chooseDatapath(underlay)
+	p.MTU = underlay.MTU - f.overhead(p)
 	if f.Settings.MTU != 0 {
 		p.MTU = min(p.MTU, f.Settings.MTU)
 	}
+	p.LargestMTU = max(p.MTU, f.LargestPodMTU)
 	var gateways []netip.Addr
 	for _, subnet := range subnets {
 		if isIPv6(subnet) && p.MTU < config.MinIPv6MTU {
 			return Plan{}, fmt.Errorf("the subnet %s needs an MTU of at least %d, "+
 				"but %s over %s with its MTU of %d, and the mtu setting, leave pods %d",
-				subnet, config.MinIPv6MTU, p.Tunnel, underlay.Link, underlay.MTU, p.MTU)
+				subnet, config.MinIPv6MTU, f.Goal.Tunnel, underlay.Link, underlay.MTU, p.MTU)
 		}
 		gateways = append(gateways, flows.Gateway(subnet))
 	}
-	if err := f.Links.Obstacle(gateways, p.Port); err != nil {
+	if err := f.Links.Obstacle(gateways, int(p.Tunnel.Port)); err != nil {
 		return Plan{}, err
 	}
-	p.Datapath, p.Uplink, err = f.chooseDatapath(underlay)
-	if err != nil {
-		return Plan{}, err
+	if datapathErr != nil {
+		return Plan{}, datapathErr
 	}
 	return p, nil
+}
+
+// overhead returns that of the path which the settings ask for. New pods are made for it,
+// and a peer that is reached by a narrower one meanwhile gets a size limit.
+func (f Facts) overhead(p Plan) int {
+	encrypts := f.Settings.Encryption == config.WireGuard && !f.EncryptionFailed && p.CannotEncrypt() == nil
+	direct := f.Settings.DirectRouting && !f.DirectFailed && p.CannotRouteDirectly() == nil
+	switch {
+	case encrypts:
+		return config.WireGuardOverhead(p.Underlay.Address)
+	case direct && f.AllPeersIn(p.Underlay.Network):
+		return 0
+	}
+	return f.Goal.Overhead(p.Underlay.Address)
 }
 
 // Underlay returns where the Node's tunnels should end, even while no plan can be made. It needs Node.

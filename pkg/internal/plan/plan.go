@@ -3,10 +3,8 @@
 package plan
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs"
@@ -26,13 +24,17 @@ type Plan struct {
 	Underlay host.Underlay
 	Subnets  []netip.Prefix
 	// MTU is that of new pods.
-	MTU      int
-	Datapath ovs.Datapath
+	MTU int
+	// LargestMTU is that of any pod, running or new. The gateway has it, so that the host can answer what is too big.
+	LargestMTU int
+	Datapath   ovs.Datapath
 	// Uplink is true if the agent must put the underlay's link on a userspace bridge.
 	Uplink bool
-	Tunnel config.Tunnel
-	// Port is the tunnel's UDP port, or 0 for GRE.
-	Port int
+	// Tunnel is the one that the node wants to be reached by. It is among Tunnels.
+	Tunnel  config.Encapsulation
+	Tunnels Tunnels
+	// FlannelOverIPv6 is true if flannel's tunnel may have to run over IPv6.
+	FlannelOverIPv6 bool
 }
 
 // Valid reports whether a plan has been made.
@@ -46,7 +48,9 @@ func (p Plan) Equal(other Plan) bool {
 		p.Datapath == other.Datapath &&
 		p.Uplink == other.Uplink &&
 		p.Tunnel == other.Tunnel &&
-		p.Port == other.Port
+		p.Tunnels == other.Tunnels &&
+		p.LargestMTU == other.LargestMTU &&
+		p.FlannelOverIPv6 == other.FlannelOverIPv6
 }
 
 // Bridge returns the bridge without its ports and labels.
@@ -63,38 +67,6 @@ func isIPv6(subnet netip.Prefix) bool { return subnet.Addr().Is6() }
 
 // GatewayPort returns the port between the switch and the host.
 func (p Plan) GatewayPort() ovs.Port {
-	return ovs.Port{Name: api.Gateway, Type: "internal", MAC: flows.GatewayMAC().String(), MTU: p.MTU, Number: gatewayNumber}
-}
-
-// TunnelPort returns the one port that leads to all peers.
-func (p Plan) TunnelPort() ovs.Port {
-	port := ovs.Port{
-		Name:    api.Tunnel,
-		Type:    string(p.Tunnel),
-		Number:  tunnelNumber,
-		Options: map[string]string{"remote_ip": "flow", "local_ip": "flow", "key": "flow"},
-	}
-	if p.Port != 0 {
-		port.Options["dst_port"] = strconv.Itoa(p.Port)
-	}
-	switch ipv6 := p.Underlay.Address.Is6(); {
-	case ipv6 && p.Tunnel == config.GRE:
-		port.Type = "ip6gre"
-	case ipv6:
-		port.Options["csum"] = "true" // UDP over IPv6 must have a checksum
-	}
-	return port
-}
-
-// TunnelDevice returns the link that the kernel datapath makes for the tunnel, or "".
-func (p Plan) TunnelDevice() string {
-	switch {
-	case p.Datapath != ovs.Kernel:
-		return ""
-	case p.Tunnel == config.GRE && p.Underlay.Address.Is6():
-		return "ip6gre_sys"
-	case p.Tunnel == config.GRE:
-		return "gre_sys"
-	}
-	return fmt.Sprintf("%.5s_sys_%d", p.Tunnel, p.Port)
+	mac := flows.GatewayMAC().String()
+	return ovs.Port{Name: api.Gateway, Type: "internal", MAC: mac, MTU: p.LargestMTU, Number: gatewayNumber}
 }

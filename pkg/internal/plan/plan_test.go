@@ -7,12 +7,15 @@ import (
 	"testing"
 
 	"github.com/plait-net/plait/ovs"
+	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/host"
 )
 
 var (
+	vxlan   = config.Encapsulation{Tunnel: config.VXLAN, Port: 4789}
+	mac     = openflow.MAC{2, 0, 0, 0, 0, 1}
 	address = netip.MustParseAddr("192.0.2.11")
 	ipv4    = netip.MustParsePrefix("10.244.1.0/24")
 	ipv6    = netip.MustParsePrefix("fd00:1::/64")
@@ -34,21 +37,35 @@ func usualFacts() Facts {
 	return Facts{
 		Settings:       config.Settings{Tunnel: config.VXLAN, Datapath: config.AutoDatapath},
 		Node:           &cluster.Node{Underlay: address, Addresses: []netip.Addr{address}, Subnets: []netip.Prefix{ipv4, ipv6}},
-		Links:          oneLink{Address: address, Link: "eth0", MTU: 1500},
+		Links:          oneLink{Address: address, Link: "eth0", MTU: 1500, MAC: mac},
 		KernelDatapath: true,
+		Tunnel:         vxlan,
+		Tunnels:        Tunnels{vxlan},
+		Goal:           vxlan,
+		AllPeersIn:     func(netip.Prefix) bool { return true },
 	}
 }
 
 func TestPlanFollowsFromTheFacts(t *testing.T) {
 	usual := Plan{
-		Underlay: host.Underlay{Address: address, Link: "eth0", MTU: 1500},
+		Underlay: host.Underlay{Address: address, Link: "eth0", MTU: 1500, MAC: mac},
 		Subnets:  []netip.Prefix{ipv4, ipv6},
-		MTU:      1450, Datapath: ovs.Kernel, Tunnel: config.VXLAN, Port: 4789,
+		MTU:      1450, Datapath: ovs.Kernel, LargestMTU: 1450, Tunnel: vxlan, Tunnels: Tunnels{vxlan},
 	}
 	down := errors.New("the database is down")
 	for name, change := range map[string]func(*Facts, *Plan){
-		"as usual":            func(*Facts, *Plan) {},
-		"a lower MTU is set":  func(f *Facts, p *Plan) { f.Settings.MTU, p.MTU = 1400, 1400 },
+		"as usual":           func(*Facts, *Plan) {},
+		"a lower MTU is set": func(f *Facts, p *Plan) { f.Settings.MTU, p.MTU, p.LargestMTU = 1400, 1400, 1400 },
+		"encryption is on, under older pods": func(f *Facts, p *Plan) {
+			f.Settings.Encryption, f.LargestPodMTU = config.WireGuard, 1450
+			p.MTU = 1440
+		},
+		"encryption has failed": func(f *Facts, _ *Plan) { f.Settings.Encryption, f.EncryptionFailed = config.WireGuard, true },
+		"all peers are direct":  func(f *Facts, p *Plan) { f.Settings.DirectRouting, p.MTU, p.LargestMTU = true, 1500, 1500 },
+		"only some are": func(f *Facts, _ *Plan) {
+			f.Settings.DirectRouting = true
+			f.AllPeersIn = func(netip.Prefix) bool { return false }
+		},
 		"a higher one is not": func(f *Facts, _ *Plan) { f.Settings.MTU = 9000 },
 		"the address is on a netdev bridge": func(f *Facts, p *Plan) {
 			f.UserspacePorts = map[string]bool{"eth0": true}

@@ -22,9 +22,10 @@ import (
 
 // Plan is that of a usual node.
 var Plan = plan.Plan{
-	Underlay: host.Underlay{Address: netip.MustParseAddr("192.0.2.11"), Link: "eth0", MTU: 1500},
-	Subnets:  []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")},
-	MTU:      1450,
+	Underlay:   host.Underlay{Address: netip.MustParseAddr("192.0.2.11"), Link: "eth0", MTU: 1500},
+	Subnets:    []netip.Prefix{netip.MustParsePrefix("10.244.1.0/24")},
+	MTU:        1450,
+	LargestMTU: 1450,
 }
 
 // Rig is an engine with its switch.

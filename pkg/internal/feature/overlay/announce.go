@@ -3,7 +3,6 @@ package overlay
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
@@ -19,7 +19,9 @@ import (
 	"github.com/plait-net/plait/pkg/internal/kube"
 )
 
-var annotations = []string{api.AnnotationUnderlay, api.AnnotationSettings, api.AnnotationTunnel, api.AnnotationMTU}
+var annotations = []string{
+	api.AnnotationUnderlay, api.AnnotationSettings, api.AnnotationTunnel, api.AnnotationMTU, api.AnnotationPaths,
+}
 
 // announcer keeps what this node's Node says about Plait.
 type announcer struct {
@@ -30,6 +32,9 @@ type announcer struct {
 	// underlay is where tunnels should end. The Node needs an annotation for it only if it is ours.
 	underlay       netip.Addr
 	underlayIsOurs bool
+	// tunnel and offered are what the node was last known to receive. tunnel is not valid until then.
+	tunnel  config.Encapsulation
+	offered cluster.Offer
 }
 
 // announcement is what the Node should say, beside what it says.
@@ -52,6 +57,11 @@ func (a *announcer) learn(node *kube.Self, planner *planner) {
 	a.underlayIsOurs = planner.underlayIsOurs
 }
 
+func (a *announcer) offer(tunnel config.Encapsulation, offer cluster.Offer) {
+	a.tunnel = tunnel
+	a.offered = offer
+}
+
 func (a *announcer) follow(state *engine.State) {
 	if a.node == nil || !a.underlay.IsValid() {
 		return
@@ -62,10 +72,13 @@ func (a *announcer) follow(state *engine.State) {
 		want[api.AnnotationUnderlay] = a.underlay.String()
 	}
 	// These tell of settings that are in force, and the host follows them a moment after the switch.
-	if state.Converged {
+	if state.Converged && a.tunnel.Valid() {
 		want[api.AnnotationSettings] = state.Settings.Hash()
-		want[api.AnnotationTunnel] = fmt.Sprintf("%s:%d", state.Plan.Tunnel, state.Plan.Port)
 		want[api.AnnotationMTU] = strconv.Itoa(state.Plan.MTU)
+	}
+	if a.tunnel.Valid() {
+		want[api.AnnotationTunnel] = a.tunnel.String()
+		want[api.AnnotationPaths] = a.offered.Annotation(want[api.AnnotationSettings])
 	}
 	a.reconciler.Want(announcement{
 		uid:           a.node.UID,
@@ -79,6 +92,12 @@ func (a *announcer) apply(ctx context.Context, n announcement, _ *keep.Outcome) 
 	changed := map[string]string{}
 	for _, key := range annotations {
 		if n.want[key] != n.have[key] {
+			changed[key] = n.want[key]
+		}
+	}
+	// The Node may be newer than n.have, and peers must never see one of these without the others.
+	if len(changed) > 0 && n.want[api.AnnotationTunnel] != "" {
+		for _, key := range []string{api.AnnotationSettings, api.AnnotationTunnel, api.AnnotationPaths} {
 			changed[key] = n.want[key]
 		}
 	}

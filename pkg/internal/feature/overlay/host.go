@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/plait-net/plait/pkg/internal/cluster"
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/host"
@@ -15,6 +17,7 @@ import (
 // goroutine, so that neither a slow disk nor a slow program holds up a flow.
 type hostNetwork struct {
 	source *source
+	limits *limits
 	root   string
 
 	gateway    *keep.Reconciler[host.Gateway]
@@ -25,9 +28,9 @@ type hostNetwork struct {
 	dropIns    *keep.Reconciler[string]
 }
 
-func newHostNetwork(deps feature.Deps, source *source) *hostNetwork {
-	h := &hostNetwork{source: source, root: deps.Flags.HostRoot}
-	routes := &routeKeeper{deps: deps, view: source.view}
+func newHostNetwork(deps feature.Deps, source *source, limits *limits) *hostNetwork {
+	h := &hostNetwork{source: source, limits: limits, root: deps.Flags.HostRoot}
+	routes := &routeKeeper{deps: deps, view: source.view, limits: limits}
 	firewall := &firewallKeeper{view: source.view, table: host.NewFirewall(deps.NFT, func() { h.firewall.Trigger() })}
 	h.gateway = keep.NewReconciler(deps.Keep, "gateway", feature.PollEvery, host.KeepGateway).UndoneByRestarts()
 	h.routes = keep.NewReconciler(deps.Keep, "routes", feature.CheckEvery, routes.apply).UndoneByRestarts()
@@ -49,38 +52,68 @@ func (h *hostNetwork) required() []keep.Worker {
 
 func (h *hostNetwork) optional() []keep.Worker { return []keep.Worker{h.firewalld, h.dropIns} }
 
-// want tells the reconcilers what the plan asks of them.
-func (h *hostNetwork) want(in *engine.Inputs, peers *peers) {
-	// NetworkManager takes over a link that gets an address while it is reading its new drop-in, and never lets go.
-	if _, err := h.dropIns.State(); errors.Is(err, keep.ErrPending) {
-		return
-	}
+// mayConfigure is false at first. NetworkManager takes over a link that gets
+// an address while it is reading its new drop-in, and never lets go.
+func (h *hostNetwork) mayConfigure() bool {
+	_, err := h.dropIns.State()
+	return !errors.Is(err, keep.ErrPending)
+}
+
+// carriesTunnels reports whether the host has followed the plan as far as its tunnels need.
+func (h *hostNetwork) carriesTunnels() bool { return works(h.gateway) && works(h.firewall) }
+
+// hostNeeds is what the paths ask of the host.
+type hostNeeds struct {
+	standInSubnets   []netip.Prefix
+	standInAddresses []netip.Addr
+	flannel          cluster.Flannel
+	wired, encrypts  bool
+}
+
+// want tells the reconcilers what the plan and the paths ask of them.
+func (h *hostNetwork) want(in *engine.Inputs, needs hostNeeds) {
 	p, settings := in.Plan, in.Settings
-	h.gateway.Want(host.Gateway{Subnets: p.Subnets, TunnelDevice: p.TunnelDevice(), Root: h.root})
-	h.forwarding.Want(p.Subnets)
-	h.firewalld.Want(firewalldNeeds{subnet: p.Subnets[0], port: p.Port})
-	h.routes.Want(routing{
-		own:          p.Subnets,
-		clusterCIDRs: settings.ClusterCIDRs,
-		standIns:     peers.standIns.subnets,
-		apiServer:    h.source.apiServer(),
-		viewVersion:  peers.version,
-	})
+	limited, limitsVersion := h.limits.state()
+	gateway := host.Gateway{Subnets: p.Subnets, Root: h.root}
 	rules := host.Rules{
 		Underlay:    p.Underlay.Address,
 		Subnets:     p.Subnets,
-		Peers:       peers.standIns.subnets,
-		Port:        p.Port,
+		Peers:       needs.standInSubnets,
+		Wired:       needs.wired,
+		Encrypts:    needs.encrypts,
+		Limited:     limited,
 		Uplink:      p.Uplink,
 		Masquerade:  settings.Masquerade,
 		RandomPorts: settings.MasqueradeRandomPorts,
 		Exempt:      settings.MasqueradeExempt,
 		Isolated:    in.Isolated,
 	}
-	if rules.NeedsNodes() {
-		rules.Nodes = peers.standIns.addresses
+	for _, tunnel := range p.Tunnels.All {
+		rules.Ports = append(rules.Ports, tunnel.Port)
+		if device := p.TunnelDevice(tunnel); device != "" {
+			gateway.TunnelDevices = append(gateway.TunnelDevices, device)
+		}
 	}
-	h.firewall.Want(firewallRules{rules: rules, viewVersion: peers.version})
+	for _, end := range []cluster.FlannelEnd{needs.flannel.IPv4, needs.flannel.IPv6} {
+		if settings.MigrateFrom == config.Flannel && end.Address.IsValid() && end.Address != rules.Underlay {
+			rules.OtherEnds = append(rules.OtherEnds, end.Address)
+		}
+	}
+	if rules.NeedsNodes() {
+		rules.Nodes = needs.standInAddresses
+	}
+	h.gateway.Want(gateway)
+	h.forwarding.Want(p.Subnets)
+	h.firewalld.Want(firewalldNeeds{subnet: p.Subnets[0], port: int(p.Tunnel.Port)})
+	h.firewall.Want(firewallRules{rules: rules, viewVersion: in.ClusterVersion})
+	h.routes.Want(routing{
+		own:           p.Subnets,
+		clusterCIDRs:  settings.ClusterCIDRs,
+		standIns:      needs.standInSubnets,
+		apiServer:     h.source.apiServer(),
+		viewVersion:   in.ClusterVersion,
+		limitsVersion: limitsVersion,
+	})
 }
 
 // onlyWarn turns the failure of something that most nodes can do without into a warning.

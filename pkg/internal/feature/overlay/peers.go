@@ -3,16 +3,12 @@ package overlay
 import (
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.uber.org/zap"
 
-	"github.com/plait-net/plait/flows"
-	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
@@ -21,7 +17,7 @@ import (
 // batchEvery spaces the commits of a burst, since each makes OVS revalidate its datapath flows.
 const batchEvery = 50 * time.Millisecond
 
-// peers turns the view of the cluster into flows.
+// peers follows the view of the cluster, in batches.
 type peers struct {
 	deps    feature.Deps
 	source  *source
@@ -29,13 +25,11 @@ type peers struct {
 
 	// version is that of the view as the flows have it. It is 0 until the whole cluster is known.
 	version int
-	// standIns were read from the switch, and take the cluster's place until then.
-	standIns struct {
-		subnets   []netip.Prefix
-		addresses []netip.Addr
-	}
-	// count is how many subnets have flows.
-	count int
+	// self is this node as of that version, or nil until then.
+	self *cluster.Node
+	// count is how many subnets the peers have.
+	count  int
+	census census
 
 	// due is true while the view or the settings have changes that the flows lack.
 	due             bool
@@ -52,33 +46,13 @@ func newPeers(deps feature.Deps, source *source) *peers {
 		Help:    "Time from the oldest node event of a batch until it is committed.",
 		Buckets: engine.SecondsBuckets,
 	})
-	return &peers{deps: deps, source: source, latency: latency}
+	return &peers{deps: deps, source: source, latency: latency, census: newCensus()}
 }
 
 func (p *peers) loaded() bool { return p.version != 0 }
 
-func peerOwner(subnet netip.Prefix) engine.Owner { return engine.Owner{Kind: "peer", Prefix: subnet} }
-
-// adopt takes the peers in the switch for the cluster, unless that is known.
-func (p *peers) adopt(found []openflow.Flow, wants *engine.Wants) {
-	if p.loaded() {
-		return
-	}
-	var subnets []netip.Prefix
-	for _, flow := range found {
-		if peer, ok := flows.PeerOf(flow); ok && !peer.Subnet.IsSingleIP() {
-			wants.SetFlows(peerOwner(peer.Subnet), peer.Flows())
-			subnets = append(subnets, peer.Subnet)
-			p.standIns.addresses = append(p.standIns.addresses, peer.Address)
-		}
-	}
-	slices.SortFunc(subnets, netip.Prefix.Compare)
-	p.standIns.subnets = slices.Compact(subnets)
-	p.count = len(p.standIns.subnets)
-}
-
-// step applies the cluster's events: at once after a quiet spell, and once in batchEvery during a burst.
-func (p *peers) step(in *engine.Inputs, wants *engine.Wants) {
+// step returns the effect of the cluster's events: at once after a quiet spell, and once in batchEvery during a burst.
+func (p *peers) step(in *engine.Inputs) []cluster.Route {
 	if p.source.changed.Take() || p.settingsVersion != in.SettingsVersion {
 		p.due = true
 	}
@@ -86,11 +60,11 @@ func (p *peers) step(in *engine.Inputs, wants *engine.Wants) {
 	// The Node's labels may pick other settings, so the cluster is not judged without them.
 	awaitsLabels := p.deps.Kube != nil && in.Node == nil
 	if !p.due || time.Since(p.batchedAt) < batchEvery {
-		return
+		return nil
 	}
 	p.due = false
 	if !in.Settings.Usable || awaitsLabels {
-		return
+		return nil
 	}
 	now := time.Now()
 	update, loaded := p.source.view.Settle(cluster.Rules{
@@ -100,14 +74,20 @@ func (p *peers) step(in *engine.Inputs, wants *engine.Wants) {
 		APIServer:    p.source.apiServer(),
 	})
 	if !loaded {
-		return
-	}
-	if !p.loaded() {
-		p.dropStandIns(wants)
+		return nil
 	}
 	p.version = update.Version
+	// While the Node is missing, this node goes by what it was last known by.
+	if self, _ := p.source.view.Self(); self.Name != "" || p.self == nil {
+		p.self = &self
+	}
 	for _, route := range update.Routes {
-		p.setRoute(route, wants)
+		change := 1
+		if !route.Via.IsValid() {
+			change = -1
+		}
+		p.count += change
+		p.census.count(route.Node, change)
 	}
 	if len(update.Routes) > 0 {
 		p.batchedAt = now
@@ -116,25 +96,7 @@ func (p *peers) step(in *engine.Inputs, wants *engine.Wants) {
 		}
 	}
 	p.reportRefused(update.Refused)
-}
-
-func (p *peers) dropStandIns(wants *engine.Wants) {
-	for _, subnet := range p.standIns.subnets {
-		wants.SetFlows(peerOwner(subnet), nil)
-	}
-	p.standIns.subnets = nil
-	p.standIns.addresses = nil
-	p.count = 0
-}
-
-func (p *peers) setRoute(route cluster.Route, wants *engine.Wants) {
-	if !route.Via.IsValid() {
-		wants.SetFlows(peerOwner(route.Subnet), nil)
-		p.count--
-		return
-	}
-	wants.SetFlows(peerOwner(route.Subnet), flows.Peer{Subnet: route.Subnet, Address: route.Via}.Flows())
-	p.count++
+	return update.Routes
 }
 
 // wakeAfter returns when the next batch is due, or 0 if none is.

@@ -20,18 +20,25 @@ import (
 // onlyPeers is the feature without its plan and its work in the host.
 type onlyPeers struct {
 	*peers
+	paths *paths
 }
 
 func (onlyPeers) Run(context.Context) error { return nil }
 
-func (f onlyPeers) Adopt(_ *engine.Inputs, found []openflow.Flow, wants *engine.Wants) {
-	f.adopt(found, wants)
+func (f onlyPeers) Adopt(_ *engine.Inputs, found []openflow.Flow, _ *engine.Wants) {
+	f.paths.adopt(found, f.loaded())
 }
 
 func (f onlyPeers) Step(in *engine.Inputs, wants *engine.Wants) {
 	in.Plan = enginetest.Plan
 	in.Settings = config.State{Usable: true, Settings: config.Settings{WidestIPv4: 16}}
-	f.step(in, wants)
+	routes := f.step(in)
+	f.paths.follow(in, Self{Underlay: in.Plan.Underlay}, cluster.Tunnels{})
+	if f.loaded() {
+		f.paths.step(time.Now(), routes, wants)
+	} else {
+		f.paths.standIn(wants)
+	}
 }
 
 func (f onlyPeers) Report(*engine.Inputs, engine.Result) engine.Report {
@@ -58,7 +65,7 @@ func start(t *testing.T, found ...byte) (*enginetest.Rig, *cluster.View) {
 	})
 	deps := rig.FeatureDeps(&config.Flags{NodeName: "node-1"})
 	source := newSource(deps)
-	rig.Start(t, onlyPeers{newPeers(deps, source)})
+	rig.Start(t, onlyPeers{newPeers(deps, source), newPaths(source.view, true, rig.Wake)})
 	return rig, source.view
 }
 

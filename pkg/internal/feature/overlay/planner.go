@@ -6,6 +6,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/plait-net/plait/pkg/internal/bridge"
+	"github.com/plait-net/plait/pkg/internal/cluster"
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -16,9 +18,10 @@ var errNoSurvey = keep.Pending("reading the node's links and addresses")
 
 // planner gathers the facts for package plan.
 type planner struct {
-	deps     feature.Deps
-	source   *source
-	surveyor *surveyor
+	deps       feature.Deps
+	source     *source
+	surveyor   *surveyor
+	allPeersIn func(netip.Prefix) bool
 
 	// basis is what the last attempt went by, and err is why that failed.
 	basis basis
@@ -35,15 +38,26 @@ type basis struct {
 	survey                       *survey
 	config                       *bridge.Config
 	databaseErr                  error
+	needs
 }
 
-func newPlanner(deps feature.Deps, source *source) *planner {
-	return &planner{deps: deps, source: source, surveyor: newSurveyor(deps)}
+// needs is what the rest of the overlay asks of the plan. plan.Facts explains the fields.
+type needs struct {
+	tunnel, goal                   config.Encapsulation
+	tunnels                        plan.Tunnels
+	encryptionFailed, directFailed bool
+	largestPodMTU                  int
+	// standIns counts the peers that were read from the switch.
+	standIns int
+}
+
+func newPlanner(deps feature.Deps, source *source, allPeersIn func(netip.Prefix) bool) *planner {
+	return &planner{deps: deps, source: source, surveyor: newSurveyor(deps), allPeersIn: allPeersIn}
 }
 
 // step reports whether it has set a new plan. It keeps the last if it cannot make one: a working network is left alone.
-func (p *planner) step(in *engine.Inputs, viewVersion int) (changed bool) {
-	now := basis{in.SettingsVersion, viewVersion, p.surveyor.latest.Load(), in.Bridge.Config, in.Bridge.DatabaseErr}
+func (p *planner) step(in *engine.Inputs, needs needs) (changed bool) {
+	now := basis{in.SettingsVersion, in.ClusterVersion, p.surveyor.latest.Load(), in.Bridge.Config, in.Bridge.DatabaseErr, needs}
 	if now == p.basis {
 		return false
 	}
@@ -62,7 +76,8 @@ func (p *planner) step(in *engine.Inputs, viewVersion int) (changed bool) {
 		zap.Stringer("address", next.Underlay.Address),
 		zap.String("uplink", next.Underlay.Link),
 		zap.Stringers("subnets", next.Subnets),
-		zap.String("tunnel", string(next.Tunnel)),
+		zap.Stringer("tunnel", next.Tunnel),
+		zap.Stringer("open", cluster.TunnelsOf(next.Tunnels[:]...)),
 		zap.Int("mtu", next.MTU),
 		zap.String("datapath", string(next.Datapath)))
 	return true
@@ -79,13 +94,20 @@ func (p *planner) make(in *engine.Inputs) (plan.Plan, error) {
 		return plan.Plan{}, survey.err
 	}
 	facts := plan.Facts{
-		Settings:       in.Settings.Settings,
-		Previous:       in.Plan,
-		Links:          survey.links,
-		KernelDatapath: survey.kernelDatapath,
-		DatabaseErr:    in.Bridge.DatabaseErr,
-		BridgeLabels:   in.Bridge.Labels,
-		UserspacePorts: in.Bridge.UserspacePorts,
+		Settings:         in.Settings.Settings,
+		Previous:         in.Plan,
+		Tunnel:           p.basis.tunnel,
+		Tunnels:          p.basis.tunnels,
+		Goal:             p.basis.goal,
+		EncryptionFailed: p.basis.encryptionFailed,
+		DirectFailed:     p.basis.directFailed,
+		AllPeersIn:       p.allPeersIn,
+		LargestPodMTU:    p.basis.largestPodMTU,
+		Links:            survey.links,
+		KernelDatapath:   survey.kernelDatapath,
+		DatabaseErr:      in.Bridge.DatabaseErr,
+		BridgeLabels:     in.Bridge.Labels,
+		UserspacePorts:   in.Bridge.UserspacePorts,
 	}
 	if p.basis.viewVersion == 0 {
 		return plan.Make(facts)

@@ -20,23 +20,28 @@ type routing struct {
 	apiServer                   []netip.Addr
 	// viewVersion stands for the peers, which are too many to compare at each step. It is 0 until they are known.
 	viewVersion int
+	// limitsVersion stands for the size limits.
+	limitsVersion int
 }
 
 type routeKeeper struct {
-	deps feature.Deps
-	view *cluster.View
+	deps   feature.Deps
+	view   *cluster.View
+	limits *limits
 	// gatewayChanged is set when the gateway's link or addresses have changed, which costs it its routes.
 	gatewayChanged atomic.Bool
 }
 
 func (k *routeKeeper) apply(ctx context.Context, want routing, out *keep.Outcome) error {
 	peers, version := k.view.Routed()
-	if version != want.viewVersion {
+	limits, limitsVersion := k.limits.all()
+	if version != want.viewVersion || limitsVersion != want.limitsVersion {
 		return keep.ErrStale
 	}
 	all := host.Routing{
 		Own:       want.own,
 		Peers:     append(peers, want.standIns...),
+		Limits:    limits,
 		Complete:  version != 0,
 		APIServer: want.apiServer,
 	}

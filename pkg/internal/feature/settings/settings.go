@@ -8,11 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/bridge"
+	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
@@ -98,19 +98,11 @@ func (s *settings) readBridge(b bridge.State) bool {
 		return false
 	}
 	s.bridgeRead = true
-	if tunnel, known := tunnelTypes[b.Tunnel.Type]; known {
-		port, _ := strconv.Atoi(b.Tunnel.Options["dst_port"]) // GRE has none
-		s.manager.SetFound(config.Found{Tunnel: tunnel, Port: port, Datapath: b.Datapath, Uplink: b.HasUplink})
+	if open := cluster.TunnelsOf(b.Tunnels[:]...); open[0].Valid() {
+		tunnel := open[0]
+		s.manager.SetFound(config.Found{Tunnel: tunnel.Tunnel, Port: int(tunnel.Port), Datapath: b.Datapath, Uplink: b.HasUplink})
 	}
 	return true
-}
-
-// tunnelTypes has the types of port that a plan can have.
-var tunnelTypes = map[string]config.Tunnel{
-	"vxlan":  config.VXLAN,
-	"geneve": config.Geneve,
-	"gre":    config.GRE,
-	"ip6gre": config.GRE,
 }
 
 func (s *settings) Report(in *engine.Inputs, result engine.Result) engine.Report {

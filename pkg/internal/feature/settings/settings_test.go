@@ -15,6 +15,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/engine/enginetest"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/plan"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
@@ -28,6 +29,7 @@ func start(t *testing.T, file string, tunnel ovs.Interface) (config.State, engin
 	flags.RegisterShared(set)
 	flags.ConfigFile = filepath.Join(dir, "settings.yaml")
 	flags.StateDir = dir
+	flags.NodesFile = "nodes.yaml" // with an API server, no tunnel has to wait
 	if err := os.WriteFile(flags.ConfigFile, []byte(file), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -39,7 +41,7 @@ func start(t *testing.T, file string, tunnel ovs.Interface) (config.State, engin
 	}
 	in := &engine.Inputs{Pods: make([]pods.Pod, 1), Bridge: bridge.State{Config: &bridge.Config{}, DatabaseErr: keep.ErrPending}}
 	f.Step(in, nil)
-	in.Bridge = bridge.State{Config: &bridge.Config{Tunnel: tunnel, Datapath: ovs.Kernel}}
+	in.Bridge = bridge.State{Config: &bridge.Config{Tunnels: plan.Tunnels{plan.TunnelOf(tunnel)}, Datapath: ovs.Kernel}}
 	f.Step(in, nil)
 	return in.Settings, f.Report(in, engine.Result{})
 }

@@ -1,0 +1,114 @@
+// Package hello carries the small messages by which two agents agree to use a wire. They travel on that
+// wire itself, under the addresses of the nodes' subnets, so one that arrives proves that pods' packets would.
+package hello
+
+import (
+	"encoding/binary"
+	"net/netip"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+)
+
+// Protocol is the IP protocol of the messages. It is one of two that are set aside for private use.
+const Protocol = 253
+
+// Address returns the one under which a subnet's agent sends and receives. No pod has it.
+func Address(subnet netip.Prefix) netip.Addr { return subnet.Addr() }
+
+// Stage is how far a node has moved onto a wire, towards one peer.
+type Stage uint8
+
+// The stages.
+const (
+	// Admitting takes the peer's packets from the wire, and sends none by it.
+	Admitting Stage = iota
+	// Sending sends by the wire, and still takes the peer's packets by other ways.
+	Sending
+	// Exclusive takes them by no other way.
+	Exclusive
+)
+
+// Message is one agent's state towards another.
+type Message struct {
+	// Wants is true if the sender's settings ask for the wire.
+	Wants bool
+	Stage Stage
+	// Epoch is new whenever the sender starts, or Wants changes. Echo is the last that it has heard from the receiver.
+	Epoch, Echo uint32
+	// Asks is true if the sender wants an answer.
+	Asks bool
+}
+
+// Packet is a message between two Addresses of one family.
+type Packet struct {
+	From, To netip.Addr
+	Message
+}
+
+// A message is a version, a byte of flags, the stage, a zero, the epoch and the echo. Later releases may append to that.
+const (
+	version     = 1
+	flagWants   = 1 << 0
+	flagAsks    = 1 << 1
+	epochOffset = 4
+	echoOffset  = 8
+	messageSize = 12
+)
+
+func (m Message) marshal() []byte {
+	var flags byte
+	if m.Wants {
+		flags |= flagWants
+	}
+	if m.Asks {
+		flags |= flagAsks
+	}
+	b := []byte{version, flags, byte(m.Stage), 0}
+	b = binary.BigEndian.AppendUint32(b, m.Epoch)
+	return binary.BigEndian.AppendUint32(b, m.Echo)
+}
+
+func parseMessage(b []byte) (Message, bool) {
+	if len(b) < messageSize || b[0] != version || Stage(b[2]) > Exclusive {
+		return Message{}, false
+	}
+	return Message{
+		Wants: b[1]&flagWants != 0,
+		Asks:  b[1]&flagAsks != 0,
+		Stage: Stage(b[2]),
+		Epoch: binary.BigEndian.Uint32(b[epochOffset:]),
+		Echo:  binary.BigEndian.Uint32(b[echoOffset:]),
+	}, true
+}
+
+// marshal returns an IP packet. No router passes it on.
+func (p Packet) marshal() ([]byte, error) {
+	from, to := p.From.AsSlice(), p.To.AsSlice()
+	var header gopacket.SerializableLayer = &layers.IPv6{Version: 6, HopLimit: 1, NextHeader: Protocol, SrcIP: from, DstIP: to}
+	if p.To.Is4() {
+		header = &layers.IPv4{Version: 4, TTL: 1, Protocol: Protocol, SrcIP: from, DstIP: to}
+	}
+	buffer := gopacket.NewSerializeBuffer()
+	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
+	err := gopacket.SerializeLayers(buffer, options, header, gopacket.Payload(p.Message.marshal()))
+	return buffer.Bytes(), err
+}
+
+func parsePacket(b []byte) (p Packet, ok bool) {
+	var v4 layers.IPv4
+	var v6 layers.IPv6
+	var from, to, payload []byte
+	switch {
+	case len(b) == 0:
+		return Packet{}, false
+	case b[0]>>4 == 4 && v4.DecodeFromBytes(b, gopacket.NilDecodeFeedback) == nil && v4.Protocol == Protocol:
+		from, to, payload = v4.SrcIP, v4.DstIP, v4.Payload
+	case b[0]>>4 == 6 && v6.DecodeFromBytes(b, gopacket.NilDecodeFeedback) == nil && v6.NextHeader == Protocol:
+		from, to, payload = v6.SrcIP, v6.DstIP, v6.Payload
+	}
+	p.From, _ = netip.AddrFromSlice(from)
+	p.To, _ = netip.AddrFromSlice(to)
+	p.Message, ok = parseMessage(payload)
+	return p, ok
+}
