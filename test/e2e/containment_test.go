@@ -202,9 +202,10 @@ func TestTrafficThroughRoutineWorkRaisesNoWarning(t *testing.T) {
 	east.Agent.Stop(syscall.SIGTERM)
 	configure(east, "{tunnel: geneve, confirm: [tunnel=geneve]}")
 	east.StartAgent()
-	if s := east.WaitReady(); s.Tunnel != "geneve" || s.MTU <= 1300 {
-		t.Fatalf("the tunnel is %s, with the MTU %d", s.Tunnel, s.MTU)
-	}
+	east.WaitStatus("has the new tunnel alone", func(s api.Status) error {
+		changed := s.Ready && s.Tunnel == "geneve" && len(s.Tunnels) == 1 && s.MTU > 1300
+		return lab.Expect(changed, "it has %s, with the MTU %d", s.Tunnels, s.MTU)
+	})
 	// As many of the same repair would be a fight.
 	for i := range 6 {
 		restartSwitch(east)

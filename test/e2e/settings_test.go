@@ -50,20 +50,20 @@ func TestSettingsFollowTheFileAndTheNodesLabels(t *testing.T) {
 		t.Errorf("the Node has the hash of settings without masquerade, but a server sees %s", seen)
 	}
 	lab.Must(t, lab.Holds(east.Pod("db").Run("ip link show eth0"), "mtu 1300"))
-	lab.Eventually(t, "the gateway has the MTU", func() error {
-		return lab.Holds(east.Run("ip link show plait-tun0"), "mtu 1300")
+	lab.Eventually(t, "the host knows the new pod's MTU", func() error {
+		return lab.Holds(east.Run("ip route show 10.244.1.3"), "mtu 1300")
 	})
 	if strings.Contains(east.Agent.Log(), "repaired") {
 		t.Error("a change of settings counts as a repair")
 	}
 
 	t.Log("a change that would split the cluster waits, and the rest of the file applies")
-	configure(east, profiles+"tunnel: gre\nlogLevel: debug\n")
-	l.API.WaitEvent("east", "SettingsPending", `tunnel changes from "vxlan" to "gre"`)
+	configure(east, profiles+"widestSubnetIPv4: 20\nlogLevel: debug\n")
+	l.API.WaitEvent("east", "SettingsPending", `widestSubnetIPv4 changes from "16" to "20"`)
 	l.Register(lab.Phantom(0))
 	east.WaitLog("debug\tcommitted a bundle")
-	if s := east.RestartAgent(syscall.SIGTERM); s.Tunnel != "vxlan" || len(s.Pending) != 1 {
-		t.Errorf("under pods and unconfirmed, the tunnel is %s and %q is pending", s.Tunnel, s.Pending)
+	if s := east.RestartAgent(syscall.SIGTERM); s.Settings["widestSubnetIPv4"] != "16" || len(s.Pending) != 1 {
+		t.Errorf("under pods and unconfirmed, the settings are %s and %q is pending", s.Settings, s.Pending)
 	}
 
 	t.Log("a bad file changes nothing, even across a restart without the API server")
@@ -81,9 +81,9 @@ func TestSettingsFollowTheFileAndTheNodesLabels(t *testing.T) {
 	gate.Mend()
 
 	t.Log("once confirmed, the change is made at the next start")
-	configure(east, profiles+"tunnel: gre\nconfirm: [tunnel=gre]\n")
-	if s := east.RestartAgent(syscall.SIGTERM); s.Tunnel != "gre" || len(s.Pending) > 0 {
-		t.Errorf("the tunnel is %s, and %q is pending", s.Tunnel, s.Pending)
+	configure(east, profiles+"widestSubnetIPv4: 20\nconfirm: [widestSubnetIPv4=20]\n")
+	if s := east.RestartAgent(syscall.SIGTERM); s.Settings["widestSubnetIPv4"] != "20" || len(s.Pending) > 0 {
+		t.Errorf("the settings are %s, and %q is pending", s.Settings, s.Pending)
 	}
 }
 

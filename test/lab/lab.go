@@ -41,6 +41,10 @@ type Member struct {
 	Name    string         `json:"name"`
 	Address netip.Addr     `json:"address,omitzero"`
 	Subnets []netip.Prefix `json:"subnets"`
+	// These are for a nodes file.
+	Tunnels   []string `json:"tunnels,omitempty"`
+	MAC       string   `json:"mac,omitempty"`
+	PublicKey string   `json:"publicKey,omitempty"`
 }
 
 // Lab is one cluster. Its nodes hang on a bridge in the underlay, which is their

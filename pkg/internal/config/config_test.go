@@ -106,7 +106,7 @@ func TestBadFileIsRefusedWithItsLineAndTheLastGoodOneStays(t *testing.T) {
 }
 
 func TestChangeThatCouldSplitTheClusterWaitsForARestartAndUnderPodsForConfirmation(t *testing.T) {
-	flags := parseFlags(t)
+	flags := parseFlags(t, "--nodes-file=nodes.yaml")
 	expect := func(when string, s State, tunnel Tunnel, pending string) {
 		t.Helper()
 		text := strings.Join(s.Pending, "")
@@ -126,6 +126,20 @@ func TestChangeThatCouldSplitTheClusterWaitsForARestartAndUnderPodsForConfirmati
 	expect("once confirmed", s, GRE, "")
 	_, s = start(t, flags, false, "tunnel: geneve")
 	expect("without pods", s, Geneve, "")
+}
+
+func TestWithAnAPIServerTheTunnelChangesAtOnceAndIsSavedForARollback(t *testing.T) {
+	flags := parseFlags(t)
+	m, _ := start(t, flags, true, "")
+	for _, text := range []string{"{tunnel: geneve, tunnelPort: 7000}", "{tunnel: geneve, tunnelPort: 7000, confirm: tunnel=gre}"} {
+		m.SetFile([]byte(text), nil)
+		if s := m.State(true); s.Encapsulation().String() != "geneve:7000" || len(s.Pending) > 0 || s.Refused != nil {
+			t.Errorf("%q gives %+v", text, s)
+		}
+	}
+	if fixed := m.saved.Fixed; fixed["tunnel"] != "geneve" || fixed["tunnelPort"] != "7000" {
+		t.Errorf("the saved values are %v", fixed)
+	}
 }
 
 func TestOnlyListedNamespacesAreAuditedAndOnlyUnderEnforcement(t *testing.T) {

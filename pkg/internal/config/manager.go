@@ -130,7 +130,7 @@ func (m *Manager) wantedState() State {
 // releaseNegotiated lets the settings change that agents can agree on. They
 // stay in saved.Fixed, where the first release looks for them after a rollback.
 func (m *Manager) releaseNegotiated(wanted layer) {
-	if m.flags.NodesFile != "" || m.saved.Fixed == nil || !m.usable {
+	if m.flags.NodesFile != "" || m.saved.Fixed == nil || !m.usable || m.refused != nil {
 		return
 	}
 	for _, o := range options {
