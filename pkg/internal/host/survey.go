@@ -35,6 +35,22 @@ func TakeSurvey() (Survey, error) {
 	return Survey{links: links, addresses: addresses}, nil
 }
 
+// Without returns the survey as it would be if some links were gone. gone is given each link with its addresses.
+func (s Survey) Without(gone func(netlink.Link, []netip.Addr) bool) Survey {
+	held := map[int][]netip.Addr{}
+	for _, address := range s.addresses {
+		addr, _ := netipx.FromStdIP(address.IP)
+		held[address.LinkIndex] = append(held[address.LinkIndex], addr)
+	}
+	s.links = slices.DeleteFunc(slices.Clone(s.links), func(link netlink.Link) bool {
+		return gone(link, held[link.Attrs().Index])
+	})
+	s.addresses = slices.DeleteFunc(slices.Clone(s.addresses), func(address netlink.Addr) bool {
+		return s.linkByIndex(address.LinkIndex) == nil
+	})
+	return s
+}
+
 // HasLink reports whether a link exists.
 func (s Survey) HasLink(name string) bool {
 	return slices.ContainsFunc(s.links, func(link netlink.Link) bool {

@@ -79,6 +79,7 @@ func (o *overlay) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	running.Go(func() { o.source.run(ctx) })
 	running.Go(func() { o.planner.surveyor.run(ctx) })
+	running.Go(func() { o.planner.migration.run(ctx) })
 	running.Go(func() { o.direct.exchange.Run(ctx) })
 	running.Go(func() { o.encryption.exchange.Run(ctx) })
 	others := []keep.Worker{o.announcer.reconciler, o.direct.reconciler, o.encryption.reconciler}
@@ -107,7 +108,11 @@ func (o *overlay) Report(in *engine.Inputs, result engine.Result) engine.Report 
 	}
 	o.reportOnNodes(&report)
 	o.reportOnPlan(in, &report)
-	o.reportOnTunnels(&report)
+	o.planner.migration.report(result, &report)
+	// Before there is a plan, flannel's devices may rightly hold a tunnel's port.
+	if in.Plan.Valid() {
+		o.reportOnTunnels(&report)
+	}
 	o.reportOnFile(&report)
 	o.direct.report(in, result, &report)
 	o.encryption.report(in, result, &report)

@@ -21,6 +21,7 @@ type planner struct {
 	deps       feature.Deps
 	source     *source
 	surveyor   *surveyor
+	migration  *migration
 	allPeersIn func(netip.Prefix) bool
 
 	// basis is what the last attempt went by, and err is why that failed.
@@ -37,7 +38,7 @@ type basis struct {
 	settingsVersion, viewVersion int
 	survey                       *survey
 	config                       *bridge.Config
-	databaseErr                  error
+	databaseErr, migrationErr    error
 	needs
 }
 
@@ -52,12 +53,26 @@ type needs struct {
 }
 
 func newPlanner(deps feature.Deps, source *source, allPeersIn func(netip.Prefix) bool) *planner {
-	return &planner{deps: deps, source: source, surveyor: newSurveyor(deps), allPeersIn: allPeersIn}
+	return &planner{
+		deps:       deps,
+		source:     source,
+		surveyor:   newSurveyor(deps),
+		migration:  newMigration(deps, source.view),
+		allPeersIn: allPeersIn,
+	}
 }
 
 // step reports whether it has set a new plan. It keeps the last if it cannot make one: a working network is left alone.
 func (p *planner) step(in *engine.Inputs, needs needs) (changed bool) {
-	now := basis{in.SettingsVersion, in.ClusterVersion, p.surveyor.latest.Load(), in.Bridge.Config, in.Bridge.DatabaseErr, needs}
+	now := basis{
+		settingsVersion: in.SettingsVersion,
+		viewVersion:     in.ClusterVersion,
+		survey:          p.surveyor.latest.Load(),
+		config:          in.Bridge.Config,
+		databaseErr:     in.Bridge.DatabaseErr,
+		migrationErr:    p.migration.obstacle(),
+		needs:           needs,
+	}
 	if now == p.basis {
 		return false
 	}
@@ -123,5 +138,5 @@ func (p *planner) make(in *engine.Inputs) (plan.Plan, error) {
 	underlay, _ := facts.Underlay() // Make returns the error
 	p.underlay = underlay.Address
 	p.underlayIsOurs = guessed || in.Settings.Underlay != ""
-	return plan.Make(facts)
+	return p.migration.plan(facts, survey.links, p.basis.viewVersion)
 }
