@@ -75,6 +75,10 @@ func (in peerInputs) ring() []probe.Peer {
 	var peers []probe.Peer
 	for _, member := range in.view.Members() {
 		gateway := probe.Gateway(self.Subnets, member.Subnets)
+		if member.RunsFlannel() {
+			// flannel makes the gateway with the first pod, but always has the address before it.
+			gateway = gateway.Prev()
+		}
 		if member.Problem == nil && member.Name != self.Name && gateway.IsValid() {
 			peers = append(peers, probe.Peer{Name: member.Name, Gateway: gateway})
 		}
