@@ -41,6 +41,8 @@ func (t *routeTable) wantedRoute(dst netip.Prefix) *netlink.Route {
 		Gw:        flows.NextHop(dst.Addr()).AsSlice(),
 		Src:       t.source(dst).AsSlice(),
 		MTU:       t.Limits[dst],
+		// IPv6 forwards by a route's MTU only if that is locked.
+		MTULock: t.Limits[dst] != 0 && dst.Addr().Is6(),
 	}
 }
 
@@ -77,7 +79,7 @@ func (t *routeTable) record(have netlink.Route) {
 	}
 	want := t.wantedRoute(dst)
 	sameNextHop := have.LinkIndex == want.LinkIndex && have.Gw.Equal(want.Gw)
-	sameOptions := have.Src.Equal(want.Src) && have.MTU == want.MTU
+	sameOptions := have.Src.Equal(want.Src) && have.MTU == want.MTU && have.MTULock == want.MTULock
 	t.installed[dst] = sameNextHop && sameOptions
 }
 
