@@ -48,13 +48,20 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} nodes cannot reach {{ $labels.peer }} through the tunnel; plaitctl doctor says why."
+          summary: "{{ $value }} nodes cannot reach the pods of {{ $labels.peer }}; plaitctl doctor says why."
       - alert: PlaitNodeCutOff
         expr: plait_unreachable_peers > 1 and on (job, instance) rate(plait_peer_probes_total{result="answered"}[3m]) == 0
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} reaches no peer through the tunnel; plaitctl doctor says why."
+          summary: "{{ $labels.instance }} reaches no peer's pods; plaitctl doctor says why."
+      # While encryption is turned on, each node has such peers until the last one has taken the setting.
+      - alert: PlaitPeersUnencrypted
+        expr: plait_unencrypted_peers > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} should encrypt, but exchanges plaintext with {{ $value }} subnets of peers; plaitctl doctor says why."
       - alert: PlaitProbesNotSent
         expr: rate(plait_peer_probes_total{result="not_sent"}[5m]) > 0
         for: 15m

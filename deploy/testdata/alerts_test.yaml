@@ -162,14 +162,14 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: plait, peer: east}
             exp_annotations:
-              summary: "2 nodes cannot reach east through the tunnel; plaitctl doctor says why."
+              summary: "2 nodes cannot reach the pods of east; plaitctl doctor says why."
       - {alertname: PlaitNodeCutOff, eval_time: 12m, exp_alerts: []}
       - alertname: PlaitNodeCutOff
         eval_time: 17m
         exp_alerts:
           - exp_labels: {severity: critical, job: plait, instance: east}
             exp_annotations:
-              summary: "east reaches no peer through the tunnel; plaitctl doctor says why."
+              summary: "east reaches no peer's pods; plaitctl doctor says why."
       - {alertname: PlaitPeerUnreachable, eval_time: 31m, exp_alerts: []}
       - {alertname: PlaitNodeCutOff, eval_time: 31m, exp_alerts: []}
 
@@ -185,7 +185,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: plait, peer: west}
             exp_annotations:
-              summary: "1 nodes cannot reach west through the tunnel; plaitctl doctor says why."
+              summary: "1 nodes cannot reach the pods of west; plaitctl doctor says why."
       - {alertname: PlaitNodeCutOff, eval_time: 20m, exp_alerts: []}
 
   - name: two peers of many are unreachable
@@ -201,10 +201,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: plait, peer: west}
             exp_annotations:
-              summary: "1 nodes cannot reach west through the tunnel; plaitctl doctor says why."
+              summary: "1 nodes cannot reach the pods of west; plaitctl doctor says why."
           - exp_labels: {severity: critical, job: plait, peer: north}
             exp_annotations:
-              summary: "1 nodes cannot reach north through the tunnel; plaitctl doctor says why."
+              summary: "1 nodes cannot reach the pods of north; plaitctl doctor says why."
       - {alertname: PlaitNodeCutOff, eval_time: 20m, exp_alerts: []}
 
   - name: probes cannot be sent
@@ -356,3 +356,18 @@ tests:
           - exp_labels: {severity: warning, job: plait, instance: east, verb: add, result: error}
             exp_annotations:
               summary: "Pods fail to get a network on east."
+
+  - name: encryption is turned on, and one node keeps a plain peer for half an hour
+    interval: 1m
+    input_series:
+      - {series: 'plait_unencrypted_peers{job="plait", instance="east"}', values: 0x4 4x9 2x19 0x20}
+      - {series: 'plait_unencrypted_peers{job="plait", instance="west"}', values: 0x4 4x9 0x40}
+    alert_rule_test:
+      - {alertname: PlaitPeersUnencrypted, eval_time: 19m, exp_alerts: []}
+      - alertname: PlaitPeersUnencrypted
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: plait, instance: east}
+            exp_annotations:
+              summary: "east should encrypt, but exchanges plaintext with 2 subnets of peers; plaitctl doctor says why."
+      - {alertname: PlaitPeersUnencrypted, eval_time: 35m, exp_alerts: []}
