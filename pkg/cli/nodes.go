@@ -3,7 +3,9 @@ package cli
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,12 +17,21 @@ import (
 type listedNode struct {
 	api.Node
 	agentHealth
+	// PathsFrom names the node whose paths Paths are.
+	PathsFrom string `json:"pathsFrom,omitempty"`
+
+	// status is nil unless its agent has been asked for one, and has answered.
+	status *api.Status
 }
 
 func (o *options) nodesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "nodes",
-		Short: "List the nodes of the overlay, and how their agents are doing",
+		Short: "List the nodes of the overlay, the path to each, and how their agents are doing",
+		Long: `List the nodes of the overlay, the path to each, and how their agents are doing.
+
+The paths are those from this node, or from that of --node, or from a workstation from
+any one node. While nodes differ or wait, a line below says how far the change has come.`,
 		Example: examples(
 			"plaitctl nodes",
 			"plaitctl nodes -o wide    # all of a large cluster",
@@ -39,18 +50,35 @@ func (o *options) showNodes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	healths, healthErr := o.agentHealths(ctx, namesOf(reply.Nodes))
-	nodes := []listedNode{} // JSON shows an empty list, not null
-	for _, node := range reply.Nodes {
-		health := cmp.Or(healths[node.Name], agentHealth{Agent: agentUnknown})
-		nodes = append(nodes, listedNode{Node: node, agentHealth: health})
+	nodes, healthErr := o.withAgents(ctx, reply.Nodes)
+	from, _ := o.nameOf(ctx, asked) // the list is of use without it
+	for i, node := range nodes {
+		if len(node.Paths) > 0 {
+			nodes[i].PathsFrom = cmp.Or(from, "this node")
+		}
+	}
+	if o.wholeCluster() && !o.format.structured() && !summarisePaths(nodes).isUniform() {
+		o.addStatuses(ctx, nodes)
 	}
 	return o.emit(nodes, func() {
 		o.printNodes(nodes)
+		o.printPathSummary(nodes)
 		if healthErr != nil {
 			o.out.line(yellow, "Not all agents were checked: %v", healthErr)
 		}
 	})
+}
+
+// withAgents adds to each node what is known of its agent. If it leaves any unknown, the error says why.
+func (o *options) withAgents(ctx context.Context, members []api.Node) ([]listedNode, error) {
+	reports, err := o.agentReports(ctx, namesOf(members))
+	nodes := []listedNode{} // JSON shows an empty list, not null
+	for _, member := range members {
+		report := reports[member.Name]
+		health := cmp.Or(report.agentHealth, agentHealth{Agent: agentUnknown})
+		nodes = append(nodes, listedNode{Node: member, agentHealth: health, status: report.Status})
+	}
+	return nodes, err
 }
 
 func (o *options) printNodes(nodes []listedNode) {
@@ -58,7 +86,7 @@ func (o *options) printNodes(nodes []listedNode) {
 	for _, node := range nodes {
 		rows = append(rows, nodeRow(node))
 	}
-	o.printList([]string{"NAME", "ADDRESS", "SUBNETS", "TUNNEL", "MTU", "AGENT", "STATE"}, rows)
+	o.printList([]string{"NAME", "ADDRESS", "SUBNETS", "TUNNEL", "MTU", "PATH", "AGENT", "STATE"}, rows)
 }
 
 func nodeRow(node listedNode) []string {
@@ -67,14 +95,18 @@ func nodeRow(node listedNode) []string {
 		address = node.Address.String()
 	}
 	subnets := cmp.Or(commaSeparated(node.Subnets), "-")
-	tunnel := cmp.Or(node.Tunnel, "-")
+	tunnel := cmp.Or(pathName(node.Tunnel), "-")
 	mtu := "-"
 	if node.MTU != 0 {
 		mtu = strconv.Itoa(node.MTU)
 	}
-	state := cmp.Or(node.AgentProblem, stateOK)
+	remarks := pathRemarks(node.Node)
+	if node.AgentProblem != "" {
+		remarks = slices.Insert(remarks, 0, node.AgentProblem)
+	}
+	state := cmp.Or(strings.Join(remarks, "; "), stateOK)
 	if node.Problem != "" {
 		state = "left out: " + node.Problem
 	}
-	return []string{node.Name, address, subnets, tunnel, mtu, string(node.Agent), state}
+	return []string{node.Name, address, subnets, tunnel, mtu, pathColumn(node.Node), string(node.Agent), state}
 }

@@ -14,31 +14,31 @@ const (
 	podsTimeout = 20 * time.Second
 )
 
-// agentHealths returns the health of some nodes' agents, by node. If it leaves any out, the error says why.
+// agentReports returns what is known of some nodes' agents, by node. If it leaves any out, the error says why.
 // Plait's Pods tell of all nodes in one request. Where there are none, it asks the nodes through --via.
-func (o *options) agentHealths(ctx context.Context, nodes []string) (map[string]agentHealth, error) {
-	healths, err := o.healthsFromPods(ctx, nodes)
+func (o *options) agentReports(ctx context.Context, nodes []string) (map[string]agentReport, error) {
+	reports, err := o.reportsFromPods(ctx, nodes)
 	switch {
 	case err == nil:
-		return healths, nil
+		return reports, nil
 	case o.via != "":
-		return o.healthsFromNodes(ctx, nodes)
+		return o.reportsFromNodes(ctx, nodes)
 	case errors.Is(err, errNoCluster):
 		err = errors.New("that needs a kubeconfig, or --via")
 	}
 
 	// The node that has given the list can be asked in any case.
-	healths = map[string]agentHealth{}
+	reports = map[string]agentReport{}
 	if report := o.askAgent(ctx, o.node); report.Status != nil {
-		healths[report.Status.Node] = report.agentHealth
+		reports[report.Status.Node] = report
 	}
-	if len(healths) == len(nodes) {
-		return healths, nil
+	if len(reports) == len(nodes) {
+		return reports, nil
 	}
-	return healths, err
+	return reports, err
 }
 
-func (o *options) healthsFromPods(ctx context.Context, nodes []string) (map[string]agentHealth, error) {
+func (o *options) reportsFromPods(ctx context.Context, nodes []string) (map[string]agentReport, error) {
 	c, err := o.cluster()
 	if err != nil {
 		return nil, err
@@ -49,20 +49,20 @@ func (o *options) healthsFromPods(ctx context.Context, nodes []string) (map[stri
 	if err != nil {
 		return nil, err
 	}
-	healths := map[string]agentHealth{}
+	reports := map[string]agentReport{}
 	for _, node := range nodes {
-		healths[node] = byNode[node].agentHealth()
+		reports[node] = agentReport{Node: node, agentHealth: byNode[node].agentHealth()}
 	}
-	return healths, nil
+	return reports, nil
 }
 
-func (o *options) healthsFromNodes(ctx context.Context, nodes []string) (map[string]agentHealth, error) {
-	healths := map[string]agentHealth{}
+func (o *options) reportsFromNodes(ctx context.Context, nodes []string) (map[string]agentReport, error) {
+	reports := map[string]agentReport{}
 	for _, report := range o.askAgents(ctx, firstN(nodes, maxAskedAgents)) {
-		healths[report.Node] = report.agentHealth
+		reports[report.Node] = report
 	}
 	if len(nodes) > maxAskedAgents {
-		return healths, fmt.Errorf("only the first %d nodes are asked through --via", maxAskedAgents)
+		return reports, fmt.Errorf("only the first %d nodes are asked through --via", maxAskedAgents)
 	}
-	return healths, nil
+	return reports, nil
 }

@@ -57,11 +57,9 @@ func (o *options) printStatus(s api.Status) {
 	rows := [][]string{{"Agent", s.Version}}
 	// An agent that has not set its node up yet has no address.
 	if s.Address.IsValid() {
-		rows = append(rows,
-			[]string{"Switch", describeSwitch(s)},
-			[]string{"Tunnel", describeTunnel(s)},
-			[]string{"Pods", describePods(s)},
-		)
+		rows = append(rows, []string{"Switch", describeSwitch(s)})
+		rows = append(rows, pathRows(s)...)
+		rows = append(rows, []string{"Pods", describePods(s)})
 	}
 	if s.ServiceMode != "" {
 		rows = append(rows, []string{"Services", describeServices(s)})
@@ -84,6 +82,9 @@ func statusRemarks(s api.Status) []string {
 	for _, warning := range s.Warnings {
 		remarks = append(remarks, "warning: "+warning)
 	}
+	if s.UnencryptedPeers > 0 {
+		remarks = append(remarks, fmt.Sprintf("%d subnets of peers are unencrypted", s.UnencryptedPeers))
+	}
 	if !s.PausedUntil.IsZero() {
 		remarks = append(remarks, "repair is paused until "+s.PausedUntil.Format(time.RFC3339))
 	}
@@ -96,14 +97,6 @@ func statusRemarks(s api.Status) []string {
 func describeSwitch(s api.Status) string {
 	product := strings.TrimSpace("Open vSwitch " + s.OVSVersion)
 	return fmt.Sprintf("%s, %s datapath, %d flows", product, s.Datapath, s.Flows)
-}
-
-func describeTunnel(s api.Status) string {
-	tunnel := s.Tunnel
-	if s.TunnelPort != 0 { // GRE has no port
-		tunnel = fmt.Sprintf("%s:%d", s.Tunnel, s.TunnelPort)
-	}
-	return fmt.Sprintf("%s from %s, to %d subnets of peers", tunnel, s.Address, s.Peers)
 }
 
 func describePods(s api.Status) string {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -85,7 +86,7 @@ func statusRow(report agentReport) []string {
 		string(report.Agent),
 		s.Version,
 		strconv.Itoa(s.Pods),
-		strconv.Itoa(s.Peers),
+		cmp.Or(countsByPath(s.PeersByPath), strconv.Itoa(s.Peers)),
 		strconv.Itoa(s.Flows),
 		s.SettingsHash,
 		state,

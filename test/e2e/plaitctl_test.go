@@ -108,7 +108,7 @@ func TestListsFitAScreenAndPutTroubleFirst(t *testing.T) {
 		t.Errorf("the list begins with %q", lines[1])
 	}
 	ctl(t, east.Host, "nodes -o wide", 0, "phantom-00099")
-	ctl(t, east.Host, "status", 0, "east is ready", "vxlan:4789 from 192.0.2.11, to 100 subnets")
+	ctl(t, east.Host, "status", 0, "east is ready", "vxlan:4789 from 192.0.2.11\n", "100 subnets: 100 vxlan:4789")
 	ctl(t, east.Host, "doctor --probes 0", 1, "0 of 100 peers were probed")
 	ctl(t, east.Host, "__complete flows --peer phantom-0009", 0, "phantom-00090\n")
 }
@@ -272,7 +272,7 @@ func TestDoctorTellsADeadNodeFromABlockedTunnelFromABlackHole(t *testing.T) {
 	}
 }
 
-func TestDoctorFindsWhatIsWrongWithANodeOrItsPeersSettings(t *testing.T) {
+func TestDoctorFindsWhatIsWrongWithANode(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{Kubernetes: true})
 	east, west, bare := l.AddNode("east"), l.AddNode("west"), l.AddBareNode("bare")
@@ -281,11 +281,6 @@ func TestDoctorFindsWhatIsWrongWithANodeOrItsPeersSettings(t *testing.T) {
 	diagnose(t, east, "node", `no node is named "east"; the closest names are "west"`)
 	l.Register(lab.Member{Name: "east", Address: east.Member.Address})
 	diagnose(t, east, "node", "no pod subnet")
-	l.Register(east.Member)
-	west.StartAgent("--tunnel", "geneve")
-	diagnose(t, east, "peer-settings", "west uses the tunnel geneve:6081, and this node vxlan:4789")
-	west.RestartAgent(syscall.SIGTERM, "--mtu", "1300")
-	diagnose(t, east, "peer-settings", "pods on west have the MTU 1300, and here 1450")
 
 	bare.Address()
 	bare.StartDatabase()
