@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
@@ -147,13 +148,13 @@ type packetPath struct {
 	// lastNode is the node that traced the last leg.
 	lastNode string
 	verdict  string
-	// cutShort is true if the far end of the tunnel could not be asked. The verdict then has the error.
+	// cutShort is true if the far end could not be asked. The verdict then has the error.
 	cutShort bool
 }
 
 func (p packetPath) outcome() inspect.Outcome { return p.legs[len(p.legs)-1].Outcome }
 
-// follow traces a packet through a node. If it leaves by the tunnel, follow goes on at the far end where it can.
+// follow traces a packet through a node. If it leaves for a peer, follow goes on at that far end where it can.
 func (t *tracer) follow(ctx context.Context, node string, p inspect.Packet) (packetPath, error) {
 	return t.followAs(ctx, node, p, p)
 }
@@ -165,12 +166,14 @@ func (t *tracer) followAs(ctx context.Context, node string, near, far inspect.Pa
 		return packetPath{}, err
 	}
 	path := packetPath{legs: []inspect.Leg{first}, lastNode: node, verdict: verdictOf(first)}
-	if first.Outcome != inspect.Tunnelled || !t.reachesOtherNodes() {
+	// A node that still runs flannel has no switch to ask.
+	if first.Outcome != inspect.Tunnelled || !t.reachesOtherNodes() || first.Crossing.Via == api.PathFlannel {
 		return path, nil
 	}
 
 	far.Side = inspect.FromTunnel
 	far.Peer = first.Address
+	far.Crossing = first.Crossing
 	far.Client = netip.Addr{}
 	if first.Translation != nil {
 		far.Destination = first.Translation.Backend
@@ -199,6 +202,9 @@ func verdictOf(leg inspect.Leg) string {
 	case inspect.Dropped:
 		return fmt.Sprintf("dropped on %s in %s: %s", leg.Node, leg.Table, leg.Reason)
 	case inspect.Tunnelled:
+		if via := leg.Crossing.Via; !inspect.IsOwnTunnel(via) {
+			return fmt.Sprintf("sent to %s (%s) by %s", leg.To, leg.Peer, inspect.DescribePath(via))
+		}
 		return fmt.Sprintf("tunnelled to %s (%s)", leg.To, leg.Peer)
 	}
 	return ""

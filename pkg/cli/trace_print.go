@@ -37,6 +37,8 @@ func (t *tracer) print(result traceResult, prefix string) {
 }
 
 func (t *tracer) printLegs(result traceResult) {
+	t.printPaths("request", result.Request)
+	t.printPaths("reply", result.Reply)
 	for _, leg := range result.Request {
 		for _, note := range leg.Notes {
 			t.out.line(none, "  on %s, %s", leg.Node, note)
@@ -47,6 +49,19 @@ func (t *tracer) printLegs(result traceResult) {
 	}
 	for _, leg := range result.Reply {
 		t.printLeg("Reply", leg, result.Destination, result.Source)
+	}
+}
+
+// printPaths says how a packet goes from node to node, and how large it may be.
+func (t *tracer) printPaths(packet string, legs []inspect.Leg) {
+	for _, leg := range legs {
+		if leg.Outcome == inspect.Tunnelled {
+			way := inspect.DescribePath(leg.Crossing.Via)
+			t.out.line(none, "  the %s goes from %s to %s by %s", packet, leg.Node, leg.To, way)
+		}
+		if leg.MTU != 0 {
+			t.out.line(none, "  on %s, a %s of over %d bytes is fragmented, or answered as too big", leg.Node, packet, leg.MTU)
+		}
 	}
 }
 

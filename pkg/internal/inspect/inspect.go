@@ -26,6 +26,7 @@ const (
 	OpBundle   Operation = "bundle"
 
 	OpConnections Operation = "connections"
+	OpRotateKey   Operation = "rotate-key"
 )
 
 // The operations of Stream.
@@ -102,8 +103,15 @@ type Reply struct {
 	Files   map[string]string `json:"files,omitempty"`
 
 	Connections api.Connections `json:"connections,omitzero"`
+	Key         NodeKey         `json:"key,omitzero"`
 	// OwnerErrors says, by Flow.Kind, why the names of that kind's owners are missing from Flows.
 	OwnerErrors map[string]string `json:"ownerErrors,omitempty"`
+}
+
+// NodeKey is the key that OpRotateKey has given a node.
+type NodeKey struct {
+	Node string `json:"node"`
+	api.Key
 }
 
 // The values of api.Frontend.Kind.
@@ -132,6 +140,8 @@ const (
 	KindLearned = "learned"
 	// KindCopy copies packets to the agent, for plaitctl watch.
 	KindCopy = "copy"
+	// KindSizeLimit hands the host what is too big for a peer or a pod.
+	KindSizeLimit = "mtu"
 	// KindOperator is a flow that someone has added with the cookie that the agent leaves alone.
 	KindOperator = "operator"
 	// KindForeign is any other flow that is not Plait's.
@@ -176,7 +186,8 @@ const (
 	// FromHost is a process of the node itself, and FromGateway what the node forwards.
 	FromHost    Side = "host"
 	FromGateway Side = "gateway"
-	FromTunnel  Side = "tunnel"
+	// FromTunnel is another node, by whichever path.
+	FromTunnel Side = "tunnel"
 )
 
 // Protocols has the values of Packet.Protocol.
@@ -186,7 +197,10 @@ var Protocols = []string{"tcp", "udp", "sctp", "icmp"}
 type Packet struct {
 	Side Side `json:"side"`
 	// Peer is the tunnel's far end, for FromTunnel.
-	Peer        netip.Addr     `json:"peer,omitzero"`
+	Peer netip.Addr `json:"peer,omitzero"`
+	// Crossing is how that node has sent it. It is zero if the node's plaitctl is too old to say.
+	Crossing Crossing `json:"crossing,omitzero"`
+
 	Protocol    string         `json:"protocol"`
 	Source      netip.AddrPort `json:"source"`
 	Destination netip.AddrPort `json:"destination"`
@@ -198,12 +212,22 @@ type Packet struct {
 	Marks []uint32 `json:"marks,omitempty"`
 }
 
+// Crossing is how a packet goes from one node to another.
+type Crossing struct {
+	// Via is as in api.Path.
+	Via string `json:"via"`
+	// SourceMAC and DestinationMAC are set for direct routing.
+	SourceMAC      string `json:"sourceMAC,omitempty"`
+	DestinationMAC string `json:"destinationMAC,omitempty"`
+}
+
 // Outcome is what a switch does with a packet.
 type Outcome string
 
 // The outcomes.
 const (
 	Delivered Outcome = "delivered"
+	// Tunnelled is for a packet that goes to another node, by whichever path.
 	Tunnelled Outcome = "tunnelled"
 	ToHost    Outcome = "host"
 	Dropped   Outcome = "dropped"
@@ -218,6 +242,10 @@ type Leg struct {
 	// To is the pod or the node that it goes to, and Peer that node's address.
 	To   string     `json:"to,omitempty"`
 	Peer netip.Addr `json:"peer,omitzero"`
+	// Crossing is set if it goes to a node.
+	Crossing Crossing `json:"path,omitzero"`
+	// MTU is set if the switch hands larger packets for this destination to the host.
+	MTU int `json:"mtu,omitempty"`
 	// Table and Reason say where and why it is dropped.
 	Table  string `json:"table,omitempty"`
 	Reason string `json:"reason,omitempty"`

@@ -119,13 +119,22 @@ func (n *node) appctl(command string, args ...string) (string, error) {
 
 // dumpFlows returns all flows of Plait's bridge.
 func (n *node) dumpFlows() ([]openflow.Entry, error) {
+	const anyCookie, noMask = 0, 0
+	return n.dumpByCookie(anyCookie, noMask)
+}
+
+// dumpKind returns its flows of one kind.
+func (n *node) dumpKind(kind flows.Kind) ([]openflow.Entry, error) {
+	return n.dumpByCookie(kind.Cookie(), flows.KindMask)
+}
+
+func (n *node) dumpByCookie(cookie, mask openflow.Cookie) ([]openflow.Entry, error) {
 	conn, err := n.bridge()
 	if err != nil {
 		return nil, err
 	}
 	return withTimeout(n.ctx, func(ctx context.Context) ([]openflow.Entry, error) {
-		const anyCookie, noMask = 0, 0
-		return conn.Dump(ctx, anyCookie, noMask)
+		return conn.Dump(ctx, cookie, mask)
 	})
 }
 
@@ -205,7 +214,7 @@ func (n *node) peers() ([]api.Node, error) {
 		return n.peersAmong(members), nil
 	}
 	entries, err := n.dumpFlows()
-	return peersFromFlows(entries), err
+	return n.peersFromFlows(entries), err
 }
 
 // peersAmong returns the members that are in the overlay, except for this node.
@@ -221,21 +230,44 @@ func (n *node) peersAmong(members []api.Node) []api.Node {
 }
 
 // peersFromFlows returns the nodes that the switch has routes to. Flows hold no names, so each is named by its address.
-func peersFromFlows(entries []openflow.Entry) []api.Node {
+func (n *node) peersFromFlows(entries []openflow.Entry) []api.Node {
+	mtus := map[netip.Prefix]int{}
+	for _, limit := range sizeLimitsOf(entries) {
+		mtus[limit.Destination] = limit.MTU
+	}
+	vias := map[flows.Wire]string{}
 	var peers []api.Node
 	indexOf := map[netip.Addr]int{}
-	for _, entry := range entries {
-		route, isRoute := flows.PeerOf(entry.Flow)
-		if !isRoute {
-			continue
-		}
-		i, known := indexOf[route.Address]
+	for _, path := range pathsOf(entries) {
+		i, known := indexOf[path.Address]
 		if !known {
 			i = len(peers)
-			indexOf[route.Address] = i
-			peers = append(peers, api.Node{Name: route.Address.String(), Address: route.Address})
+			indexOf[path.Address] = i
+			peers = append(peers, api.Node{Name: path.Address.String(), Address: path.Address})
 		}
-		peers[i].Subnets = append(peers[i].Subnets, route.Subnet)
+		if _, known := vias[path.Wire]; !known {
+			vias[path.Wire] = n.pathOfWire(path.Wire)
+		}
+		peers[i].Subnets = append(peers[i].Subnets, path.Subnet)
+		peers[i].Paths = append(peers[i].Paths, api.Path{Via: vias[path.Wire], MTU: mtus[path.Subnet]})
 	}
 	return peers
+}
+
+func pathsOf(entries []openflow.Entry) []flows.Path {
+	found := make([]openflow.Flow, len(entries))
+	for i, entry := range entries {
+		found[i] = entry.Flow
+	}
+	return flows.PathsOf(found)
+}
+
+func sizeLimitsOf(entries []openflow.Entry) []flows.SizeLimit {
+	var limits []flows.SizeLimit
+	for _, entry := range entries {
+		if limit, ok := flows.SizeLimitOf(entry.Flow); ok {
+			limits = append(limits, limit)
+		}
+	}
+	return limits
 }

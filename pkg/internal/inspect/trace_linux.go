@@ -25,6 +25,9 @@ func (n *node) trace(p Packet) (Leg, error) {
 	if err != nil {
 		return Leg{}, err
 	}
+	if lost, isLost := n.lostBeforeSwitch(p); isLost {
+		return lost, nil
+	}
 	hits, err := n.lookups(p, pods)
 	if err != nil {
 		return Leg{}, err
@@ -40,6 +43,7 @@ func (n *node) trace(p Packet) (Leg, error) {
 	}
 	leg := n.switchLeg(g, p, hits, pods)
 	leg.Translation = n.translation(g, p, hits)
+	leg = n.applyPaths(p, hits, leg)
 	if t := leg.Translation; t != nil && t.Backend.Addr() == p.Source.Addr() {
 		leg.Notes = append(leg.Notes, hairpinNote)
 	}
@@ -120,10 +124,9 @@ func (n *node) runTracer(p Packet, mark uint32, pods []api.Pod) ([]hit, error) {
 	return hits, nil
 }
 
-// The actions in a trace that hold a port, a peer's address or a table.
+// The actions in a trace that hold a port or a table.
 var (
 	outputAction = regexp.MustCompile(`^output:(\d+)$`)
-	tunnelAction = regexp.MustCompile(`^set_field:(\S+)->tun_(?:ipv6_)?dst$`)
 	tableAction  = regexp.MustCompile(`(goto_table:|table=|resubmit\(,)(\d+)`)
 )
 
@@ -133,12 +136,11 @@ func (n *node) switchLeg(g *glossary, p Packet, hits []hit, pods []api.Pod) Leg 
 	egressLink := ""
 	for _, h := range hits {
 		leg.Steps = append(leg.Steps, g.step(h))
+		if peerAddress := h.sets("tun_dst", "tun_ipv6_dst"); peerAddress != "" {
+			leg.Peer, _ = netip.ParseAddr(peerAddress)
+			leg.To = cmp.Or(g.owners[h.cookie], peerAddress)
+		}
 		for _, action := range h.actions {
-			if groups := tunnelAction.FindStringSubmatch(action); groups != nil {
-				peerAddress := groups[1]
-				leg.Peer, _ = netip.ParseAddr(peerAddress)
-				leg.To = cmp.Or(g.owners[h.cookie], peerAddress)
-			}
 			if link, ok := g.outputLink(action); ok {
 				egressLink = link
 			}
@@ -150,8 +152,9 @@ func (n *node) switchLeg(g *glossary, p Packet, hits []hit, pods []api.Pod) Leg 
 
 	pod, toPod := podOnLink(pods, egressLink)
 	switch {
-	case egressLink == api.Tunnel:
+	case isWire(egressLink):
 		leg.Outcome = Tunnelled
+		leg.Crossing = n.crossing(egressLink, hits)
 	case egressLink == api.Gateway:
 		leg.Outcome = ToHost
 		leg.To = leg.Node

@@ -12,6 +12,7 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/cluster"
 )
 
 const (
@@ -20,6 +21,10 @@ const (
 	// tunnelID is the VNI or GRE key of the overlay, as in package flows.
 	tunnelID = 1
 )
+
+// fitsAnyPath marks a packet as one whose size has been checked, as in package flows.
+// The tracer has no size to go by, and would follow both outcomes of the check.
+const fitsAnyPath term = "reg10=2"
 
 // term is a condition in ovs-ofctl's syntax, for the fields that go-openvswitch cannot name.
 type term string
@@ -45,8 +50,8 @@ func (n *node) packetTerms(p Packet, pods []api.Pod) ([]goovs.Match, error) {
 		return nil, fmt.Errorf("%s is not a port of bridge %s on node %s; run plaitctl doctor", link, api.Bridge, n.name())
 	}
 
-	var terms []goovs.Match
-	if p.Side == FromTunnel {
+	terms := []goovs.Match{fitsAnyPath}
+	if isTunnel(link) {
 		terms = append(terms, n.tunnelTerm(p))
 	}
 	ethernet := termf("in_port=%d,dl_src=%s,dl_dst=%s", port, sourceMAC, flows.GatewayMAC())
@@ -64,10 +69,20 @@ func (n *node) ingressLink(p Packet, pods []api.Pod) (string, openflow.MAC, erro
 		}
 		return "", openflow.MAC{}, fmt.Errorf("no pod on node %s has the address %s", n.name(), p.Source.Addr())
 	case FromTunnel:
-		return api.Tunnel, flows.GatewayMAC(), nil
+		return n.ingressWire(p.Crossing)
 	default:
 		return api.Gateway, flows.GatewayMAC(), nil
 	}
+}
+
+// ingressWire is ingressLink for a packet from another node.
+func (n *node) ingressWire(c Crossing) (string, openflow.MAC, error) {
+	port, _ := n.wireFor(c.Via) // lostBeforeSwitch has found it
+	if c.Via != api.PathDirect {
+		return port, flows.GatewayMAC(), nil
+	}
+	mac, err := cluster.ParseMAC(c.SourceMAC)
+	return port, mac, err
 }
 
 func (n *node) tunnelTerm(p Packet) term {

@@ -27,6 +27,18 @@ func (h hit) onlyCopies() bool { return flows.OnlyCopies(h.table, h.cookie) }
 
 func (h hit) copiesToAgent() bool { return flows.KindOf(h.cookie) == flows.KindCopy }
 
+// sets returns the value that the flow gives to any of some fields, or "".
+func (h hit) sets(fields ...string) string {
+	for _, action := range h.actions {
+		assignment, isSet := strings.CutPrefix(action, "set_field:")
+		value, field, _ := strings.Cut(assignment, "->")
+		if isSet && slices.Contains(fields, field) {
+			return value
+		}
+	}
+	return ""
+}
+
 // tracksAnew reports whether the flow forgets the packet's connection, and has conntrack find another.
 func (h hit) tracksAnew() bool {
 	i := slices.Index(h.actions, "ct_clear")
