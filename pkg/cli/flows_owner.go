@@ -97,6 +97,8 @@ func ownerNames(flow inspect.Flow, kind string) []string {
 		return nil
 	case kind == flow.Kind, kind == inspect.KindService && flow.Kind == inspect.KindLearned:
 		return []string{flow.Owner}
+	case flow.Kind == inspect.KindSizeLimit && (kind == inspect.KindPeer || kind == inspect.KindPod):
+		return []string{flow.Owner}
 	}
 	return nil
 }

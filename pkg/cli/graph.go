@@ -16,6 +16,9 @@ import (
 // arrowWidth is the width of an arrow's shaft and its packet count together.
 const arrowWidth = 12
 
+// tooBigMatch selects the packets that exceed their destination's MTU.
+const tooBigMatch = "reg10=0x3"
+
 // nextHop matches the first action that leads to a table or a port. A node sends a flow's actions only as text.
 var nextHop = regexp.MustCompile(`(?:goto_table:|table=)(\w+)|output:([\w-]+)|resubmit\(,(\w+)\)\)?$`)
 
@@ -44,18 +47,32 @@ func destinationOf(flow inspect.Flow) string {
 	if table := cmp.Or(match[1], match[3]); table != "" {
 		return table
 	}
-	switch port := match[2]; port {
+	if strings.Contains(flow.Match, tooBigMatch) {
+		return "the host, as too big"
+	}
+	return behindPort(match[2])
+}
+
+// behindPort says what a port of the switch leads to.
+func behindPort(port string) string {
+	switch port {
 	case api.Gateway:
 		return "the host"
 	case api.Tunnel:
 		return "the tunnel"
+	case api.Direct:
+		return "peers on the link, by " + port
+	case api.Encrypted:
+		return "WireGuard, by " + port
 	case "reg2": // the register that holds the destination pod's port
 		return "a pod"
 	case "IN_PORT":
 		return "the sender"
-	default:
-		return port
 	}
+	if strings.HasPrefix(port, api.Tunnel) {
+		return "the tunnel " + port
+	}
+	return port
 }
 
 // printGraph prints each table that has flows as a box, with an arrow and a packet count for each destination.

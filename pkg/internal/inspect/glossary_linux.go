@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"cmp"
+	"net/netip"
 	"regexp"
 	"strconv"
 
@@ -88,7 +89,11 @@ func (g *glossary) addPolicies(policies []api.Policy) {
 func (g *glossary) addPods(pods []api.Pod) {
 	for _, pod := range pods {
 		address := pod.Addresses[0]
-		g.owners[flows.PodCookie(address)] = cmp.Or(pod.Name, address.String())
+		name := cmp.Or(pod.Name, address.String())
+		g.owners[flows.PodCookie(address)] = name
+		for _, address := range pod.Addresses {
+			g.owners[sizeLimitCookie(netip.PrefixFrom(address, address.BitLen()))] = name
+		}
 	}
 }
 
@@ -96,8 +101,13 @@ func (g *glossary) addPeers(peers []api.Node) {
 	for _, peer := range peers {
 		for _, subnet := range peer.Subnets {
 			g.owners[flows.PeerCookie(subnet)] = peer.Name
+			g.owners[sizeLimitCookie(subnet)] = peer.Name
 		}
 	}
+}
+
+func sizeLimitCookie(destination netip.Prefix) openflow.Cookie {
+	return flows.SizeLimit{Destination: destination}.Flows()[0].Cookie
 }
 
 // addServices takes the result of a request for Services.
@@ -125,15 +135,16 @@ func (g *glossary) addLearned(cookie openflow.Cookie, actions string) {
 func isLearned(cookie openflow.Cookie) bool { return flows.KindOf(cookie) == flows.KindLearned }
 
 var kindNames = map[flows.Kind]string{
-	flows.KindPipeline: KindPipeline,
-	flows.KindDrop:     KindDrop,
-	flows.KindPeer:     KindPeer,
-	flows.KindPod:      KindPod,
-	flows.KindPolicy:   KindPolicy,
-	flows.KindService:  KindService,
-	flows.KindLearned:  KindLearned,
-	flows.KindCopy:     KindCopy,
-	flows.KindOperator: KindOperator,
+	flows.KindPipeline:  KindPipeline,
+	flows.KindDrop:      KindDrop,
+	flows.KindPeer:      KindPeer,
+	flows.KindPod:       KindPod,
+	flows.KindPolicy:    KindPolicy,
+	flows.KindService:   KindService,
+	flows.KindLearned:   KindLearned,
+	flows.KindCopy:      KindCopy,
+	flows.KindSizeLimit: KindSizeLimit,
+	flows.KindOperator:  KindOperator,
 }
 
 // owner returns the values of Flow.Kind and Flow.Owner for a cookie.
