@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/plait-net/plait/pkg/api"
@@ -51,7 +52,7 @@ func (b bundleFiles) addOutput(ctx context.Context, name, program string, args .
 }
 
 // bundle gathers the node's state for a bug report. It reads a fixed list of sources that hold
-// no credential: no kubeconfig, no environment, and of the switch's database only Plait's own rows.
+// no credential: no kubeconfig, no environment, no private key, and of the switch's database only Plait's own rows.
 func (n *node) bundle() map[string]string {
 	files := bundleFiles{}
 	n.bundleAgent(files)
@@ -88,8 +89,8 @@ func (n *node) bundleSwitch(files bundleFiles) {
 	files.add("datapath.txt", datapath, err)
 
 	database := "--db=unix:" + filepath.Join(n.paths().OVSRunDir, "db.sock")
-	files.addOutput(n.ctx, "bridge.txt", "ovs-vsctl", database, "--timeout=5",
-		"list", "bridge", api.Bridge, "--", "list", "interface", api.Gateway, api.Tunnel)
+	list := []string{database, "--timeout=5", "list", "bridge", api.Bridge, "--", "list", "interface", api.Gateway}
+	files.addOutput(n.ctx, "bridge.txt", "ovs-vsctl", append(list, n.wires()...)...)
 }
 
 func (n *node) bundleHost(files bundleFiles) {
@@ -103,8 +104,34 @@ func (n *node) bundleHost(files bundleFiles) {
 		files.add("nftables-services.txt", summary, err)
 	}
 
+	n.bundleWires(files)
+
 	files.addOutput(n.ctx, "links.txt", "ip", "-statistics", "address")
 	files.addOutput(n.ctx, "routes.txt", "ip", "route", "show", "table", "all")
 	files.addOutput(n.ctx, "neighbours.txt", "ip", "neighbour")
 	files.addOutput(n.ctx, "rules.txt", "ip", "rule")
+}
+
+// bundleWires adds the host's part in direct routing and encryption, where the switch has their ports.
+func (n *node) bundleWires(files bundleFiles) {
+	var tables strings.Builder
+	for _, via := range n.openPaths() {
+		table, hasTable := netdevTables[via]
+		if !hasTable {
+			continue
+		}
+		// All else about these tables follows from the node's subnets and its peers'.
+		if err := nft.VerifyNetdev(table); err != nil {
+			fmt.Fprintln(&tables, err)
+		} else {
+			fmt.Fprintf(&tables, "nftables table netdev %s has its chains and rules\n", table)
+		}
+	}
+	if tables.Len() > 0 {
+		files.add("nftables-netdev.txt", tables.String(), nil)
+	}
+	if slices.Contains(n.wires(), api.Encrypted) {
+		device, err := readWireGuard()
+		files.addJSON("wireguard.json", device, err)
+	}
 }
