@@ -37,6 +37,8 @@ func Run(ctx context.Context, request Request) Reply {
 		reply.Services, err = n.listServices()
 	case OpPause:
 		reply.Status, err = n.pause()
+	case OpRotateKey:
+		reply.Key, err = n.rotateKey()
 	case OpFlows:
 		reply, err = n.listFlows(flowQuery{raw: request.Raw, diff: request.Diff, watch: request.Watch})
 	case OpTrace:
@@ -78,4 +80,12 @@ func (n *node) pause() (api.Status, error) {
 		return api.Status{}, fmt.Errorf("the agent accepted the request, but its status cannot be read: %w", err)
 	}
 	return status, nil
+}
+
+func (n *node) rotateKey() (NodeKey, error) {
+	key, err := withTimeout(n.ctx, n.agent.RotateKey)
+	if err != nil {
+		return NodeKey{}, err
+	}
+	return NodeKey{Node: n.name(), Key: key}, nil
 }
