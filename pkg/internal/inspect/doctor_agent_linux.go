@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -111,9 +110,11 @@ func (d *doctor) checkReady() {
 // hasOwnCheck reports whether a warning of the agent is about a fault that another check finds too.
 func hasOwnCheck(warning string) bool {
 	phrases := []string{
-		"sorts ahead",   // checkCNI
-		"firewalld",     // checkFirewall
-		"may take over", // checkDaemons
+		"sorts ahead",                 // checkCNI
+		"firewalld",                   // checkFirewall
+		"may take over",               // checkDaemons
+		encryptionRefused,             // checkPaths
+		"peers cannot use encryption", // checkWireGuard
 	}
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(warning, phrase) })
 }
@@ -126,47 +127,4 @@ func (d *doctor) checkAddresses() {
 		return
 	}
 	d.pass("%d are free", status.FreeAddresses)
-}
-
-// checkPeerSettings compares the tunnel and the MTU that each peer announces with this node's.
-func (d *doctor) checkPeerSettings() {
-	// The switch knows the peers too, but not what they announce.
-	members, err := d.members()
-	if err != nil {
-		d.unknown("cannot list the nodes: %v", err)
-		return
-	}
-	status := d.agentStatus()
-	peers := d.peersAmong(members)
-	reported := 0
-	silent := 0
-	for _, peer := range peers {
-		switch {
-		case peer.Tunnel == "":
-			silent++
-		case reported == maxNodesListed:
-			// The rest are not listed.
-		case usesOtherTunnel(status, peer):
-			reported++
-			d.failPeer(peer.Name, "give all nodes the same tunnel, and restart their agents",
-				"%s uses the tunnel %s, and this node %s", peer.Name, peer.Tunnel, announcedTunnel(status))
-		case peer.MTU != status.MTU:
-			reported++
-			d.failPeer(peer.Name, "set mtu to the smaller one on all nodes",
-				"pods on %s have the MTU %d, and here %d, so large datagrams are lost between them",
-				peer.Name, peer.MTU, status.MTU)
-		}
-	}
-	d.pass("%d peers announce the same tunnel and MTU, and %d announce none", len(peers)-silent, silent)
-}
-
-// announcedTunnel returns a node's tunnel in the form of api.AnnotationTunnel.
-func announcedTunnel(status api.Status) string {
-	return fmt.Sprintf("%s:%d", status.Tunnel, status.TunnelPort)
-}
-
-// usesOtherTunnel reports whether a peer is known to have another tunnel than this node.
-func usesOtherTunnel(self api.Status, peer api.Node) bool {
-	bothKnown := self.Tunnel != "" && peer.Tunnel != ""
-	return bothKnown && peer.Tunnel != announcedTunnel(self)
 }

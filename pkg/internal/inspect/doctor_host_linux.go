@@ -13,9 +13,6 @@ import (
 	"github.com/plait-net/plait/pkg/internal/host"
 )
 
-// defaultTunnelPort is VXLAN's port, which is assumed if the agent cannot be asked.
-const defaultTunnelPort = 4789
-
 func (d *doctor) checkForwarding() {
 	for _, subnet := range d.subnets() {
 		d.checkForwardingSysctl(subnet)
@@ -92,16 +89,40 @@ func (d *doctor) checkFirewall() {
 	if err := host.HasRules(); err != nil {
 		d.fail(d.repairRemedy(), "%v", err)
 	}
-	tunnelPort := defaultTunnelPort
-	if status, err := d.status(); err == nil {
-		tunnelPort = status.TunnelPort
+	const anyPort = 0 // only the cause is taken from the advice
+	for _, advice := range host.FirewalldAdvice(d.subnets()[0], anyPort) {
+		cause, _, _ := strings.Cut(advice, "; ")
+		d.fail(firewalldRemedy(d.openPaths()), "%s", cause)
 	}
-	for _, advice := range host.FirewalldAdvice(d.subnets()[0], tunnelPort) {
-		cause, remedy, _ := strings.Cut(advice, "; ")
-		d.fail(remedy, "%s", cause)
+	dropped := host.Dropped()
+	// The counter stays after the cause has gone, so this is no failure.
+	if calls := dropped[host.ExemptCall]; calls > 0 {
+		d.note("take that address out of masqueradeExempt, or turn masquerade on; plaitctl watch --since 1h names it",
+			"%d packets were dropped as %s: pods on other nodes called, under their own addresses, "+
+				"an address of this node that its Node does not list", calls, host.ExemptCall)
 	}
-	forged := host.Dropped()[host.ForgedSource]
-	d.pass("Plait's rules are in place, and have dropped %d packets with a forged source", forged)
+	d.pass("Plait's rules are in place, and have dropped %d packets with a forged source", dropped[host.ForgedSource])
+}
+
+// firewalldRemedy returns the commands that let pods' packets and those of some paths through.
+func firewalldRemedy(paths []string) string {
+	commands := []string{"firewall-cmd --permanent --zone=trusted --add-interface=" + api.Gateway}
+	for _, via := range paths {
+		port := tunnelOf(via).Port
+		if via == api.PathWireGuard {
+			port = api.WireGuardPort
+		}
+		switch {
+		case via == api.PathDirect:
+			// These packets never meet the host's filters.
+		case port == 0:
+			commands = append(commands, "firewall-cmd --permanent --add-protocol=gre")
+		default:
+			commands = append(commands, fmt.Sprintf("firewall-cmd --permanent --add-port=%d/udp", port))
+		}
+	}
+	commands = append(commands, "firewall-cmd --reload")
+	return "allow it with: " + strings.Join(commands, " && ")
 }
 
 // checkDaemons checks the drop-in files that keep the host's network managers away from Plait's devices.

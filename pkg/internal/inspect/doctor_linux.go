@@ -8,11 +8,13 @@ import (
 
 // The checks that others depend on.
 const (
-	agentCheck    = "agent"
-	ovsCheck      = "ovs"
-	nodeCheck     = "node"
-	datapathCheck = "datapath"
-	flowsCheck    = "flows"
+	agentCheck     = "agent"
+	ovsCheck       = "ovs"
+	nodeCheck      = "node"
+	datapathCheck  = "datapath"
+	flowsCheck     = "flows"
+	directCheck    = "direct"
+	wireGuardCheck = "wireguard"
 )
 
 // The conditions that a check can depend on, other than another check.
@@ -63,7 +65,12 @@ func (d *doctor) checkList() []checkSpec {
 		{name: "audit", run: d.checkAudit, needs: []string{agentCheck}},
 		{name: "daemons", run: d.checkDaemons, needs: []string{hostFiles}},
 		{name: "peer-settings", run: d.checkPeerSettings, needs: []string{agentCheck, nodeSetUp}},
-		{name: "probes", run: d.checkProbes, needs: []string{ovsCheck, datapathCheck, nodeSetUp, flowsCheck}},
+		{name: directCheck, run: d.checkDirect, needs: []string{ovsCheck, datapathCheck, nodeSetUp}},
+		{name: wireGuardCheck, run: d.checkWireGuard, needs: []string{ovsCheck, datapathCheck, nodeSetUp}},
+		{name: "paths", run: d.checkPaths, needs: []string{agentCheck, nodeSetUp, directCheck, wireGuardCheck}},
+		{name: "probes", run: d.checkProbes, needs: []string{
+			ovsCheck, datapathCheck, nodeSetUp, flowsCheck, directCheck, wireGuardCheck,
+		}},
 	}
 }
 

@@ -1,8 +1,8 @@
 package inspect
 
 import (
-	"cmp"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"slices"
@@ -10,16 +10,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/ping"
 	"github.com/plait-net/plait/pkg/internal/probe"
 )
 
-const (
-	// minTunnelOverhead is a lower bound on the bytes that any of the tunnels adds to a packet.
-	minTunnelOverhead = 40
-	maxParallelPings  = 128
-)
+const maxParallelPings = 128
 
 // linkMTUs has the MTUs of the two links that probes leave by.
 type linkMTUs struct {
@@ -35,7 +32,7 @@ type probeResult struct {
 	overlayFull   bool
 }
 
-// checkProbes pings a bounded number of peers, over the underlay and through the tunnel.
+// checkProbes pings a bounded number of peers, over the underlay and by the path to each.
 func (d *doctor) checkProbes() {
 	mtus, err := d.readMTUs()
 	if err != nil {
@@ -93,8 +90,8 @@ func (d *doctor) choosePeers(all []api.Node) []api.Node {
 	var peers []api.Node
 	for _, peer := range all {
 		wanted := len(named) == 0 || slices.Contains(named, peer.Name)
-		// checkPeerSettings has already reported a peer with another tunnel.
-		if wanted && !usesOtherTunnel(status, peer) {
+		// checkPeerSettings has already reported a peer that has no path.
+		if wanted && !hasNoPath(status, peer) {
 			peers = append(peers, peer)
 		}
 	}
@@ -126,12 +123,19 @@ func (d *doctor) probe(peers []api.Node, mtus linkMTUs) ([]probeResult, error) {
 
 	results := make([]probeResult, len(peers))
 	for i, peer := range peers {
-		overlaySize := mtus.gateway
-		if peer.MTU > ping.SmallSize {
-			overlaySize = min(overlaySize, peer.MTU)
-		}
-		underlaySize := min(mtus.underlay, overlaySize+minTunnelOverhead)
 		gateway := probe.Gateway(d.subnets(), peer.Subnets)
+		path := d.probedPath(peer)
+		if path.Via == api.PathFlannel {
+			// flannel makes the gateway with the first pod, but always has the address before it.
+			gateway = gateway.Prev()
+		}
+		overlaySize := mtus.gateway
+		for _, limit := range []int{path.MTU, peer.MTU} {
+			if limit > ping.SmallSize {
+				overlaySize = min(overlaySize, limit)
+			}
+		}
+		underlaySize := min(mtus.underlay, overlaySize+overheadOf(path.Via, peer.Address))
 
 		result := &results[i]
 		start(peer.Address, ping.SmallSize, &result.underlaySmall)
@@ -143,41 +147,89 @@ func (d *doctor) probe(peers []api.Node, mtus linkMTUs) ([]probeResult, error) {
 	return results, err
 }
 
+// probedPath returns the path to the subnet that a peer is probed in.
+func (d *doctor) probedPath(peer api.Node) api.Path {
+	gateway := probe.Gateway(d.subnets(), peer.Subnets)
+	for i, subnet := range peer.Subnets {
+		if subnet.Contains(gateway) && i < len(peer.Paths) {
+			return peer.Paths[i]
+		}
+	}
+	// An agent that gives no paths is of a release that has one tunnel.
+	return api.Path{Via: d.pathThrough(api.Tunnel)}
+}
+
+// overheadOf returns how many bytes a path adds to a packet for a peer's address.
+func overheadOf(via string, address netip.Addr) int {
+	switch via {
+	case api.PathDirect:
+		return 0
+	case api.PathWireGuard:
+		return config.WireGuardOverhead(address)
+	}
+	return tunnelOf(via).Overhead(address)
+}
+
+// tunnelOf returns the tunnel of a path that has one. It takes one that it cannot read for the default.
+func tunnelOf(via string) config.Encapsulation {
+	if via == api.PathFlannel {
+		return config.FlannelVXLAN
+	}
+	tunnel, err := config.ParseEncapsulation(via)
+	if err != nil {
+		return config.Settings{}.Encapsulation()
+	}
+	return tunnel
+}
+
 // reportProbe names the fault that explains a peer's missing answers, if any are missing.
 func (d *doctor) reportProbe(peer api.Node, r probeResult) {
-	const mtuRemedy = "correct the MTU along the path, or lower the mtu setting and recreate the pods"
+	const (
+		mtuRemedy = "correct the MTU along the path, or lower the mtu setting and recreate the pods"
+		natLimit  = "; nodes behind one-to-one NAT are not supported"
+	)
+	via := d.probedPath(peer).Via
+	way := DescribePath("")
+	if !IsOwnTunnel(via) {
+		way = DescribePath(via)
+	}
 	switch {
 	case r.overlaySmall && r.overlayFull:
-		// The tunnel works, so it does not matter whether the underlay answers pings.
+		// The path works, so it does not matter whether the underlay answers pings.
 	case !r.overlaySmall && !r.underlaySmall:
-		d.failPeer(peer.Name, "check that the node is up, and the network between the two",
-			"%s (%s) answers neither over the underlay nor through the tunnel: it is dead or cut off",
-			peer.Name, peer.Address)
+		d.failPeer(peer.Name, "check that the node is up, and the network between the two"+natLimit,
+			"%s (%s) answers neither over the underlay nor through %s: it is dead or cut off",
+			peer.Name, peer.Address, way)
 	case !r.overlaySmall:
-		d.failPeer(peer.Name, "allow "+d.tunnelTraffic()+" in both directions between the two, and run plaitctl doctor there",
-			"the underlay to %s (%s) works, but the tunnel does not: a firewall drops it, or Plait is not running there",
-			peer.Name, peer.Address)
+		remedy := "allow " + trafficOf(via) + " in both directions between the two, and run plaitctl doctor there"
+		d.failPeer(peer.Name, remedy+natLimit,
+			"the underlay to %s (%s) works, but %s does not: a firewall drops it, or Plait is not running there",
+			peer.Name, peer.Address, way)
 	case r.underlaySmall && !r.underlayFull:
 		d.failPeer(peer.Name, mtuRemedy,
 			"small packets reach %s, but large ones do not, even over the underlay: the path is an MTU black hole",
 			peer.Name)
 	default:
 		d.failPeer(peer.Name, mtuRemedy,
-			"small packets reach %s through the tunnel, but full-size ones do not: the path is an MTU black hole",
-			peer.Name)
+			"small packets reach %s through %s, but full-size ones do not: the path is an MTU black hole",
+			peer.Name, way)
 	}
 }
 
-// tunnelTraffic says what a firewall must let through. The switch knows that even while the agent is down.
-func (d *doctor) tunnelTraffic() string {
-	// The probes depend on ovsCheck, which has opened the database.
-	db, _ := d.database()
-	tunnel, _ := db.Interface(api.Tunnel)
-	switch tunnel.Type {
-	case "gre", "ip6gre":
-		return "IP protocol 47 (GRE)"
-	case "geneve":
-		return "UDP " + cmp.Or(tunnel.Options["dst_port"], "6081") + " (Geneve)"
+// trafficOf says what a firewall must let through for a path.
+func trafficOf(via string) string {
+	switch via {
+	case api.PathDirect:
+		return "packets with pods' addresses"
+	case api.PathWireGuard:
+		return fmt.Sprintf("UDP %d (WireGuard)", api.WireGuardPort)
 	}
-	return "UDP " + cmp.Or(tunnel.Options["dst_port"], "4789") + " (VXLAN)"
+	tunnel := tunnelOf(via)
+	switch tunnel.Tunnel {
+	case config.GRE:
+		return "IP protocol 47 (GRE)"
+	case config.Geneve:
+		return fmt.Sprintf("UDP %d (Geneve)", tunnel.Port)
+	}
+	return fmt.Sprintf("UDP %d (VXLAN)", tunnel.Port)
 }
