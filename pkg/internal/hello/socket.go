@@ -24,6 +24,8 @@ const (
 	bufferSize = 8 << 20
 	// longestPacket leaves room for a later release's messages.
 	longestPacket = 256
+	// gatherTime lets messages that arrive together be taken together. It also bounds the work that a flood makes.
+	gatherTime = 20 * time.Millisecond
 	// sendTime is how long a message may wait for room in the link's queue.
 	sendTime = 100 * time.Millisecond
 )
@@ -143,7 +145,7 @@ func (e *Exchange) record(p Packet) {
 	defer e.mu.Unlock()
 	if e.heard == nil {
 		e.heard = map[netip.Addr]Packet{}
-		e.arrived()
+		time.AfterFunc(gatherTime, e.arrived)
 	}
 	if len(e.heard) < mostHeard {
 		p.Asks = p.Asks || e.heard[p.From].Asks
