@@ -226,7 +226,7 @@ func TestNoTunnelSettingSplitsTheCluster(t *testing.T) {
 	cache.MustReach(web.Addresses[0], db.Addresses[0])
 
 	t.Log("another type cannot have the port that is in use")
-	configure(east, "{tunnel: geneve, tunnelPort: 7000, confirm: [tunnel=geneve]}")
+	configure(east, "{tunnel: geneve, tunnelPort: 7000}")
 	if s := east.WaitWarning("geneve:7000 cannot be opened", "move to another port first"); !s.Ready || s.Tunnel != "vxlan" {
 		t.Errorf("the tunnel is %s, and the agent says %q", s.Tunnel, s.Reason)
 	}
@@ -245,6 +245,16 @@ func TestNoTunnelSettingSplitsTheCluster(t *testing.T) {
 	west.Run("ip link delete other")
 	west.WaitPath("east", "vxlan:7001", "it has the tunnel")
 	web.MustReach(db.Addresses[0])
+
+	t.Log("once confirmed, another type gets the port by a detour")
+	tr := newTraffic(t)
+	tr.between(web, db.Addresses[0])
+	for _, n := range l.Nodes {
+		configure(n, "{tunnel: geneve, tunnelPort: 7000, confirm: [tunnel=geneve]}")
+	}
+	waitTunnels(east, "geneve:7000")
+	waitTunnels(west, "geneve:7000")
+	tr.mustHaveSurvived()
 }
 
 func TestTrafficChangesItsTunnelAsTheNodesFileSays(t *testing.T) {

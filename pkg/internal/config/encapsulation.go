@@ -57,6 +57,15 @@ func ParseEncapsulation(text string) (Encapsulation, error) {
 	return encapsulationOf(tunnel, uint16(port)), nil
 }
 
+// Detour returns the same type on another port: its usual one, or else the next.
+func (e Encapsulation) Detour() Encapsulation {
+	detour := encapsulationOf(e.Tunnel, 0)
+	if detour == e {
+		detour.Port++
+	}
+	return detour
+}
+
 // Valid is false for the zero value.
 func (e Encapsulation) Valid() bool { return e.Tunnel != "" }
 

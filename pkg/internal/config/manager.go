@@ -14,6 +14,8 @@ type State struct {
 	Profiles []string
 	// Pending describes each change that waits for a restart or a confirmation.
 	Pending []string
+	// TunnelConfirmed is true if a flag or confirm names the type of tunnel, so that its change may take a detour.
+	TunnelConfirmed bool
 	// Refused says why the file is not in force.
 	Refused error
 	// Usable is false while no good file has ever been read.
@@ -107,6 +109,7 @@ func (m *Manager) State(labelsKnown bool) State {
 	m.saved.Fixed.applyTo(&state.Settings)
 	m.flags.settings.applyTo(&state.Settings)
 	state.Pending = m.describePending(state.Values(), wanted)
+	state.TunnelConfirmed = m.confirms("tunnel", wanted)
 	return state
 }
 
@@ -179,11 +182,15 @@ func (m *Manager) unconfirmed(wanted layer) []string {
 		if !isFixed || fixed == wanted[o.key] {
 			continue
 		}
-		entry := o.key + "=" + wanted[o.key]
-		_, setByFlag := m.flags.settings[o.key]
-		if !setByFlag && !slices.Contains(m.file.confirmed, entry) {
-			entries = append(entries, entry)
+		if !m.confirms(o.key, wanted) {
+			entries = append(entries, o.key+"="+wanted[o.key])
 		}
 	}
 	return entries
+}
+
+// confirms reports whether a flag or the file confirms a setting's wanted value.
+func (m *Manager) confirms(key string, wanted layer) bool {
+	_, setByFlag := m.flags.settings[key]
+	return setByFlag || slices.Contains(m.file.confirmed, key+"="+wanted[key])
 }

@@ -73,6 +73,11 @@ func (o *overlay) stepTunnels(now time.Time, in *engine.Inputs) {
 	if !in.Plan.Valid() {
 		o.tunnels = tunnels{open: in.Bridge.Tunnels}
 	}
+	// A firewall may block the detour, so it is taken only if confirmed.
+	_, shared := o.tunnels.sharesPort(o.demand.goal)
+	if shared && in.Settings.TunnelConfirmed && !o.paths.fromFile {
+		o.demand.goal = o.demand.goal.Detour()
+	}
 	obstacle := func(tunnel config.Encapsulation) error { return survey.links.Obstacle(nil, int(tunnel.Port)) }
 	o.tunnels.follow(now, o.demand, obstacle)
 	o.working, o.failed = tunnelStates(o.tunnels.open, in.Bridge.Config)

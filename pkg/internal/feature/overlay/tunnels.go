@@ -148,15 +148,24 @@ func (t *tunnels) refuse(tunnel config.Encapsulation, cause error) {
 
 // conflict returns why a tunnel cannot be opened beside the others.
 func (t *tunnels) conflict(tunnel config.Encapsulation) error {
-	for _, other := range t.open.All {
-		if other.Port == tunnel.Port {
-			return fmt.Errorf("%s is still in use, and two types cannot share a port; move to another port first", other)
-		}
+	if other, shared := t.sharesPort(tunnel); shared {
+		return fmt.Errorf("%s is still in use, and two types cannot share a port; "+
+			"move to another port first, or go by %s with confirm: [tunnel=%s]", other, tunnel.Detour(), tunnel.Tunnel)
 	}
 	if !slices.Contains(t.open[:], config.Encapsulation{}) {
 		return fmt.Errorf("%d others are still in use, and no more can be open", len(t.open))
 	}
 	return nil
+}
+
+// sharesPort returns the open tunnel of another type that has a tunnel's port, if there is one.
+func (t *tunnels) sharesPort(tunnel config.Encapsulation) (config.Encapsulation, bool) {
+	for _, other := range t.open.All {
+		if other != tunnel && other.Port == tunnel.Port {
+			return other, true
+		}
+	}
+	return config.Encapsulation{}, false
 }
 
 // own returns the tunnel that the node wants to be reached by: its goal once that works, and until then the one that it has.
