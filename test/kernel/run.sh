@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the lab's traffic tests on the kernel datapath: here if this kernel has the
 # openvswitch module, and otherwise in QEMU on Debian's kernel.
-# Usage: [PLAIT_LAB_OVS=3.5] [SHORT=1] run.sh [PATTERN]
+# Usage: [PLAIT_LAB_OVS=3.5] [FLANNELD=/path/to/flanneld] [SHORT=1] run.sh [PATTERN]
 # SHORT leaves out the tests of long.txt in QEMU.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -68,10 +68,12 @@ chmod +x "$work/initrd/init"
 cat >"$work/guest.sh" <<END
 export PATH=$(printf %q "$PATH") HOME=$(printf %q "$HOME") XDG_CACHE_HOME=$(printf %q "${cache%/*}")
 export PLAIT_LAB_DATAPATH=system PLAIT_LAB_SLOW=1 PLAIT_LAB_BIN=$work/bin PLAIT_LAB_OVS=$(printf %q "${PLAIT_LAB_OVS:-}")
+export FLANNELD=$(printf %q "${FLANNELD:-}")
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
 mkdir -p /lib/modules; mount --bind $(printf %q "$guest")/lib/modules /lib/modules
 echo guest >/proc/sys/kernel/hostname
 modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre veth bridge nf_conntrack_netlink
+[[ -z \$FLANNELD ]] || modprobe br_netfilter # flanneld does not start without it
 # An ovs-vswitchd 3.1 that starts in a kernel's first ten seconds loses every upcall.
 until (( \$(cut -d. -f1 /proc/uptime) >= 10 )); do sleep 0.5; done
 cd $(printf %q "$PWD")/test/e2e

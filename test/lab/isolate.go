@@ -96,7 +96,7 @@ func outside(build Build) (int, error) {
 	}
 	fmt.Fprintln(os.Stderr, "lab: namespaces need root, so this runs through sudo")
 	args := []string{"env"}
-	for _, name := range []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed, envOVS} {
+	for _, name := range []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed, envOVS, envFlanneld} {
 		args = append(args, name+"="+os.Getenv(name))
 	}
 	return wait(exec.Command("sudo", append(append(args, self), os.Args[1:]...)...))
