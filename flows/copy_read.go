@@ -12,7 +12,7 @@ type Copy struct {
 	Meter of.MeterID
 	// Reason is why it is dropped, or would be. It is 0 for TopicConnection.
 	Reason Drop
-	// Port is the one that it came by. SharedPort is true for the gateway and the tunnel.
+	// Port is the one that it came by. SharedPort is true for the gateway and the wires.
 	Port       of.Port
 	SharedPort bool
 	// Tunnelled is true if it is for a peer's subnet.
@@ -37,7 +37,7 @@ func CopyOf(p of.PacketIn) (Copy, bool) {
 		Meter:      meter,
 		Port:       of.Port(number(of.InPort)),
 		SharedPort: side(number(regFrom)) != sidePod,
-		Tunnelled:  side(number(regTo)) == sideTunnel,
+		Tunnelled:  side(number(regTo)).isWire(),
 	}
 	if topic != TopicConnection {
 		c.Reason = Drop(number(regReason))

@@ -28,6 +28,8 @@ func (w Wire) side() side {
 	return firstWireSide + side(w)
 }
 
+func (s side) isWire() bool { return s == sideTunnel || s > firstWireSide }
+
 // entry matches, in Guard, the packets that came by a wire which is no tunnel.
 func (w Wire) entry() of.Term { return regEntry.Is(uint64(w)) }
 

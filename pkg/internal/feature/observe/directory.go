@@ -149,16 +149,6 @@ func (k *knowledge) identify(p api.Party) api.Party {
 	return p
 }
 
-// isInPeersSubnet reports whether the switch sends what is for an address to another node.
-func (d *directory) isInPeersSubnet(addr netip.Addr) bool {
-	k := d.known.Load()
-	if k == nil || k.cluster == nil || !addr.IsValid() {
-		return false
-	}
-	node, subnet := k.cluster.Locate(addr)
-	return subnet.IsValid() && node != d.self
-}
-
 // behind returns the endpoints that a port of some Service leads to.
 func (d *directory) behind(port uint16) map[netip.AddrPort]bool {
 	if k := d.known.Load(); k != nil {

@@ -22,8 +22,6 @@ func (o *observe) recordCopy(packet openflow.PacketIn) {
 		return
 	}
 	headers := parseFrame(packet.Frame)
-	// Tunnelled tells only of the first tunnel, and a peer may be behind any wire.
-	c.Tunnelled = c.Tunnelled || o.directory.isInPeersSubnet(headers.call.Destination.Address)
 	event := o.newEvent(verdictOf(c), headers.call)
 	event.Frontend = c.Frontend
 	if c.Topic != flows.TopicConnection {
