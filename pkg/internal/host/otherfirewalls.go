@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/nft"
@@ -10,21 +11,27 @@ import (
 
 const firewalldTable = "firewalld"
 
-// FirewalldAdvice says what to allow if firewalld runs and has not been told of the subnet's pods.
+// FirewalldProblem is what FirewalldBlocks finds.
+const FirewalldProblem = "firewalld is running and may drop pod traffic"
+
+// FirewalldBlocks reports whether firewalld runs and has not been told of the subnet's pods.
 // An accept in another table cannot override its drops.
-func FirewalldAdvice(subnet netip.Prefix, port int) []string {
-	if !nft.Exists(firewalldTable) || nft.Mentions(firewalldTable, firstPodOf(subnet)) {
-		return nil
+func FirewalldBlocks(subnet netip.Prefix) bool {
+	return nft.Exists(firewalldTable) && !nft.Mentions(firewalldTable, firstPodOf(subnet))
+}
+
+// FirewalldRemedy says how to let pods' packets through, and those to some UDP ports. Port 0 stands for GRE.
+func FirewalldRemedy(ports []uint16) string {
+	commands := []string{"firewall-cmd --permanent --zone=trusted --add-interface=" + api.Gateway}
+	for _, port := range ports {
+		if port == 0 {
+			commands = append(commands, "firewall-cmd --permanent --add-protocol=gre")
+		} else {
+			commands = append(commands, fmt.Sprintf("firewall-cmd --permanent --add-port=%d/udp", port))
+		}
 	}
-	allowTunnel := fmt.Sprintf("--add-port=%d/udp", port)
-	if port == 0 {
-		allowTunnel = "--add-protocol=gre"
-	}
-	advice := "firewalld is running and may drop pod traffic; allow it with: " +
-		"firewall-cmd --permanent --zone=trusted --add-interface=" + api.Gateway +
-		" && firewall-cmd --permanent " + allowTunnel +
-		" && firewall-cmd --reload"
-	return []string{advice}
+	commands = append(commands, "firewall-cmd --reload")
+	return "allow it with: " + strings.Join(commands, " && ")
 }
 
 // DroppingChains returns the forward chains of other nftables tables that would drop what the subnet's pods send.

@@ -89,10 +89,8 @@ func (d *doctor) checkFirewall() {
 	if err := host.HasRules(); err != nil {
 		d.fail(d.repairRemedy(), "%v", err)
 	}
-	const anyPort = 0 // only the cause is taken from the advice
-	for _, advice := range host.FirewalldAdvice(d.subnets()[0], anyPort) {
-		cause, _, _ := strings.Cut(advice, "; ")
-		d.fail(firewalldRemedy(d.openPaths()), "%s", cause)
+	if host.FirewalldBlocks(d.subnets()[0]) {
+		d.fail(host.FirewalldRemedy(portsOf(d.openPaths())), "%s", host.FirewalldProblem)
 	}
 	dropped := host.Dropped()
 	// The counter stays after the cause has gone, so this is no failure.
@@ -104,25 +102,19 @@ func (d *doctor) checkFirewall() {
 	d.pass("Plait's rules are in place, and have dropped %d packets with a forged source", dropped[host.ForgedSource])
 }
 
-// firewalldRemedy returns the commands that let pods' packets and those of some paths through.
-func firewalldRemedy(paths []string) string {
-	commands := []string{"firewall-cmd --permanent --zone=trusted --add-interface=" + api.Gateway}
+// portsOf returns the UDP ports that some paths need, with 0 for GRE.
+func portsOf(paths []string) (ports []uint16) {
 	for _, via := range paths {
-		port := tunnelOf(via).Port
-		if via == api.PathWireGuard {
-			port = api.WireGuardPort
-		}
-		switch {
-		case via == api.PathDirect:
+		switch via {
+		case api.PathDirect:
 			// These packets never meet the host's filters.
-		case port == 0:
-			commands = append(commands, "firewall-cmd --permanent --add-protocol=gre")
+		case api.PathWireGuard:
+			ports = append(ports, api.WireGuardPort)
 		default:
-			commands = append(commands, fmt.Sprintf("firewall-cmd --permanent --add-port=%d/udp", port))
+			ports = append(ports, tunnelOf(via).Port)
 		}
 	}
-	commands = append(commands, "firewall-cmd --reload")
-	return "allow it with: " + strings.Join(commands, " && ")
+	return ports
 }
 
 // checkDaemons checks the drop-in files that keep the host's network managers away from Plait's devices.

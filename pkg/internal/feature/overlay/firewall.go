@@ -40,24 +40,26 @@ func (k *firewallKeeper) apply(_ context.Context, want firewallRules, out *keep.
 // firewalldNeeds is what firewalld must let through.
 type firewalldNeeds struct {
 	subnet netip.Prefix
-	port   int
+	ports  []uint16
 }
 
 // firewalldCheck warns while firewalld runs and does not let the node's pods through.
 type firewalldCheck struct {
-	// advice was made for needs, when nftables had the given generation.
-	advice     []string
-	needs      firewalldNeeds
+	// blocks was found for subnet, when nftables had the given generation.
+	blocks     bool
+	subnet     netip.Prefix
 	generation uint32
 }
 
 func (c *firewalldCheck) apply(_ context.Context, needs firewalldNeeds, out *keep.Outcome) error {
 	generation := nft.Generation()
-	if generation != c.generation || needs != c.needs {
-		c.advice = host.FirewalldAdvice(needs.subnet, needs.port)
-		c.needs = needs
+	if generation != c.generation || needs.subnet != c.subnet {
+		c.blocks = host.FirewalldBlocks(needs.subnet)
+		c.subnet = needs.subnet
 		c.generation = generation
 	}
-	out.Warnings = c.advice
+	if c.blocks {
+		out.Warn("%s; %s", host.FirewalldProblem, host.FirewalldRemedy(needs.ports))
+	}
 	return nil
 }

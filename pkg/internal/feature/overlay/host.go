@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
@@ -102,9 +104,13 @@ func (h *hostNetwork) want(in *engine.Inputs, needs hostNeeds) {
 	if rules.NeedsNodes() {
 		rules.Nodes = needs.standInAddresses
 	}
+	firewalld := firewalldNeeds{subnet: p.Subnets[0], ports: slices.Clone(rules.Ports)}
+	if needs.encrypts {
+		firewalld.ports = append(firewalld.ports, api.WireGuardPort)
+	}
 	h.gateway.Want(gateway)
 	h.forwarding.Want(p.Subnets)
-	h.firewalld.Want(firewalldNeeds{subnet: p.Subnets[0], port: int(p.Tunnel.Port)})
+	h.firewalld.Want(firewalld)
 	h.firewall.Want(firewallRules{rules: rules, viewVersion: in.ClusterVersion})
 	h.routes.Want(routing{
 		own:           p.Subnets,
