@@ -95,7 +95,8 @@ func TestTrafficIsNeverInPlaintextOnceEncryptionIsOn(t *testing.T) {
 	wire := l.Underlay.Tap(east.Port("eth0"))
 	east.RestartAgent(syscall.SIGKILL)
 	tr.mustHaveSurvived()
-	lab.Must(t, lab.Holds(metrics(east)+east.Run("stat -c %%a /var/lib/plait/wireguard.key"), "plait_unencrypted_peers 0\n", "600"))
+	lab.Must(t, lab.Holds(metrics(east), "plait_unencrypted_peers 0\n"))
+	lab.Must(t, lab.Holds(east.Run("ls -l /var/lib/plait/wireguard.key"), "-rw-------"))
 	east.MustReach(db.Addresses...)
 	mustBeEncrypted(t, "through a restart", wire, web, db)
 

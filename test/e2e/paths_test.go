@@ -107,7 +107,12 @@ func (w way) via() (via, change string) {
 
 // walk returns ways that each change the tunnel, and encryption or direct routing. Every such pair of settings comes up.
 func walk(random *rand.Rand, from way) (ways []way) {
-	tunnels := []way{{tunnel: "gre"}, {tunnel: "geneve", port: 6081}, {tunnel: "vxlan", port: 7000}, {tunnel: "geneve", port: 7001}}
+	tunnels := []way{
+		{tunnel: "gre"},
+		{tunnel: "geneve", port: 6081},
+		{tunnel: "vxlan", port: 7000},
+		{tunnel: "geneve", port: 7001},
+	}
 	random.Shuffle(len(tunnels), func(i, j int) { tunnels[i], tunnels[j] = tunnels[j], tunnels[i] })
 	encryptionFirst := random.IntN(2) == 0
 	for i, next := range append(tunnels, from) {
@@ -182,8 +187,11 @@ func TestTrafficSurvivesAWalkOverTunnelsEncryptionAndDirectRouting(t *testing.T)
 	t.Log("nothing is left of the ways that are no longer used")
 	for _, n := range l.Nodes {
 		lab.Eventually(t, n.Name+" is as it began", func() error {
-			left := n.Run("ip -br link; ip route; nft list tables; ls /var/lib/plait") + fmt.Sprint(l.API.Node(n.Name).Annotations)
-			return lacks(left, api.Direct, api.Encrypted, api.WireGuard, "wireguard", "genev_sys", "7000", "mtu 14", "mtu lock", api.AnnotationPaths)
+			return errors.Join(
+				lacks(n.Run("ip -br link"), api.Direct, api.Encrypted, api.WireGuard, "genev_sys", "vxlan_sys_7000"),
+				lacks(n.Run("ip route; ip -6 route"), " mtu "),
+				lacks(n.Run("nft list tables; ls /var/lib/plait"), "netdev plait", "wireguard"),
+				lacks(fmt.Sprint(l.API.Node(n.Name).Annotations), api.AnnotationPaths))
 		})
 	}
 }

@@ -52,8 +52,9 @@ func (b *Bridge) keepUplink(ctx context.Context, want uplink, out *keep.Outcome)
 		return err
 	}
 	var all []openflow.Flow
+	pipeline := flows.Uplink{Port: port.Number, MAC: openflow.MAC(mac), Address: want.underlay.Address}
 	for _, tunnel := range want.tunnels.All {
-		pipeline := flows.Uplink{Port: port.Number, MAC: openflow.MAC(mac), Address: want.underlay.Address, TunnelPort: tunnel.Port}
+		pipeline.TunnelPort = tunnel.Port
 		for _, flow := range pipeline.Flows() {
 			if !slices.Contains(all, flow) {
 				all = append(all, flow)

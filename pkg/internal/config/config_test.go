@@ -131,7 +131,8 @@ func TestChangeThatCouldSplitTheClusterWaitsForARestartAndUnderPodsForConfirmati
 func TestWithAnAPIServerTheTunnelChangesAtOnceAndIsSavedForARollback(t *testing.T) {
 	flags := parseFlags(t)
 	m, _ := start(t, flags, true, "")
-	for _, text := range []string{"{tunnel: geneve, tunnelPort: 7000}", "{tunnel: geneve, tunnelPort: 7000, confirm: tunnel=gre}"} {
+	const change = "tunnel: geneve\ntunnelPort: 7000\n"
+	for _, text := range []string{change, change + "confirm: tunnel=gre"} {
 		m.SetFile([]byte(text), nil)
 		if s := m.State(true); s.Encapsulation().String() != "geneve:7000" || len(s.Pending) > 0 || s.Refused != nil {
 			t.Errorf("%q gives %+v", text, s)

@@ -209,8 +209,8 @@ func (r Rules) addForward(t *nft.Table) *nft.Chain {
 	}
 	if r.Limited {
 		// They get here only while a route lacks its MTU. The switch would take them for a new connection.
-		tooBig := nft.All(fromGateway, nft.SourceMAC(flows.TooBigMAC()))
-		chain.Add("segments that are too big do not go round again", tooBig, toGateway, nft.Protocol(unix.IPPROTO_TCP), nft.Drop())
+		tooBig := nft.All(fromGateway, nft.SourceMAC(flows.TooBigMAC()), nft.Protocol(unix.IPPROTO_TCP))
+		chain.Add("segments that are too big do not go round again", tooBig, toGateway, nft.Drop())
 	}
 	// The kernel refuses these itself, but only in IPv4, and not with accept_local.
 	chain.Add("this node's addresses do not come from outside", fromOthers, toGateway, nft.LocalSource(), forgedSource.Apply())

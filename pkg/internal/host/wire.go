@@ -122,7 +122,8 @@ func (w Wire) table(portIndex, linkIndex int) *nft.Table {
 			continue
 		}
 		peers := t.AddSet(nft.Ranges("peers", nft.FamilyOf(subnet.Addr()), w.Peers))
-		arriving.Add("the switch checks who sent these", forUs, nft.ToOwnMAC(), nft.Source.FrameSet(peers), nft.Forward(portIndex))
+		fromPeers := nft.All(nft.ToOwnMAC(), nft.Source.FrameSet(peers))
+		arriving.Add("the switch checks who sent these", forUs, fromPeers, nft.Forward(portIndex))
 	}
 	if w.Link != api.WireGuard {
 		leaving.Add("", nft.Forward(linkIndex))

@@ -134,9 +134,9 @@ func LocalDestination() Expr {
 
 // SourceMAC is "ether saddr MAC".
 func SourceMAC(mac [6]byte) Expr {
-	const sourceOffset = 6
+	const sourceOffset, length = 6, 6
 	ethernet := binary.NativeEndian.AppendUint16(nil, unix.ARPHRD_ETHER)
-	load := &expr.Payload{DestRegister: firstRegister, Base: expr.PayloadBaseLLHeader, Offset: sourceOffset, Len: uint32(len(mac))}
+	load := &expr.Payload{DestRegister: firstRegister, Base: expr.PayloadBaseLLHeader, Offset: sourceOffset, Len: length}
 	return encode(meta(expr.MetaKeyIIFTYPE), compare(Is, ethernet), load, compare(Is, mac[:]))
 }
 
