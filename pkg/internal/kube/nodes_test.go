@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/cluster"
 )
 
 // expected is what the agent should make of a Node that the official decoder has read.
@@ -52,6 +54,8 @@ func expected(o *corev1.Node) (n node) {
 	tunnel := o.Annotations[api.AnnotationTunnel]
 	n.Tunnel = tunnel[:min(len(tunnel), 20)]
 	n.MTU, _ = strconv.Atoi(o.Annotations[api.AnnotationMTU])
+	n.Offer = cluster.ParseOffer(o.Annotations[api.AnnotationPaths], o.Annotations[api.AnnotationSettings])
+	n.Flannel = expectedFlannel(o.Annotations)
 	n.self = &Self{UID: string(o.UID), Labels: map[string]string{}, Annotations: map[string]string{}}
 	maps.Copy(n.self.Labels, o.Labels)
 	maps.Copy(n.self.Annotations, o.Annotations)
@@ -62,6 +66,31 @@ func expected(o *corev1.Node) (n node) {
 		}
 	}
 	return n
+}
+
+func expectedFlannel(all map[string]string) *cluster.Flannel {
+	get := func(name string) string { return all["flannel.alpha.coreos.com/"+name] }
+	end := func(addressName, dataName string) cluster.FlannelEnd {
+		end := cluster.FlannelEnd{Address: parseAddress([]byte(get(addressName)))}
+		var data struct {
+			VNI     int
+			VtepMAC string
+		}
+		if json.Unmarshal([]byte(get(dataName)), &data) == nil {
+			end.VNI = data.VNI
+			end.MAC, _ = cluster.ParseMAC(data.VtepMAC)
+		}
+		return end
+	}
+	backend := get("backend-type")
+	if backend == "" {
+		return nil
+	}
+	return &cluster.Flannel{
+		Backend: backend[:min(len(backend), 20)],
+		IPv4:    end("public-ip", "backend-data"),
+		IPv6:    end("public-ipv6", "backend-v6-data"),
+	}
 }
 
 func mustAgree(t *testing.T, o *corev1.Node) {
@@ -87,6 +116,23 @@ func randomNode(random *rand.Rand) *corev1.Node {
 			api.AnnotationMTU: pick("1450", ""),
 		},
 	}}
+	device := func() string {
+		return pick(`{"VNI":1,"VtepMAC":"02:00:00:00:00:01"}`, `{"VNI":4096,"VtepMAC":"junk"}`, `{"VNI":"1"}`, "null", "")
+	}
+	for _, optional := range []struct{ key, value string }{
+		{api.AnnotationSettings, pick("abc", "abd")},
+		{api.AnnotationPaths, pick("settings=abc receives=gre,vxlan sends=gre", "settings= mac=02:00:00:00:00:02", "junk")},
+		{flannelPrefix + "backend-type", pick("vxlan", "host-gw", "", strings.Repeat("x", 30))},
+		{flannelPrefix + "public-ip", address()},
+		{flannelPrefix + "public-ipv6", address()},
+		{flannelPrefix + "public-ip-overwrite", address()},
+		{flannelPrefix + "backend-data", device()},
+		{flannelPrefix + "backend-v6-data", device()},
+	} {
+		if random.IntN(3) > 0 {
+			o.Annotations[optional.key] = optional.value
+		}
+	}
 	for range random.IntN(3) {
 		o.Spec.PodCIDRs = append(o.Spec.PodCIDRs, pick("10.1.0.0/24", "10.1.0.9/24", "fd00::/64", "junk"))
 		o.Spec.PodCIDR = o.Spec.PodCIDRs[0]
