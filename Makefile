@@ -64,9 +64,18 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,services,drops,cli,repair,flush picks parts; ARGS=--help lists more
+comma := ,
+PARTS := $(subst $(comma), ,$(ONLY))
+
+bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,services,drops,cli,repair,flush,direct,wireguard picks parts; ARGS=--help lists more
+ifneq ($(PARTS),wireguard)
 	@test/tools.sh lab api test new-etcd
-	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(ONLY)' --chart '$(CHART)' $(ARGS)
+	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(filter-out wireguard,$(PARTS))' --chart '$(CHART)' $(ARGS)
+endif
+ifneq ($(filter wireguard,$(or $(PARTS),wireguard)),)
+	@printf '\n== wireguard\n'
+	GOFLAGS=-tags=bench SUITE=test/bench test/kernel/run.sh '^TestWireGuardPeers$$'
+endif
 
 soak: tools ## Run the chaos test for SOAK (20m) with a random seed, or with SEED
 	PLAIT_LAB_SEED=$(or $(SEED),random) go test ./test/e2e -count=1 -v -timeout 0 -run TestChaos -soak $(or $(SOAK),20m)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
@@ -131,4 +132,19 @@ func (b *bench) verify(n *lab.Node, members []lab.Member, routes bool) {
 			return lab.Expect(count == len(members), "%d have", count)
 		})
 	}
+}
+
+// verifyWire checks that the switch sends to so many peers by a wire.
+func (b *bench) verifyWire(n *lab.Node, wire flows.Wire, want int) {
+	var held []openflow.Flow
+	for _, e := range n.Entries() {
+		held = append(held, e.Flow)
+	}
+	count := 0
+	for _, path := range flows.PathsOf(held) {
+		if path.Wire == wire {
+			count++
+		}
+	}
+	lab.Must(b, lab.Expect(count == want, "the switch sends to %d peers by wire %d, and not to %d", count, wire, want))
 }

@@ -29,6 +29,7 @@ var parts = []part{
 	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
 	{"policy", (*bench).policy}, {"limits", (*bench).limits}, {"services", (*bench).services},
 	{"drops", (*bench).drops}, {"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
+	{"direct", (*bench).direct},
 }
 
 func main() {
@@ -44,7 +45,7 @@ func main() {
 	if *only == "" {
 		*only = strings.Join(names, ",")
 	}
-	chosen := strings.Split(*only, ",")
+	chosen := strings.Fields(strings.ReplaceAll(*only, ",", " "))
 	if i := slices.IndexFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
 		fmt.Fprintf(os.Stderr, "no part is named %q; there are %s\n", chosen[i], strings.Join(names, ", "))
 		os.Exit(2)

@@ -7,17 +7,18 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 pattern=${1:-^TestTraffic}
+suite=${SUITE:-test/e2e} # the folder that has the tests
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/plait
 export PATH=$PATH:/usr/sbin:/sbin:$cache/bin
 
 # Last to first, which starts with the long ones, so that the guests below end together.
-if ! tests=$(grep -ho '^func Test[A-Za-z0-9]*' test/e2e/*_test.go | cut -c6- | grep -vx TestMain | grep -E "${pattern%%/*}" | tac | xargs); then
+if ! tests=$(grep -ho '^func Test[A-Za-z0-9]*' "$suite"/*_test.go | cut -c6- | grep -vx TestMain | grep -E "${pattern%%/*}" | tac | xargs); then
 	echo "no test matches $pattern" >&2
 	exit 1
 fi
 test/tools.sh lab
 if [[ -d /sys/module/openvswitch ]] || modinfo openvswitch >/dev/null 2>&1; then
-	PLAIT_LAB_DATAPATH=system exec go test -count=1 -timeout 20m -run "$pattern" -v ./test/e2e
+	PLAIT_LAB_DATAPATH=system exec go test -count=1 -timeout 20m -run "$pattern" -v "./$suite"
 fi
 if [[ $(uname -m) != x86_64 ]]; then
 	echo "this kernel has no openvswitch module, and the virtual machine is for x86-64 alone" >&2
@@ -42,7 +43,7 @@ version=$(ls "$guest/lib/modules")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 CGO_ENABLED=0 go build -o "$work/bin/" ./cmd/...
-CGO_ENABLED=0 go test -c -o "$work/e2e.test" ./test/e2e
+CGO_ENABLED=0 go test -c -o "$work/e2e.test" "./$suite"
 
 # The guest's root is this machine's, read-only under an overlay. It has no network device.
 mkdir -p "$work"/initrd/{bin,modules,lower,upper,root} "$work/taken"
@@ -76,7 +77,7 @@ modprobe -a openvswitch vport-vxlan vport-gre vport-geneve ip6_gre veth bridge n
 [[ -z \$FLANNELD ]] || modprobe br_netfilter # flanneld does not start without it
 # An ovs-vswitchd 3.1 that starts in a kernel's first ten seconds loses every upcall.
 until (( \$(cut -d. -f1 /proc/uptime) >= 10 )); do sleep 0.5; done
-cd $(printf %q "$PWD")/test/e2e
+cd $(printf %q "$PWD/$suite")
 mount -t 9p -o trans=virtio,version=9p2000.L taken $work/taken
 sleep infinity & # no program can be read once the power goes off, and init must not end
 for test in $tests; do
