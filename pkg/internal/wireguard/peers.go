@@ -82,3 +82,25 @@ func (p Peer) config() wgtypes.PeerConfig {
 	}
 	return config
 }
+
+// doubtMoved has the device's peers that have announced another address count as idle, so that their endpoints are compared.
+func (k *Keeper) doubtMoved(have []wgtypes.Peer, want []Peer) {
+	moved := map[wgtypes.Key]bool{}
+	for _, peer := range want {
+		if earlier, known := k.addresses[peer.Key]; known && earlier != peer.Address {
+			moved[wgtypes.Key(peer.Key)] = true
+		}
+	}
+	for i, peer := range have {
+		if moved[peer.PublicKey] {
+			have[i].LastHandshakeTime = time.Time{}
+		}
+	}
+}
+
+func (k *Keeper) rememberAddresses(peers []Peer) {
+	k.addresses = make(map[cluster.Key]netip.Addr, len(peers))
+	for _, peer := range slices.Backward(peers) {
+		k.addresses[peer.Key] = peer.Address
+	}
+}

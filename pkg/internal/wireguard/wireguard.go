@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"sync"
 
 	"github.com/vishvananda/netlink"
@@ -30,6 +31,9 @@ type Keeper struct {
 	// fileMu is taken before mu, which is never held during I/O.
 	fileMu  sync.Mutex
 	keyFile string
+
+	// addresses has the one that each peer was last wanted at.
+	addresses map[cluster.Key]netip.Addr
 
 	mu    sync.Mutex
 	key   wgtypes.Key
@@ -81,11 +85,13 @@ func (k *Keeper) Keep(want Device, connect func() error, out *keep.Outcome) erro
 	if err != nil {
 		return err
 	}
+	k.doubtMoved(have.Peers, want.Peers)
 	if changes, found := differences(have, key, want, out); found {
 		if err := client.ConfigureDevice(api.WireGuard, changes); err != nil {
 			return explain(fmt.Errorf("configure device %s: %w", api.WireGuard, err))
 		}
 	}
+	k.rememberAddresses(want.Peers)
 	if link.Attrs().Flags&net.FlagUp == 0 {
 		if err := netlink.LinkSetUp(link); err != nil {
 			return explain(fmt.Errorf("set %s up: %w", api.WireGuard, err))
