@@ -13,6 +13,9 @@ import (
 	"github.com/plait-net/plait/test/lab"
 )
 
+const dropPodAddresses = `nft 'table bridge cloud { chain f { type filter hook forward priority 0;
+	ip saddr 10.244.0.0/16 counter drop; ip6 saddr fd00:244::/32 drop; }; }'`
+
 func heard(tap *lab.Tap) string { return string(bytes.Join(tap.Frames(), nil)) }
 
 // cache ── north ══ router ══ east, with web ──── link ──── west ── db
@@ -32,8 +35,7 @@ func TestTrafficTakesNoTunnelOnTheSameLinkAndOneBeyondIt(t *testing.T) {
 	}
 
 	t.Log("while the link drops pods' addresses, as a cloud's does, the tunnel stays")
-	l.Underlay.Run(`nft 'table bridge cloud { chain f { type filter hook forward priority 0;
-		ip saddr 10.244.0.0/16 counter drop; ip6 saddr fd00:244::/32 drop; }; }'`)
+	l.Underlay.Run(dropPodAddresses)
 	l.ListOffers()
 	east.WaitPath("west", "vxlan:4789", "waiting for its agent to answer on the link")
 	lab.Eventually(t, "the agents have tried", func() error { return lacks(l.Underlay.Run("nft list ruleset"), "packets 0 ") })
@@ -68,6 +70,27 @@ func TestTrafficTakesNoTunnelOnTheSameLinkAndOneBeyondIt(t *testing.T) {
 	forger.Send(udpFrame(west.MAC(west.Uplink), openflow.MAC{2, 0, 0, 0, 0, 1}, from, to, "forged"))
 	west.WaitDropped("unknown_peer", 1)
 	lab.Must(t, lacks(heard(inside), "forged"))
+
+	t.Log("a link that changes the senders' MACs is not used")
+	const rewrite = "table bridge fabric { chain f { type filter hook forward priority 0; " +
+		"ip saddr 10.244.0.0/16 counter ether saddr set 02:00:00:00:00:99; }; }"
+	l.Underlay.Run("nft '%s'", rewrite)
+	east.Agent.Stop(syscall.SIGTERM)
+	west.Agent.Stop(syscall.SIGTERM)
+	for _, n := range []*lab.Node{east, west} {
+		n.Ofctl("del-flows")
+		n.StartAgent()
+	}
+	for _, n := range []*lab.Node{east, west} {
+		n.WaitStatus("has switched for IPv6", func(s api.Status) error {
+			return lab.Expect(s.PeersByPath[api.PathDirect] == 1, "it has %v", s.PeersByPath)
+		})
+	}
+	web.MustReach(db.Addresses...)
+	l.Underlay.Run("nft delete table bridge fabric")
+	east.RestartAgent(syscall.SIGTERM)
+	east.WaitPath("west", api.PathDirect, "")
+	west.WaitPath("east", api.PathDirect, "")
 
 	t.Log("a lost table or port is repaired")
 	for _, fault := range []string{"nft flush table netdev plait-direct", "ovs-vsctl del-port " + api.Direct} {
@@ -119,7 +142,8 @@ func TestPolicyAndServicesAreTheSameWithoutATunnel(t *testing.T) {
 	t.Log("an agent that starts without the API server keeps the path, and repairs it")
 	before := west.Flows()
 	west.Agent.Stop(syscall.SIGKILL)
-	west.Gate().Cut()
+	gate := west.Gate()
+	gate.Cut()
 	west.StartAgent()
 	west.WaitStatus("has the peers from the switch", func(s api.Status) error {
 		return lab.Expect(s.PeersByPath[api.PathDirect] == 2 && s.MTU == 1500, "it has %v, and the MTU %d", s.PeersByPath, s.MTU)
@@ -129,4 +153,13 @@ func TestPolicyAndServicesAreTheSameWithoutATunnel(t *testing.T) {
 	if after := west.Flows(); !slices.Equal(before, after) {
 		t.Errorf("%d flows have become %d others", len(before), len(after))
 	}
+
+	t.Log("when the link stops passing pods' addresses, turning it off brings the traffic back")
+	gate.Mend()
+	l.Underlay.Run(dropPodAddresses)
+	configure(east, "")
+	configure(west, "")
+	l.WaitPaths("vxlan:4789")
+	web.MustReach(db.Addresses...)
+	lab.Eventually(t, "the port is gone", func() error { return lacks(east.Run("ip -br link"), api.Direct) })
 }

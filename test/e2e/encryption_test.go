@@ -208,7 +208,8 @@ func TestTrafficOfANodeThatJoinsIsEncryptedFromItsFirstPacket(t *testing.T) {
 	tr := newTraffic(t)
 	tr.between(web, db.Addresses[1])
 	west.Agent.Stop(syscall.SIGKILL)
-	west.Gate().Cut()
+	gate := west.Gate()
+	gate.Cut()
 	west.StartAgent()
 	west.WaitStatus("has the peers from the switch", func(s api.Status) error {
 		return lab.Expect(s.PeersByPath[api.PathWireGuard] == 2 && s.PublicKey == key.PublicKey, "it has %v", s.PeersByPath)
@@ -217,4 +218,14 @@ func TestTrafficOfANodeThatJoinsIsEncryptedFromItsFirstPacket(t *testing.T) {
 	west.Run("nft flush ruleset")
 	web.MustReach(db.Addresses...)
 	mustBeEncrypted(t, "at any time", wire, web, db)
+
+	t.Log("with the port blocked, turning it off brings the traffic back")
+	gate.Mend()
+	l.Underlay.Run("nft 'table bridge wall { chain f { type filter hook forward priority 0; udp dport %d drop; }; }'",
+		api.WireGuardPort)
+	configure(east, "")
+	configure(west, "")
+	l.WaitPaths("vxlan:4789")
+	web.MustReach(db.Addresses...)
+	lab.Eventually(t, "the device is gone", func() error { return lacks(east.Run("ip -br link"), api.WireGuard) })
 }

@@ -26,8 +26,31 @@ type Offer struct {
 	MAC openflow.MAC
 	// Key is its public key, while it takes packets through WireGuard.
 	Key Key
+	// Direct and WireGuard say how far it has left each of those ways.
+	Direct, WireGuard Departure
 	// SmallestMTU is that of its running pods, if it is below the MTU of new ones.
 	SmallestMTU int
+}
+
+// Departure is how far a node has left a way that its settings no longer ask for. It takes packets by that way all the same.
+type Departure string
+
+// The steps.
+const (
+	Staying Departure = ""
+	// Leaving takes every peer's packets by the other ways too.
+	Leaving Departure = "leaving"
+	// Left also sends to no peer by that way.
+	Left Departure = "left"
+)
+
+func parseDeparture(text string) Departure {
+	for _, d := range []Departure{Leaving, Left} {
+		if text == string(d) {
+			return d
+		}
+	}
+	return Staying
 }
 
 // Tunnels is a set, in order, with its unused places at the end.
@@ -101,6 +124,12 @@ func (o Offer) Annotation(settingsHash string) string {
 	if o.Key.Valid() {
 		words = append(words, "key="+o.Key.String())
 	}
+	if o.Direct != Staying {
+		words = append(words, "direct="+string(o.Direct))
+	}
+	if o.WireGuard != Staying {
+		words = append(words, "wireguard="+string(o.WireGuard))
+	}
 	if o.SmallestMTU != 0 {
 		words = append(words, "smallest-mtu="+strconv.Itoa(o.SmallestMTU))
 	}
@@ -124,6 +153,10 @@ func ParseOffer(annotation, settingsHash string) *Offer {
 			o.MAC, _ = ParseMAC(value)
 		case "key":
 			o.Key, _ = parseKey(value)
+		case "direct":
+			o.Direct = parseDeparture(value)
+		case "wireguard":
+			o.WireGuard = parseDeparture(value)
 		case "smallest-mtu":
 			o.SmallestMTU, _ = strconv.Atoi(value)
 		}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
+
+	"github.com/plait-net/plait/ovs/openflow"
 )
 
 // Protocol is the IP protocol of the messages. It is one of two that are set aside for private use.
@@ -43,6 +45,8 @@ type Message struct {
 // Packet is a message between two Addresses of one family.
 type Packet struct {
 	From, To netip.Addr
+	// Sender is the MAC that it has arrived from, on a link that has MACs.
+	Sender openflow.MAC
 	Message
 }
 

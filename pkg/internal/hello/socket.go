@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -126,17 +128,28 @@ func (e *Exchange) closeConns() {
 func (e *Exchange) receive(conn *packet.Conn) {
 	buffer := make([]byte, longestPacket)
 	for {
-		n, _, err := conn.ReadFrom(buffer)
+		n, sender, err := conn.ReadFrom(buffer)
 		// The socket reports that once, and works again when the link is up.
 		if errors.Is(err, unix.ENETDOWN) {
 			continue
 		}
 		if err != nil {
+			e.lose(conn)
 			return
 		}
 		if p, ok := parsePacket(buffer[:n]); ok {
+			copy(p.Sender[:], sender.(*packet.Addr).HardwareAddr)
 			e.record(p)
 		}
+	}
+}
+
+// lose has the next Open begin anew, unless the connection was closed on purpose.
+func (e *Exchange) lose(conn *packet.Conn) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if slices.Contains(slices.Collect(maps.Values(e.conns)), conn) {
+		e.closeConns()
 	}
 }
 

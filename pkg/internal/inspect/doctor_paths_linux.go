@@ -21,6 +21,7 @@ const (
 	// These are from api.Path.Change.
 	onlyTunnelDiffers = "it has the tunnel"
 	silentOnLink      = "to answer on the link"
+	silentOnWireGuard = "to answer through WireGuard"
 	leavesEncryption  = "is turning encryption off"
 )
 
@@ -90,14 +91,16 @@ func (d *doctor) reportWait(peer api.Node) {
 	change := changeOf(peer)
 	plaintext := fmt.Sprintf("traffic with %s is not encrypted: %s", peer.Name, change)
 	waiting := fmt.Sprintf("%s is still reached by %s: %s", peer.Name, DescribePath(peer.Paths[0].Via), change)
+	allowWireGuard := "allow " + trafficOf(api.PathWireGuard) + " both ways between the two, and run plaitctl doctor there"
 	switch {
 	case isUnencrypted(peer) && (peer.PublicKey == "" || strings.Contains(change, leavesEncryption)):
 		remedy := "give that node encryption: wireguard, and with a nodes file its publicKey; " +
 			"plaitctl status there says if it refuses the setting"
 		d.failPeer(peer.Name, remedy, "%s", plaintext)
 	case isUnencrypted(peer):
-		remedy := "allow " + trafficOf(api.PathWireGuard) + " in both directions between the two, and run plaitctl doctor there"
-		d.failPeer(peer.Name, remedy, "%s", plaintext)
+		d.failPeer(peer.Name, allowWireGuard, "%s", plaintext)
+	case strings.Contains(change, silentOnWireGuard):
+		d.failPeer(peer.Name, allowWireGuard, "%s", waiting)
 	case strings.Contains(change, silentOnLink):
 		remedy := "run plaitctl doctor there; if that finds no other fault, the link does not pass pods' addresses: " +
 			"turn off its check of source addresses, or set directRouting: false"

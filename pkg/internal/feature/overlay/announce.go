@@ -11,7 +11,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/plait-net/plait/pkg/api"
-	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
@@ -32,9 +31,8 @@ type announcer struct {
 	// underlay is where tunnels should end. The Node needs an annotation for it only if it is ours.
 	underlay       netip.Addr
 	underlayIsOurs bool
-	// tunnel and offered are what the node was last known to receive. tunnel is not valid until then.
-	tunnel  config.Encapsulation
-	offered cluster.Offer
+	// said is what the node was last known to receive. It is zero until then.
+	said statement
 }
 
 // announcement is what the Node should say, beside what it says.
@@ -57,11 +55,6 @@ func (a *announcer) learn(node *kube.Self, planner *planner) {
 	a.underlayIsOurs = planner.underlayIsOurs
 }
 
-func (a *announcer) offer(tunnel config.Encapsulation, offer cluster.Offer) {
-	a.tunnel = tunnel
-	a.offered = offer
-}
-
 func (a *announcer) follow(state *engine.State) {
 	if a.node == nil || !a.underlay.IsValid() {
 		return
@@ -72,13 +65,13 @@ func (a *announcer) follow(state *engine.State) {
 		want[api.AnnotationUnderlay] = a.underlay.String()
 	}
 	// These tell of settings that are in force, and the host follows them a moment after the switch.
-	if state.Converged && a.tunnel.Valid() {
+	if state.Converged && a.said.tunnel.Valid() {
 		want[api.AnnotationSettings] = state.Settings.Hash()
 		want[api.AnnotationMTU] = strconv.Itoa(state.Plan.MTU)
 	}
-	if a.tunnel.Valid() {
-		want[api.AnnotationTunnel] = a.tunnel.String()
-		want[api.AnnotationPaths] = a.offered.Annotation(want[api.AnnotationSettings])
+	if a.said.tunnel.Valid() {
+		want[api.AnnotationTunnel] = a.said.tunnel.String()
+		want[api.AnnotationPaths] = a.said.offer.Annotation(want[api.AnnotationSettings])
 	}
 	a.reconciler.Want(announcement{
 		uid:           a.node.UID,

@@ -27,6 +27,8 @@ type Self struct {
 type Peer struct {
 	*cluster.Node
 	Subnet netip.Prefix
+	// LastTunnel is the one that it has been reached by so far, if any.
+	LastTunnel config.Encapsulation
 	// Direct and Encrypted say how far this node has moved onto each of those wires, towards the subnet.
 	Direct, Encrypted Agreement
 }
@@ -52,7 +54,7 @@ func Choose(self Self, peer Peer, settings config.Settings) Path {
 	if settings.MigrateFrom == config.Flannel && peer.RunsFlannel() {
 		return asFlannel(self, peer, path)
 	}
-	path.Tunnel = chooseTunnel(self, peer.Node)
+	path.Tunnel = chooseTunnel(self, peer.Node, peer.LastTunnel)
 	path.Wire, _ = self.Open.Wire(path.Tunnel)
 	overhead := path.Tunnel.Overhead(peer.Underlay)
 
@@ -75,7 +77,7 @@ func Choose(self Self, peer Peer, settings config.Settings) Path {
 }
 
 // chooseTunnel returns the peer's own tunnel once that is safe, and until then another that the peer still has open.
-func chooseTunnel(self Self, peer *cluster.Node) config.Encapsulation {
+func chooseTunnel(self Self, peer *cluster.Node, last config.Encapsulation) config.Encapsulation {
 	own, announced := tunnelOf(peer)
 	if !announced {
 		return self.Tunnel
@@ -88,6 +90,10 @@ func chooseTunnel(self Self, peer *cluster.Node) config.Encapsulation {
 		if receives.Has(tunnel) {
 			return tunnel
 		}
+	}
+	// The peer has withdrawn this one before it saw our announcement of it, and will keep it open.
+	if self.Usable.Has(last) {
+		return last
 	}
 	// No way is safe, as between a node that has just joined and the others. Any that may work is better than none.
 	if _, open := self.Open.Wire(own); open {

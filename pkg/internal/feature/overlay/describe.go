@@ -102,9 +102,9 @@ func (p *paths) encryptionChange(node *cluster.Node, path Path) string {
 		return "it offers no key"
 	case !node.Offered().Key.Valid():
 		return "waiting for it to announce a key"
-	case pair.heard && !pair.peer.Wants:
+	case pair.peerLeaves():
 		return "it is turning encryption off"
-	case pair.stage == hello.Admitting:
+	case pair.stage == hello.Admitting || pair.greet:
 		return "waiting for its agent to answer through WireGuard"
 	case pair.stage == hello.Sending:
 		return "its plaintext is taken until it encrypts too"
@@ -123,7 +123,7 @@ func (p *paths) directChange(node *cluster.Node, path Path) string {
 		return ""
 	case pair == nil:
 		return "it does not offer direct routing"
-	case pair.heard && !pair.peer.Wants:
+	case pair.peerLeaves():
 		return "it is turning direct routing off"
 	case pair.stage == hello.Admitting:
 		return "waiting for its agent to answer on the link"

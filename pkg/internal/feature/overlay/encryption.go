@@ -35,6 +35,8 @@ type encryption struct {
 	state wireguard.State
 	// wasSending is true if an earlier agent has left flows that encrypt.
 	wasSending bool
+	// workedAt is the last step at which the reconciler had no error.
+	workedAt time.Time
 }
 
 // encryptedWire is what that part follows from. The zero value removes it.
@@ -53,17 +55,26 @@ func newEncryption(deps feature.Deps, source *source, n *negotiation) *encryptio
 	return e
 }
 
+// giveUpTime is how long the first attempts may fail, so that one passing error does not make peers fall back to plaintext.
+const giveUpTime = 3 * time.Second
+
+// hasEncrypted reports whether encryption has worked on this node.
+func (e *encryption) hasEncrypted() bool { return e.wasSending || e.device.State().Key.Valid() }
+
 // failed reports whether the node should do without encryption.
-func (e *encryption) failed(settings config.Settings) bool {
-	mustEncrypt := settings.Encryption == config.WireGuard && (e.wasSending || e.device.State().Key.Valid())
-	return !mustEncrypt && failure(e.reconciler) != nil
+func (e *encryption) failed(now time.Time, settings config.Settings) bool {
+	if failure(e.reconciler) == nil {
+		e.workedAt = now
+	}
+	mustEncrypt := settings.Encryption == config.WireGuard && e.hasEncrypted()
+	return !mustEncrypt && now.Sub(e.workedAt) >= giveUpTime
 }
 
 func (e *encryption) step(now time.Time, in *engine.Inputs, complete bool) {
 	e.decide(now, conditions{
 		asked:    in.Settings.Encryption == config.WireGuard,
 		possible: e.obstacle(in) == nil,
-		failed:   e.failed(in.Settings.Settings),
+		failed:   e.failed(now, in.Settings.Settings),
 		complete: complete,
 	})
 	e.wasSending = e.wasSending && e.open
@@ -78,7 +89,7 @@ func (e *encryption) step(now time.Time, in *engine.Inputs, complete bool) {
 
 // obstacle returns why the plan does not allow encryption. That never ends it on a node that is encrypting.
 func (e *encryption) obstacle(in *engine.Inputs) error {
-	if e.wasSending || e.device.State().Key.Valid() {
+	if e.hasEncrypted() {
 		return nil
 	}
 	return in.Plan.CannotEncrypt()
@@ -152,6 +163,8 @@ func (e *encryption) report(in *engine.Inputs, result engine.Result, report *eng
 	switch err := e.refusal(in); {
 	case err != nil:
 		report.Warn("SettingsRefused", fmt.Sprintf("encryption is refused, and this node's traffic is not encrypted: %v", err))
+	case e.wants && !e.hasEncrypted() && failure(e.reconciler) != nil:
+		report.Converging = true // it will soon work or be refused
 	case e.wants:
 		report.Require(e.reconciler)
 	default:
@@ -180,5 +193,8 @@ func (e *encryption) rotate(r *http.Request) (api.Key, error) {
 	e.rotations.Add(1)
 	e.deps.Engine.Wake()
 	e.deps.Engine.Await(ctx, func(*engine.State) bool { return e.device.State().Key == key })
+	if e.device.State().Key != key {
+		return api.Key{}, server.Errorf(api.CodeUnavailable, "the new key %s is saved, but the device does not have it yet", key)
+	}
 	return api.Key{PublicKey: key.String()}, nil
 }

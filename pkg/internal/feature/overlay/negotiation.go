@@ -5,11 +5,18 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/hello"
 )
 
 // negotiation is a wire that a setting turns on, with this node's pairs on it. It belongs to the engine's goroutine.
+//
+//	State    The setting  wants  open  usable
+//	on       asks         yes    yes   yes
+//	leaving  does not     no     yes   yes     until no peer uses the wire
+//	failed   asks         no     yes   no      while the host's part is tried again
+//	closed   either       no     no    no      also where the plan does not allow it
 type negotiation struct {
 	stance
 	exchange *hello.Exchange
@@ -112,6 +119,30 @@ func (n *negotiation) greet(p *pair) {
 	n.busy[hello.Address(p.subnet)] = p
 }
 
+// noteDeparture takes what a subnet's node announces.
+func (n *negotiation) noteDeparture(subnet netip.Prefix, departure cluster.Departure) {
+	if p := n.pair(subnet); p != nil && p.departure != departure {
+		p.departure = departure
+		p.lastNews = time.Now()
+		p.interval = 0
+		p.repeatAt = time.Time{}
+		n.busy[hello.Address(subnet)] = p
+	}
+}
+
+// departure returns what this node should announce.
+func (n *negotiation) departure() cluster.Departure {
+	if n.wants {
+		return cluster.Staying
+	}
+	for _, p := range n.busy {
+		if p.stage != hello.Admitting {
+			return cluster.Leaving
+		}
+	}
+	return cluster.Left
+}
+
 func (n *negotiation) end(subnet netip.Prefix) {
 	delete(n.pairs, hello.Address(subnet))
 	delete(n.busy, hello.Address(subnet))
@@ -120,7 +151,7 @@ func (n *negotiation) end(subnet netip.Prefix) {
 // advance takes what peers have said, and returns the pairs whose stage has changed.
 func (n *negotiation) advance(now time.Time, own []netip.Prefix) (changed []*pair) {
 	for from, packet := range n.exchange.Take() {
-		if p := n.pairs[from]; p != nil && packet.To == agentAddress(own, p.subnet) {
+		if p := n.pairs[from]; p != nil && packet.To == agentAddress(own, p.subnet) && isFrom(packet, p.node) {
 			p.hear(now, n.stance, packet.Message)
 			n.busy[from] = p
 		}
@@ -131,6 +162,11 @@ func (n *negotiation) advance(now time.Time, own []netip.Prefix) (changed []*pai
 		}
 	}
 	return changed
+}
+
+// isFrom checks a message's MAC as Guard would a pod's packet's: some links change it. WireGuard's have none.
+func isFrom(packet hello.Packet, node *cluster.Node) bool {
+	return packet.Sender == openflow.MAC{} || packet.Sender == node.Offered().MAC
 }
 
 // speak sends what is due. The switch and the host must hold all that the messages promise.

@@ -151,14 +151,15 @@ func (o *overlay) tellPeers(in *engine.Inputs) {
 	offer := o.wireOffer()
 	// Peers would take an announcement without a key for a node that does not encrypt.
 	awaitsKey := o.encryption.wants && !offer.Key.Valid()
-	if awaitsKey || !in.Bridge.Converged || !o.working.Has(in.Plan.Tunnel) {
+	portsWork := in.Bridge.Converged && o.working.Has(in.Plan.Tunnel)
+	if o.paths.fromFile || awaitsKey || !portsWork || !o.demand.maySpeak() {
 		return
 	}
 	offer.Receives, offer.Sends = o.demand.offered(in.Plan.Tunnel, o.working, o.paths.usedTunnels())
 	if smallest, _ := podMTUs(in.Pods); smallest < in.Plan.MTU {
 		offer.SmallestMTU = smallest
 	}
-	o.announcer.offer(in.Plan.Tunnel, offer)
+	o.announcer.said = statement{tunnel: in.Plan.Tunnel, offer: offer}
 }
 
 // works reports whether a worker has applied what is wanted, and has not failed since.
@@ -171,9 +172,11 @@ func works(worker keep.Worker) bool {
 func (o *overlay) wireOffer() (offer cluster.Offer) {
 	if o.direct.usable {
 		offer.MAC = o.paths.plan.Underlay.MAC
+		offer.Direct = o.direct.departure()
 	}
 	if o.encryption.usable {
 		offer.Key = o.encryption.state.Key
+		offer.WireGuard = o.encryption.departure()
 	}
 	return offer
 }

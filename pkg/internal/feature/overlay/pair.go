@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"math/rand/v2"
 	"net/netip"
 	"time"
 
@@ -10,12 +11,17 @@ import (
 
 // Two nodes move onto a wire, and off it, one stage at a time. Neither goes a stage beyond the other, so each always
 // takes what the other sends. A message counts only if it echoes our epoch, which shows that its sender knows what we want.
+//
+// A wire that does not work carries no messages. Nodes can leave it all the same, by what they announce.
 
 // The times between messages that get no answer.
 const (
 	firstRepeat   = time.Second
 	slowestRepeat = 30 * time.Second
 )
+
+// answerTime is how long a peer that has announced its departure may be silent. Until then, that may be old news.
+const answerTime = 5 * time.Second
 
 // stance is this node's side of all pairs on one wire.
 type stance struct {
@@ -37,6 +43,9 @@ type pair struct {
 	heard bool
 	// sendingSince is when the peer first said that it sends by the wire.
 	sendingSince time.Time
+	// departure is what the peer has announced. lastNews is when that changed, or the peer was last heard.
+	departure cluster.Departure
+	lastNews  time.Time
 	// greet is true if the peer must be heard even though there is nothing to agree on.
 	greet bool
 
@@ -54,10 +63,15 @@ func (p *pair) hear(now time.Time, s stance, m hello.Message) {
 	p.greet = p.greet && !p.heard
 	p.owesAnswer = p.owesAnswer || m.Asks
 	p.interval = 0
+	if p.heard {
+		p.lastNews = now
+	}
 	if !wasSending {
 		p.sendingSince = now
 	}
 }
+
+func (p *pair) peerLeaves() bool { return p.departure != cluster.Staying || p.heard && !p.peer.Wants }
 
 // goal is the stage that both nodes are heading for. It needs heard.
 func (p *pair) goal(s stance) hello.Stage {
@@ -70,6 +84,15 @@ func (p *pair) goal(s stance) hello.Stage {
 // advance takes the steps that are safe, and reports whether there were any.
 func (p *pair) advance(now time.Time, s stance) bool {
 	before := p.stage
+	// The first step down needs no consent: the peer takes whatever that sends.
+	if !s.wants && p.stage == s.top {
+		p.stage--
+	}
+	if p.departure != cluster.Staying && now.Sub(p.lastNews) >= answerTime {
+		p.stage = hello.Admitting
+		p.heard = false
+		p.greet = false
+	}
 	for p.heard && p.stage < p.goal(s) && p.peer.Stage >= p.stage {
 		if p.stage == hello.Sending && now.Sub(p.sendingSince) < drainTime {
 			break
@@ -85,8 +108,10 @@ func (p *pair) advance(now time.Time, s stance) bool {
 // settled reports whether there is nothing left to agree on.
 func (p *pair) settled(s stance) bool {
 	switch {
-	case p.greet:
+	case p.greet, p.departure != cluster.Staying && p.stage != hello.Admitting:
 		return false
+	case p.departure == cluster.Left:
+		return true
 	case !p.heard:
 		return s.wants && p.stage == s.top // a peer that wants otherwise says so
 	}
@@ -106,7 +131,8 @@ func (p *pair) speak(now time.Time, s stance) (hello.Message, bool) {
 	p.owesAnswer = false
 	if asks {
 		p.interval = min(max(2*p.interval, firstRepeat), slowestRepeat)
-		p.repeatAt = now.Add(p.interval)
+		// A large cluster's pairs must not all repeat at the same moment.
+		p.repeatAt = now.Add(p.interval - rand.N(p.interval/2))
 	}
 	m.Asks = asks
 	return m, true

@@ -1,6 +1,7 @@
 package overlay
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -34,6 +35,9 @@ type paths struct {
 	hasFound bool
 	// used has the tunnels that paths have named since all were last chosen.
 	used map[config.Encapsulation]bool
+	// last has each subnet's tunnel while several are open. A subnet that it lacks had sole, when that was the only one.
+	last map[netip.Prefix]config.Encapsulation
+	sole config.Encapsulation
 	// version rises whenever a path may have changed.
 	version int
 }
@@ -100,6 +104,12 @@ func (p *paths) follow(in *engine.Inputs, self Self, wanted cluster.Tunnels) {
 		p.stale = true
 	}
 	p.common = next
+	if open := cluster.TunnelsOf(self.Open[:]...); !open[1].Valid() {
+		p.last = nil
+		p.sole = open[0]
+	} else if p.last == nil {
+		p.last = map[netip.Prefix]config.Encapsulation{}
+	}
 	p.plan = in.Plan
 	p.settings = in.Settings.Settings
 }
@@ -124,7 +134,7 @@ func (p *paths) standIn(wants *engine.Wants) {
 
 // step applies the cluster's changes, and those of the pairs.
 func (p *paths) step(now time.Time, routes []cluster.Route, wants *engine.Wants) {
-	joined := p.joined(routes)
+	isNew := p.newness(routes)
 	sweep := p.stale
 	for _, path := range p.found {
 		p.withdraw(path.Subnet, wants)
@@ -135,14 +145,14 @@ func (p *paths) step(now time.Time, routes []cluster.Route, wants *engine.Wants)
 			p.withdraw(route.Subnet, wants)
 			sweep = true
 		case !p.stale:
-			p.add(route.Node, route.Subnet, joined(route.Subnet), wants)
+			p.add(route.Node, route.Subnet, isNew(route.Node, route.Subnet), wants)
 		}
 	}
 	if p.stale {
 		clear(p.used)
 		for _, node := range p.view.Peers() {
 			for _, subnet := range node.Subnets {
-				p.add(node, subnet, joined(subnet), wants)
+				p.add(node, subnet, isNew(node, subnet), wants)
 			}
 		}
 	}
@@ -159,30 +169,36 @@ func (p *paths) step(now time.Time, routes []cluster.Route, wants *engine.Wants)
 	}
 }
 
-// joined returns a test for the subnets that had no path before these routes, or had one to another node.
-// Only encryption needs to know.
-func (p *paths) joined(routes []cluster.Route) func(netip.Prefix) bool {
+// newness returns a test for the subnets that had no path before these routes, or had one to another
+// node. On a switch that was found empty, as after a reboot, all are new. Only encryption needs to know.
+func (p *paths) newness(routes []cluster.Route) func(*cluster.Node, netip.Prefix) bool {
 	if !p.encrypted.wants {
-		return func(netip.Prefix) bool { return false }
+		return func(*cluster.Node, netip.Prefix) bool { return false }
 	}
 	if p.hasFound {
-		known := map[netip.Prefix]bool{}
+		known := map[flows.Peer]bool{}
 		for _, path := range p.found {
-			known[path.Subnet] = true
+			known[path.Peer] = true
+			if path.Wire == flows.WireFlannel {
+				known[flows.Peer{Subnet: path.Subnet}] = true // flannel may know the node by another address
+			}
 		}
-		return func(subnet netip.Prefix) bool { return !known[subnet] }
-	}
-	earlierOwner := map[netip.Prefix]string{}
-	isNew := map[netip.Prefix]bool{}
-	for _, route := range routes {
-		if _, seen := earlierOwner[route.Subnet]; !seen && !route.Via.IsValid() {
-			earlierOwner[route.Subnet] = route.Node.Name
-		} else if !seen {
-			earlierOwner[route.Subnet] = ""
+		return func(node *cluster.Node, subnet netip.Prefix) bool {
+			return !known[flows.Peer{Subnet: subnet, Address: node.Underlay}] && !known[flows.Peer{Subnet: subnet}]
 		}
-		isNew[route.Subnet] = earlierOwner[route.Subnet] != route.Node.Name
 	}
-	return func(subnet netip.Prefix) bool { return isNew[subnet] }
+	// A subnet that had a path is first withdrawn from its node. One that the routes leave alone has a path too.
+	earlierNode := map[netip.Prefix]string{}
+	for _, route := range slices.Backward(routes) {
+		earlierNode[route.Subnet] = ""
+		if !route.Via.IsValid() {
+			earlierNode[route.Subnet] = route.Node.Name
+		}
+	}
+	return func(node *cluster.Node, subnet netip.Prefix) bool {
+		name, touched := earlierNode[subnet]
+		return touched && name != node.Name
+	}
 }
 
 // withdraw leaves the subnet's pairs, since most subnets are withdrawn only to be added again.
@@ -208,11 +224,13 @@ func (p *paths) endOrphans(n *negotiation) {
 	}
 }
 
-func (p *paths) add(node *cluster.Node, subnet netip.Prefix, joined bool, wants *engine.Wants) {
+func (p *paths) add(node *cluster.Node, subnet netip.Prefix, isNew bool, wants *engine.Wants) {
 	// No packet passes between this node and a subnet of a family that it lacks.
 	if agentAddress(p.plan.Subnets, subnet).IsValid() {
 		p.pairDirectly(node, subnet)
-		p.pairEncrypted(node, subnet, joined)
+		p.pairEncrypted(node, subnet, isNew)
+		p.direct.noteDeparture(subnet, node.Offered().Direct)
+		p.encrypted.noteDeparture(subnet, node.Offered().WireGuard)
 	}
 	p.setFlows(node, subnet, wants)
 }
@@ -231,15 +249,17 @@ func (p *paths) pairDirectly(node *cluster.Node, subnet netip.Prefix) {
 }
 
 // pairEncrypted uses plaintext only with a node that is known to have no key, or that has been using it so far.
-func (p *paths) pairEncrypted(node *cluster.Node, subnet netip.Prefix, joined bool) {
+func (p *paths) pairEncrypted(node *cluster.Node, subnet netip.Prefix, isNew bool) {
 	n := p.encrypted
 	key := node.Offered().Key
-	undecided := !p.fromFile && node.Tunnel == "" && !node.RunsFlannel()
+	isSilent := !p.fromFile && node.Tunnel == "" && !node.RunsFlannel()
+	mayEncrypt := key.Valid() || isSilent && n.wants
 	switch pair := n.pair(subnet); {
-	case !n.usable || !key.Valid() && !undecided || !key.Valid() && !n.wants:
+	case !n.usable || !mayEncrypt:
 		n.end(subnet)
-	case joined && n.wants:
+	case isNew && n.wants:
 		n.begin(node, subnet, hello.Exclusive)
+		n.greet(n.pair(subnet)) // the peer may be on its way off the wire
 	case pair != nil && pair.subnet == subnet:
 		// WireGuard repeats a refused handshake only after five seconds, and this starts one at once.
 		if pair.node != nil && pair.node.Offered().Key != key {
@@ -252,13 +272,22 @@ func (p *paths) pairEncrypted(node *cluster.Node, subnet netip.Prefix, joined bo
 }
 
 func (p *paths) choose(node *cluster.Node, subnet netip.Prefix) Path {
-	peer := Peer{Node: node, Subnet: subnet, Direct: p.direct.agreement(subnet), Encrypted: p.encrypted.agreement(subnet)}
+	peer := Peer{
+		Node:       node,
+		Subnet:     subnet,
+		LastTunnel: cmp.Or(p.last[subnet], p.sole),
+		Direct:     p.direct.agreement(subnet),
+		Encrypted:  p.encrypted.agreement(subnet),
+	}
 	return Choose(p.common.self, peer, p.settings)
 }
 
 func (p *paths) setFlows(node *cluster.Node, subnet netip.Prefix, wants *engine.Wants) {
 	path := p.choose(node, subnet)
 	p.used[path.Tunnel] = true
+	if p.last != nil {
+		p.last[subnet] = path.Tunnel
+	}
 	p.version++
 	wants.SetFlows(peerOwner(subnet), append(path.Flows(), p.limits.set(subnet, path.MTU, p.plan)...))
 }

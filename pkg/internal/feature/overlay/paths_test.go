@@ -165,7 +165,7 @@ func TestPeerThatGainsAKeyKeepsItsPlaintextUntilItAnswers(t *testing.T) {
 	})
 }
 
-func TestRestartKeepsEachStageWhateverTheSetting(t *testing.T) {
+func TestRestartGoesOnEncryptingWhateverTheSetting(t *testing.T) {
 	for _, asked := range []bool{true, false} {
 		for _, found := range []flows.Path{admitted, sent, sealed} {
 			synctest.Test(t, func(t *testing.T) {
@@ -173,6 +173,10 @@ func TestRestartKeepsEachStageWhateverTheSetting(t *testing.T) {
 				e.wait(time.Hour)
 				e.list(keyed(2, 2))
 				e.wait(time.Hour)
+				if found == sealed && !asked {
+					e.mustHold("after a restart with the setting off", sent)
+					return
+				}
 				e.mustHold("after a restart", found)
 				if bundles := e.rig.Switch.Model().Bundles; len(bundles) > 0 {
 					t.Errorf("with %+v found and encryption %t, the agent sent %v", found, asked, bundles)
@@ -227,4 +231,16 @@ func TestSubnetThatPassesToAnotherNodeDoesNotInheritPlaintext(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestSubnetThatPassesOnDuringARestartDoesNotInheritPlaintext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		e := startEncrypting(t, true, plain)
+		heir := node(3)
+		heir.Subnets = []netip.Prefix{toNode2.Subnet}
+		e.list(heir)
+		want := sealed
+		want.Address = heir.Underlay
+		e.mustHold("when the subnet has passed on", want)
+	})
 }

@@ -64,7 +64,7 @@ func (o *overlay) readBridge(in *engine.Inputs) {
 }
 
 func (o *overlay) stepTunnels(now time.Time, in *engine.Inputs) {
-	o.demand = o.peers.census.demand(o.peers.self, in.Settings.Settings, o.paths.fromFile)
+	o.demand = o.peers.census.demand(o.peers.self, o.announcer.said, in.Settings.Settings, o.paths.fromFile)
 	survey := o.planner.surveyor.latest.Load()
 	if !o.bridgeRead || !in.Settings.Usable || survey == nil {
 		return
@@ -85,11 +85,15 @@ func (o *overlay) stepTunnels(now time.Time, in *engine.Inputs) {
 
 func (o *overlay) needs(in *engine.Inputs) needs {
 	_, largest := podMTUs(in.Pods)
+	// flannel's nodes know nothing of our pods' MTU, so the host must be able to take what they send.
+	if underlay := in.Plan.Underlay; in.Settings.MigrateFrom == config.Flannel && o.peers.census.flannel > 0 {
+		largest = max(largest, underlay.MTU-config.FlannelVXLAN.Overhead(underlay.Address))
+	}
 	return needs{
 		tunnel:           o.tunnels.own(o.demand, o.working, o.failed),
 		goal:             o.demand.goal,
 		tunnels:          o.tunnels.open,
-		encryptionFailed: o.encryption.failed(in.Settings.Settings),
+		encryptionFailed: o.encryption.failed(time.Now(), in.Settings.Settings),
 		directFailed:     o.direct.failed(),
 		largestPodMTU:    largest,
 		standIns:         len(o.paths.found),

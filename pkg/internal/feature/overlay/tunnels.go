@@ -16,7 +16,7 @@ import (
 //
 // A tunnel closes without loss because all nodes see all announcements in one order. A node sends by a tunnel only
 // after it has seen itself announce that, and closes one only after it has seen itself withdraw it. Whichever of the
-// two announcements comes second, its author has seen the other.
+// two announcements comes second, its author has seen the other. A node makes no announcement before it has seen its last.
 
 // drainTime is how long a way stays open after its last use. The sender's datapath follows its flows a moment later.
 const drainTime = 2 * time.Second
@@ -54,6 +54,20 @@ func addCount(counts map[config.Encapsulation]int, tunnel config.Encapsulation, 
 	}
 }
 
+// statement is what a node announces of its paths.
+type statement struct {
+	tunnel config.Encapsulation
+	offer  cluster.Offer
+}
+
+func (s statement) receives(tunnel config.Encapsulation) bool {
+	return tunnel == s.tunnel || s.offer.Receives.Has(tunnel)
+}
+
+func (s statement) sends(tunnel config.Encapsulation) bool {
+	return tunnel == s.tunnel || s.offer.Sends.Has(tunnel)
+}
+
 // demand is what the cluster asks of this node's tunnels.
 type demand struct {
 	// goal is the tunnel that the node should be reached by.
@@ -61,14 +75,16 @@ type demand struct {
 	// announced is the one that it is known by, if any, and offer is the rest of what it is known by.
 	announced config.Encapsulation
 	offer     cluster.Offer
+	// said is its latest statement, which the cluster may have yet to show. It is zero until it has made one.
+	said statement
 	// wanted has those that peers are reached by, the most common first. sent has those that peers may send by.
 	wanted, sent []config.Encapsulation
 	// complete is false until the cluster is known.
 	complete bool
 }
 
-func (c *census) demand(self *cluster.Node, settings config.Settings, fromFile bool) demand {
-	d := demand{goal: settings.Encapsulation(), complete: self != nil}
+func (c *census) demand(self *cluster.Node, said statement, settings config.Settings, fromFile bool) demand {
+	d := demand{goal: settings.Encapsulation(), said: said, complete: self != nil}
 	if self == nil {
 		return d
 	}
@@ -97,8 +113,13 @@ func (d demand) toOpen() []config.Encapsulation {
 
 // holds reports whether an open tunnel must stay open.
 func (d demand) holds(tunnel config.Encapsulation) bool {
-	return !d.complete || slices.Contains(d.toOpen(), tunnel) || slices.Contains(d.sent, tunnel) || d.offer.Sends.Has(tunnel)
+	return !d.complete || slices.Contains(d.toOpen(), tunnel) || slices.Contains(d.sent, tunnel) || d.said.receives(tunnel)
 }
+
+func (d demand) seen() statement { return statement{tunnel: d.announced, offer: d.offer} }
+
+// maySpeak reports whether the node may make another statement.
+func (d demand) maySpeak() bool { return !d.said.tunnel.Valid() || d.said == d.seen() }
 
 // tunnels decides which are open.
 type tunnels struct {
@@ -188,8 +209,11 @@ func (t *tunnels) usable(d demand, working cluster.Tunnels) cluster.Tunnels {
 	if open := cluster.TunnelsOf(t.open[:]...); !open[1].Valid() {
 		return open // there is no choice
 	}
-	announced := append(d.offer.Sends.List(), d.announced)
-	return cluster.TunnelsOf(slices.DeleteFunc(announced, func(e config.Encapsulation) bool { return !working.Has(e) })...)
+	unsafe := func(tunnel config.Encapsulation) bool {
+		withdrawn := d.said.tunnel.Valid() && !d.said.sends(tunnel)
+		return !d.seen().sends(tunnel) || withdrawn
+	}
+	return cluster.TunnelsOf(slices.DeleteFunc(working.List(), unsafe)...)
 }
 
 // offered returns what the node should announce. used has the tunnels that its paths name.

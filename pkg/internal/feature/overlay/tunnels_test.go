@@ -44,6 +44,7 @@ type tunnelNode struct {
 
 	// want is what it should announce, and inFlight is on its way to the API server.
 	want     announced
+	said     statement
 	inFlight *announced
 }
 
@@ -110,7 +111,7 @@ func (c *tunnelCluster) readLog(i, count int) {
 func (c *tunnelCluster) step(i int) {
 	n := c.nodes[i]
 	settings := config.Settings{Tunnel: n.goal.Tunnel, TunnelPort: int(n.goal.Port)}
-	d := n.census.demand(n.view[i], settings, false)
+	d := n.census.demand(n.view[i], n.said, settings, false)
 	before := n.tunnels.open
 	n.tunnels.follow(c.now, d, func(config.Encapsulation) error { return nil })
 	if n.tunnels.open != before {
@@ -128,14 +129,15 @@ func (c *tunnelCluster) step(i int) {
 	own := n.tunnels.own(d, n.working, cluster.Tunnels{})
 	self := Self{Tunnel: own, Open: n.tunnels.open, Usable: n.tunnels.usable(d, n.working)}
 	for peer := range c.nodes {
-		if tunnel := chooseTunnel(self, n.view[peer]); peer != i && tunnel != n.sendsBy[peer] {
+		if tunnel := chooseTunnel(self, n.view[peer], n.sendsBy[peer]); peer != i && tunnel != n.sendsBy[peer] {
 			n.sendsBy[peer] = tunnel
 			c.note("node %d sends to %d by %s", i, peer, tunnel)
 		}
 	}
-	if n.working.Has(self.Tunnel) {
+	if n.working.Has(self.Tunnel) && d.maySpeak() {
 		n.want.tunnel = self.Tunnel
 		n.want.offer.Receives, n.want.offer.Sends = d.offered(self.Tunnel, n.working, slices.Collect(maps.Values(n.sendsBy)))
+		n.said = statement{tunnel: n.want.tunnel, offer: n.want.offer}
 	}
 }
 
@@ -219,7 +221,7 @@ func (c *tunnelCluster) leftovers(goal config.Encapsulation) error {
 
 // change has nodes pick among some goals for a while, and then gives all the first of those.
 func (c *tunnelCluster) change(goals ...config.Encapsulation) error {
-	const unrest, calm = 100, 100
+	const unrest, calm = 100, 150
 	for i := range unrest + calm {
 		switch {
 		case i < unrest:
@@ -249,6 +251,17 @@ func TestNodesChangeTunnelsInAnyOrderWithoutLossAndEndWithOne(t *testing.T) {
 		for _, goal := range []config.Encapsulation{geneve, gre, vxlan} {
 			if err := c.change(goal); err != nil {
 				t.Fatalf("seed %d: %v, after:\n%s", seed, err, lastLines(c.history))
+			}
+		}
+	}
+}
+
+func TestNodesChangeTheirMindsAtAnyTimeWithoutLoss(t *testing.T) {
+	for _, goals := range [][]config.Encapsulation{{vxlan, geneve}, {geneve, vxlan, gre, config.FlannelVXLAN}} {
+		for seed := range uint64(200) {
+			c := newTunnelCluster(seed)
+			if err := c.change(goals...); err != nil {
+				t.Fatalf("seed %d of %v: %v, after:\n%s", seed, goals, err, lastLines(c.history))
 			}
 		}
 	}
