@@ -8,10 +8,11 @@ import (
 )
 
 var (
-	message = Message{Wants: true, Stage: Exclusive, Epoch: 0x01020304, Echo: 0xfffefdfc}
-	packets = []Packet{
+	message  = Message{Wants: true, Stage: Exclusive, Epoch: 0x01020304, Echo: 0xfffefdfc}
+	question = Message{Asks: true, Stage: Sending, Epoch: 1}
+	packets  = []Packet{
 		{From: netip.MustParseAddr("10.244.1.0"), To: netip.MustParseAddr("10.244.2.0"), Message: message},
-		{From: netip.MustParseAddr("fd00:1::"), To: netip.MustParseAddr("fd00:2::"), Message: Message{Asks: true, Stage: Sending, Epoch: 1}},
+		{From: netip.MustParseAddr("fd00:1::"), To: netip.MustParseAddr("fd00:2::"), Message: question},
 	}
 )
 
