@@ -57,6 +57,7 @@ func TestOldAndNewNftPrintTheReviewedTables(t *testing.T) {
 	} {
 		if c.flags != "" {
 			east.RestartAgent(syscall.SIGTERM, strings.Fields(c.flags)...)
+			waitTunnels(east, "gre:0")
 		}
 		list := func(program string) string {
 			listing, _ := east.Try(program, "--stateless", "list", "table", "inet", c.table)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,7 +20,7 @@ import (
 // encrypting is node-1 with the encrypted wire, and with no socket on it. Peers say only what a test has them say.
 type encrypting struct {
 	onlyPeers
-	asked bool
+	asked atomic.Bool
 
 	t    *testing.T
 	rig  *enginetest.Rig
@@ -27,7 +28,8 @@ type encrypting struct {
 }
 
 func (e *encrypting) Step(in *engine.Inputs, wants *engine.Wants) {
-	e.paths.encrypted.decide(time.Now(), conditions{asked: e.asked, possible: true, complete: e.loaded() && !e.paths.hasFound})
+	complete := e.loaded() && !e.paths.hasFound
+	e.paths.encrypted.decide(time.Now(), conditions{asked: e.asked.Load(), possible: true, complete: complete})
 	e.onlyPeers.Step(in, wants)
 }
 
@@ -55,7 +57,8 @@ func startEncrypting(t *testing.T, asked bool, found ...flows.Path) *encrypting 
 	})
 	deps := rig.FeatureDeps(&config.Flags{NodeName: "node-1"})
 	source := newSource(deps)
-	e := &encrypting{asked: asked, t: t, rig: rig, view: source.view}
+	e := &encrypting{t: t, rig: rig, view: source.view}
+	e.asked.Store(asked)
 	e.onlyPeers = onlyPeers{newPeers(deps, source), newPaths(source.view, false, rig.Wake)}
 	rig.Start(t, e)
 	return e
@@ -143,7 +146,7 @@ func TestPeerThatWasPlainIsSealedOnlyAsFastAsItAnswers(t *testing.T) {
 		e := startEncrypting(t, false)
 		e.list(keyed(2, 2))
 		e.mustHold("with encryption off", plain)
-		e.asked = true
+		e.asked.Store(true)
 		e.wait(time.Hour)
 		e.mustHold("while the peer does not answer", admitted)
 		e.hear(hello.Admitting)
