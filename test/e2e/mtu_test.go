@@ -46,8 +46,12 @@ func TestTrafficOfPodsWhoseMTUHasBecomeTooHighGoesOn(t *testing.T) {
 	web, client, db := east.Pod("web"), east.Pod("client"), west.Pod("db")
 	service := l.API.Expose("db", "Cluster", west, db.Addresses)
 	east.WaitService("db", hasEndpoints)
+	frontends := service.ClusterIPs
+	if !lab.KernelDatapath() {
+		frontends = frontends[:1] // docs/ovs.md says why that datapath cannot tell an IPv6 client
+	}
 	tr := newTraffic(t)
-	tr.between(web, db.Addresses[0], service.ClusterIPs...)
+	tr.between(web, db.Addresses[0], frontends...)
 
 	for _, n := range l.Nodes {
 		n.Run("ip link set %s mtu 1400", n.Uplink)
@@ -58,7 +62,7 @@ func TestTrafficOfPodsWhoseMTUHasBecomeTooHighGoesOn(t *testing.T) {
 		l.Underlay.Run("ip link set %s mtu 1400", n.Port("eth0"))
 	}
 	// This pod has learned no MTU yet.
-	mustCarryLargePackets(t, client.Host, service.ClusterIPs...)
+	mustCarryLargePackets(t, client.Host, frontends...)
 	mustCarryLargePackets(t, client.Host, echoes(db.Addresses...)...)
 	mustCarryLargePackets(t, client.Host, echoes(l.Underlay.Addresses...)...)
 
