@@ -95,7 +95,7 @@ END
 options="console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off norandmaps nokaslr randomize_kstack_offset=off"
 options+=" init_on_alloc=0 hardened_usercopy=off transparent_hugepage=never tsc=reliable audit=0 apparmor=0"
 for _ in $(seq "$(nproc)" | head -4 | head -"$(wc -w <<<"$tests")"); do
-	timeout --foreground 30m qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -m 3072 -nic none -nodefaults -display none \
+	timeout --foreground 55m qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -m 3072 -nic none -nodefaults -display none \
 		-serial stdio -no-reboot -kernel "$guest/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" -append "$options" \
 		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
 		-virtfs "local,path=$work/taken,mount_tag=taken,security_model=none" </dev/null | grep --line-buffered '' &
