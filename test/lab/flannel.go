@@ -71,6 +71,10 @@ func (f *Flannel) families(n *Node) []flannelFamily {
 // It logs whether that is by a real flanneld. The stand-in knows only the peers that the lab has by now.
 func (n *Node) StartFlannel(config FlannelConfig) *Flannel {
 	n.t.Helper()
+	if !KernelDatapath() {
+		// The userspace bridge under the node would not finish the checksums inside the kernel's tunnel packets.
+		Must(n.t, n.finishChecksums(n.Uplink))
+	}
 	config.VNI = cmp.Or(config.VNI, 1)
 	config.Port = cmp.Or(config.Port, 8472)
 	f := &Flannel{node: n, config: config}
