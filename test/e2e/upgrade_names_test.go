@@ -138,7 +138,7 @@ func declared(t *testing.T, tree string, program func(string) string) names {
 	for _, name := range []string{"plaitd", "plaitctl"} {
 		_, commands, _ := strings.Cut(help(name), "Available Commands:")
 		commands, _, _ = strings.Cut(commands, "\n\n")
-		for _, command := range regexp.MustCompile(`(?m)^  (\w+)`).FindAllStringSubmatch(commands, -1) {
+		for _, command := range regexp.MustCompile(`(?m)^  ([\w-]+)`).FindAllStringSubmatch(commands, -1) {
 			help(name, command[1])
 		}
 	}
