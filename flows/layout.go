@@ -10,6 +10,7 @@ import (
 
 // The tables, in packet order. The gaps leave room for more. Until it has read the API, an agent keeps the flows of
 // Services and policies that it finds, so the tables which those are in or lead to must keep their numbers.
+// So must those in which conntrack continues: the datapath's cached flows lead there for a moment after a commit.
 const (
 	tableClassify      of.Table = 0
 	tableGuard         of.Table = 10

@@ -78,11 +78,11 @@ func TestTrafficLosesNothingWhenAnotherPipelineIsReplaced(t *testing.T) {
 	expect(t, "the policy is in force", verdicts...)
 	want := east.Flows()
 	east.Agent.Stop(syscall.SIGTERM)
-	// The agent before had its Steer table at another number.
-	moved := strings.ReplaceAll(strings.Join(want, "\n"), "table=35", "table=33")
+	// The agent before had its Track table at another number.
+	moved := strings.NewReplacer("table=30", "table=28", "goto_table:30", "goto_table:28").Replace(strings.Join(want, "\n"))
 	_, err := east.Feed(moved, "ovs-ofctl", "-O", "OpenFlow13", "--bundle", "replace-flows", api.Bridge, "-")
 	lab.Must(t, err)
-	lab.Must(t, lab.Holds(east.Ofctl("dump-flows"), "table=33"))
+	lab.Must(t, lab.Holds(east.Ofctl("dump-flows"), "table=28"))
 	expect(t, "the other pipeline gives the same verdicts", verdicts...)
 	waitSteady(t, s.Lab)
 
