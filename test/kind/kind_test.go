@@ -260,11 +260,12 @@ func (s *story) settings() {
 
 func (s *story) switchToGRE() {
 	s.configure("tunnel: gre\nconfirm: [tunnel=gre]")
-	s.wait(`"vxlan" to "gre"`, "kubectl get events --field-selector reason=SettingsPending")
-	s.run("kubectl -n kube-system delete pods -l app.kubernetes.io/component=agent")
 	s.annotated("tunnel", "gre:0")
-	tunnel := s.run("kubectl -n kube-system exec %s -- ovs-vsctl get interface plait-tunnel type", s.on(s.nodes[1], "ovs"))
-	lab.Must(s.t, lab.Holds(tunnel, "gre"))
+	const tunnels = "echo only $(kubectl -n kube-system exec %s -- ovs-vsctl --bare --columns type list interface | " +
+		"grep -e vxlan -e gre) is open"
+	for _, node := range s.nodes {
+		s.wait("only gre is open", tunnels, s.on(node, "ovs"))
+	}
 	s.fetch("web", s.db+":8080", "db")
 }
 
