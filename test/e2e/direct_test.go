@@ -13,7 +13,8 @@ import (
 	"github.com/plait-net/plait/test/lab"
 )
 
-const dropPodAddresses = `nft 'table bridge cloud { chain f { type filter hook forward priority 0;
+// dropPodAddresses avoids priority 0, at which the kernel skips a bridge's chains once br_netfilter is loaded.
+const dropPodAddresses = `nft 'table bridge cloud { chain f { type filter hook forward priority filter;
 	ip saddr 10.244.0.0/16 counter drop; ip6 saddr fd00:244::/32 drop; }; }'`
 
 func heard(tap *lab.Tap) string { return string(bytes.Join(tap.Frames(), nil)) }
@@ -32,6 +33,7 @@ func TestTrafficTakesNoTunnelOnTheSameLinkAndOneBeyondIt(t *testing.T) {
 		n.Run("sysctl -qw net.ipv4.conf.all.rp_filter=1")
 		n.StartAgent()
 		n.WaitWarning("nodes files has mac")
+		n.WaitReady()
 	}
 
 	t.Log("while the link drops pods' addresses, as a cloud's does, the tunnel stays")
@@ -72,7 +74,7 @@ func TestTrafficTakesNoTunnelOnTheSameLinkAndOneBeyondIt(t *testing.T) {
 	lab.Must(t, lacks(heard(inside), "forged"))
 
 	t.Log("a link that changes the senders' MACs is not used")
-	const rewrite = "table bridge fabric { chain f { type filter hook forward priority 0; " +
+	const rewrite = "table bridge fabric { chain f { type filter hook forward priority filter; " +
 		"ip saddr 10.244.0.0/16 counter ether saddr set 02:00:00:00:00:99; }; }"
 	l.Underlay.Run("nft '%s'", rewrite)
 	east.Agent.Stop(syscall.SIGTERM)

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -184,6 +185,10 @@ func TestTrafficOfANodeThatJoinsIsEncryptedFromItsFirstPacket(t *testing.T) {
 	west := l.AddNode("west")
 	l.Register(west.Member)
 	east.WaitPath("west", api.PathWireGuard, "waiting for it to announce a key")
+	lab.Eventually(t, "the host knows the new subnets too", func() error {
+		v4, v6 := east.Run("ip route get %s", west.Gateways()[0]), east.Run("ip route get %s", west.Gateways()[1])
+		return errors.Join(lab.Holds(v4, api.Gateway), lab.Holds(v6, api.Gateway))
+	})
 	whisper(t, west.Gateways(), web.Host, east.Host)
 	configure(west, "encryption: wireguard")
 	west.StartAgent()
@@ -221,7 +226,7 @@ func TestTrafficOfANodeThatJoinsIsEncryptedFromItsFirstPacket(t *testing.T) {
 
 	t.Log("with the port blocked, turning it off brings the traffic back")
 	gate.Mend()
-	l.Underlay.Run("nft 'table bridge wall { chain f { type filter hook forward priority 0; udp dport %d drop; }; }'",
+	l.Underlay.Run("nft 'table bridge wall { chain f { type filter hook forward priority filter; udp dport %d drop; }; }'",
 		api.WireGuardPort)
 	configure(east, "")
 	configure(west, "")
