@@ -50,6 +50,11 @@ linters:
               desc: the switch belongs to the engine and to package bridge
             - pkg: github.com/plait-net/plait/pkg/internal/policy
               desc: that is the netpol feature's
+        the-agent-stays-small:
+          files: ["**/pkg/internal/**", "**/pkg/agent/*.go", "!**/pkg/internal/capture/*.go", "!$test"]
+          deny:
+            - pkg: github.com/gopacket/gopacket
+              desc: its tables add 7 MB to the agent
         flows-does-no-io:
           files: ["**/flows/*.go", "!$test"]
           list-mode: strict

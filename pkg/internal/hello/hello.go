@@ -6,9 +6,6 @@ import (
 	"encoding/binary"
 	"net/netip"
 
-	"github.com/gopacket/gopacket"
-	"github.com/gopacket/gopacket/layers"
-
 	"github.com/plait-net/plait/ovs/openflow"
 )
 
@@ -84,35 +81,4 @@ func parseMessage(b []byte) (Message, bool) {
 		Epoch: binary.BigEndian.Uint32(b[epochOffset:]),
 		Echo:  binary.BigEndian.Uint32(b[echoOffset:]),
 	}, true
-}
-
-// marshal returns an IP packet. No router passes it on.
-func (p Packet) marshal() ([]byte, error) {
-	from, to := p.From.AsSlice(), p.To.AsSlice()
-	var header gopacket.SerializableLayer = &layers.IPv6{Version: 6, HopLimit: 1, NextHeader: Protocol, SrcIP: from, DstIP: to}
-	if p.To.Is4() {
-		header = &layers.IPv4{Version: 4, TTL: 1, Protocol: Protocol, SrcIP: from, DstIP: to}
-	}
-	buffer := gopacket.NewSerializeBuffer()
-	options := gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}
-	err := gopacket.SerializeLayers(buffer, options, header, gopacket.Payload(p.Message.marshal()))
-	return buffer.Bytes(), err
-}
-
-func parsePacket(b []byte) (p Packet, ok bool) {
-	var v4 layers.IPv4
-	var v6 layers.IPv6
-	var from, to, payload []byte
-	switch {
-	case len(b) == 0:
-		return Packet{}, false
-	case b[0]>>4 == 4 && v4.DecodeFromBytes(b, gopacket.NilDecodeFeedback) == nil && v4.Protocol == Protocol:
-		from, to, payload = v4.SrcIP, v4.DstIP, v4.Payload
-	case b[0]>>4 == 6 && v6.DecodeFromBytes(b, gopacket.NilDecodeFeedback) == nil && v6.NextHeader == Protocol:
-		from, to, payload = v6.SrcIP, v6.DstIP, v6.Payload
-	}
-	p.From, _ = netip.AddrFromSlice(from)
-	p.To, _ = netip.AddrFromSlice(to)
-	p.Message, ok = parseMessage(payload)
-	return p, ok
 }

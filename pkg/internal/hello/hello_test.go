@@ -34,6 +34,13 @@ func TestPacketHasItsFixedLayout(t *testing.T) {
 	if got := mustMarshal(t, packets[0]); !bytes.Equal(got, want) {
 		t.Errorf("got %x, want %x", got, want)
 	}
+	want = slices.Concat(
+		[]byte{0x60, 0, 0, 0, 0, 12, 253, 1}, packets[1].From.AsSlice(), packets[1].To.AsSlice(),
+		[]byte{1, 2, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0},
+	)
+	if got := mustMarshal(t, packets[1]); !bytes.Equal(got, want) {
+		t.Errorf("got %x, want %x", got, want)
+	}
 }
 
 func TestPacketIsReadOnlyIfItIsWhole(t *testing.T) {
