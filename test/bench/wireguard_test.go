@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 
 	"go4.org/netipx"
@@ -30,7 +31,7 @@ func TestWireGuardPeers(t *testing.T) {
 	}
 }
 
-// wireGuard has 5,000 peers with keys become known at one moment. No packet is sent, so no handshake is made.
+// wireGuard has 5,000 peers with keys become known at one moment. Each gets a handshake once the device has it.
 func (b *bench) wireGuard() {
 	if lab.Slow() {
 		fmt.Println("These times are from QEMU's emulated processor. Compare them only with each other.")
@@ -54,6 +55,9 @@ func (b *bench) wireGuard() {
 		inSwitch = append(inSwitch, took)
 		inDevice = append(inDevice, took+milliseconds(configured.Sub(committed)))
 		memory = append(memory, b.peak(n))
+		// No peer answers, and repeating 5,000 handshakes would take all of an emulated processor.
+		n.Agent.Stop(syscall.SIGKILL)
+		n.Run("ip link set %s down", api.WireGuard)
 		b.verifyDevice(n, api.WireGuard)
 		b.verifyWire(n, flows.WireEncrypted, peers)
 		uninstall(n)
