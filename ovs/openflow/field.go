@@ -55,6 +55,11 @@ const (
 	Reg8       Field = classNicira | 8<<9 | 4
 	Reg9       Field = classNicira | 9<<9 | 4
 	Reg10      Field = classNicira | 10<<9 | 4
+	Reg11      Field = classNicira | 11<<9 | 4
+	Reg12      Field = classNicira | 12<<9 | 4
+	Reg13      Field = classNicira | 13<<9 | 4
+	Reg14      Field = classNicira | 14<<9 | 4
+	Reg15      Field = classNicira | 15<<9 | 4
 	IPFrag     Field = classNicira | 26<<9 | 1
 	IPTTL      Field = classNicira | 29<<9 | 1
 	ConjID     Field = classNicira | 37<<9 | 4
@@ -163,6 +168,11 @@ var fields = map[Field]fieldInfo{
 	Reg8:       {"reg8", asHex, 0},
 	Reg9:       {"reg9", asHex, 0},
 	Reg10:      {"reg10", asHex, 0},
+	Reg11:      {"reg11", asHex, 0},
+	Reg12:      {"reg12", asHex, 0},
+	Reg13:      {"reg13", asHex, 0},
+	Reg14:      {"reg14", asHex, 0},
+	Reg15:      {"reg15", asHex, 0},
 	Metadata:   {"metadata", asHex, 0},
 	TCPSrc:     {"tcp_src", asDecimal, classLegacy | 9<<9 | 2},
 	UDPSrc:     {"udp_src", asDecimal, classLegacy | 11<<9 | 2},

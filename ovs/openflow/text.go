@@ -26,7 +26,7 @@ func (n Names) knows(vocabulary int) bool { return n.vocabulary == 0 || n.vocabu
 const secondVocabulary = 2
 
 var secondFields = []Field{
-	Reg3, Reg4, Reg5, Reg6, Reg7, Reg8, Reg9, Reg10, Metadata, TCPSrc, UDPSrc, SCTPSrc,
+	Reg3, Reg4, Reg5, Reg6, Reg7, Reg8, Reg9, Reg10, Reg11, Reg12, Reg13, Reg14, Reg15, Metadata, TCPSrc, UDPSrc, SCTPSrc,
 	fields[TCPSrc].legacy, fields[UDPSrc].legacy, fields[EthType].legacy, fields[IPv6Src].legacy,
 }
 
