@@ -33,9 +33,11 @@ func (p Policies) RuleFlows() []of.Flow {
 	for i := range p.Rules {
 		rule := &p.Rules[i]
 		r.cookie = cookie(KindPolicy, uint64(rule.ID))
-		r.add(rule.Direction.table(), c.priority(rule), of.Where(of.ConjID.Is(uint64(rule.ID))), rule.Direction.pass())
+		d := rule.Direction
+		allow := of.Do(of.Set(d.ruleRegister().Is(uint64(rule.ID)))).Goto(d.next())
+		r.add(d.table(), c.priority(rule), of.Where(of.ConjID.Is(uint64(rule.ID))), allow)
 		for _, addr := range rule.Pods {
-			c.add(rule, clausePods, rule.Direction.pod(addr))
+			c.add(rule, clausePods, d.pod(addr))
 		}
 	}
 	return append(r.flows, c.flows()...)
@@ -114,12 +116,19 @@ func (c *clauses) priority(rule *Rule) uint16 {
 
 // add makes a match one alternative of a rule's clause. All of a rule's must be added in a row.
 func (c *clauses) add(rule *Rule, clause uint8, match of.Match) {
-	count := uint8(clausePorts)
-	if len(rule.Ports) == 0 {
-		count = clausePeers
-	}
-	action := of.Conjunction(rule.ID, clause, count)
 	flow := of.Flow{Table: rule.Direction.table(), Priority: c.priority(rule), Cookie: KindPolicy.Cookie(), Match: match}
+	c.join(flow, of.Conjunction(rule.ID, clause, clauseCount(rule.Ports)))
+}
+
+func clauseCount(ports []Ports) uint8 {
+	if len(ports) == 0 {
+		return clausePeers
+	}
+	return clausePorts
+}
+
+// join adds a conjunction to those of a flow.
+func (c *clauses) join(flow of.Flow, action of.Action) {
 	have := c.actions[flow.Key()]
 	switch {
 	case len(have) == 0:
@@ -131,10 +140,21 @@ func (c *clauses) add(rule *Rule, clause uint8, match of.Match) {
 }
 
 func (c *clauses) addPorts(rule *Rule, f *family) {
-	for _, ports := range rule.Ports {
-		protocol := of.IPProto.Is(uint64(ports.Protocol))
-		for port := range cover(portFields[ports.Protocol], uint64(ports.First), uint64(ports.Last)) {
-			c.add(rule, clausePorts, of.Where(f.packets(), protocol, port))
+	for terms := range portTerms(rule.Ports) {
+		c.add(rule, clausePorts, of.Where(append(terms, f.packets())...))
+	}
+}
+
+// portTerms yields the protocol and the masked port of each match that some ranges of ports take.
+func portTerms(ranges []Ports) iter.Seq[[]of.Term] {
+	return func(yield func([]of.Term) bool) {
+		for _, ports := range ranges {
+			protocol := of.IPProto.Is(uint64(ports.Protocol))
+			for port := range cover(portFields[ports.Protocol], uint64(ports.First), uint64(ports.Last)) {
+				if !yield([]of.Term{protocol, port}) {
+					return
+				}
+			}
 		}
 	}
 }

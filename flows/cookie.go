@@ -34,6 +34,7 @@ const (
 	KindLearned   Kind = 8    // a client's affinity to an endpoint, which the switch adds itself
 	KindCopy      Kind = 9    // copies for the agent, identified by their meter; id 0 is for what leads to them
 	KindSizeLimit Kind = 10   // the largest packet for a subnet or an address
+	KindTier      Kind = 11   // a ClusterNetworkPolicy's TierRule, identified by its id; id 0 is for what rules share
 	KindOperator  Kind = 0xff // added by hand, and left alone
 )
 

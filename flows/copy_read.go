@@ -19,6 +19,33 @@ type Copy struct {
 	Tunnelled bool
 	// Frontend is what its sender has called, if the switch has translated that.
 	Frontend netip.AddrPort
+	// Met has, for each direction, the rules that it has matched so far.
+	Met [2]MetRules
+}
+
+// MetRules is the rule that a packet has matched in each tier. Each is zero if there is none.
+type MetRules struct {
+	Admin TierRule
+	// NetworkPolicy is the ID of a Rule.
+	NetworkPolicy uint32
+	Baseline      TierRule
+}
+
+// metRules takes a function that reads a packet's registers.
+func metRules(d Direction, read func(of.Field) uint64) MetRules {
+	met := MetRules{NetworkPolicy: uint32(read(d.ruleRegister()))}
+	ruleOf := func(tier Tier) TierRule {
+		rule := TierRuleWithID(uint32(read(tierLayouts[d][tier].rule)))
+		if rule.Number == 0 {
+			return TierRule{} // the tier's default has passed it
+		}
+		return rule
+	}
+	if passedGate := read(tierLayouts[d][Admin].rule) != 0; passedGate {
+		met.Admin = ruleOf(Admin)
+		met.Baseline = ruleOf(Baseline)
+	}
+	return met
 }
 
 // CopyOf reads a packet's metadata. It returns false for one that no flow of Copies has sent.
@@ -38,6 +65,9 @@ func CopyOf(p of.PacketIn) (Copy, bool) {
 		Port:       of.Port(number(of.InPort)),
 		SharedPort: side(number(regFrom)) != sidePod,
 		Tunnelled:  side(number(regTo)).isWire(),
+	}
+	for _, d := range directions {
+		c.Met[d] = metRules(d, number)
 	}
 	if topic != TopicConnection {
 		c.Reason = Drop(number(regReason))

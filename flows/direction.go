@@ -24,12 +24,35 @@ func (d Direction) String() string {
 	return "egress"
 }
 
-// Drop returns the reason for which packets are dropped in that direction.
+// Drop returns the reason for which NetworkPolicies drop packets in that direction.
 func (d Direction) Drop() Drop {
 	if d == Ingress {
 		return dropIngress
 	}
 	return dropEgress
+}
+
+// TierDrop is Drop for ClusterNetworkPolicies.
+func (d Direction) TierDrop() Drop {
+	if d == Ingress {
+		return dropIngressTier
+	}
+	return dropEgressTier
+}
+
+func (d Direction) peerTable() of.Table {
+	if d == Ingress {
+		return tableIngressPeer
+	}
+	return tableEgressPeer
+}
+
+// ruleRegister gets the id of the NetworkPolicy's rule that allows a packet.
+func (d Direction) ruleRegister() of.Field {
+	if d == Ingress {
+		return regIngressRule
+	}
+	return regEgressRule
 }
 
 func (d Direction) table() of.Table {
@@ -51,17 +74,18 @@ func (d Direction) next() of.Table {
 func (d Direction) pass() of.Instructions { return of.Goto(d.next()) }
 
 // audit is pass for a packet that would be dropped. The Audit table may copy it first.
-func (d Direction) audit() of.Instructions {
-	return of.Do(of.Set(d.Drop().term()), of.Resubmit(tableAudit)).Goto(d.next())
+func (d Direction) audit(why Drop) of.Instructions {
+	return of.Do(of.Set(why.term()), of.Resubmit(tableAudit)).Goto(d.next())
 }
 
-// pod matches the local pod's end of a packet.
-func (d Direction) pod(addr netip.Addr) of.Match {
+// pod matches the local pod's end of a packet, and more terms.
+func (d Direction) pod(addr netip.Addr, more ...of.Term) of.Match {
 	f := familyOf(addr)
+	field := f.src
 	if d == Ingress {
-		return of.Where(f.packets(), f.dst.Addr(addr))
+		field = f.dst
 	}
-	return of.Where(f.packets(), f.src.Addr(addr))
+	return of.Where(append([]of.Term{f.packets(), field.Addr(addr)}, more...)...)
 }
 
 // peer matches the other end, and more terms.

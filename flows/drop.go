@@ -23,6 +23,8 @@ const (
 	dropSourceRange
 	dropDeniedReply
 	dropRefused
+	dropIngressTier
+	dropEgressTier
 )
 
 var drops = map[Drop]struct{ name, meaning string }{
@@ -40,8 +42,10 @@ var drops = map[Drop]struct{ name, meaning string }{
 	dropLoopback:    {"loopback", "it is for a loopback address, which only the node's own processes may call"},
 	dropNoEndpoint:  {"no_local_endpoint", "the Service's traffic policy is Local, and only other nodes have endpoints"},
 	dropSourceRange: {"source_range", "its source is not in the Service's loadBalancerSourceRanges"},
-	dropDeniedReply: {"denied_reply", "it answers a call to a Service that a NetworkPolicy has denied"},
+	dropDeniedReply: {"denied_reply", "it answers a call to a Service that a policy has denied"},
 	dropRefused:     {"no_endpoint", "the Service has no ready endpoint, so the call is refused"},
+	dropIngressTier: {"ingress_cluster_policy", "an ingress rule of a ClusterNetworkPolicy denies it"},
+	dropEgressTier:  {"egress_cluster_policy", "an egress rule of a ClusterNetworkPolicy denies it"},
 }
 
 // DropOf returns the reason that a cookie names, if it names one.
@@ -56,12 +60,12 @@ func (d Drop) term() of.Term { return regReason.Is(uint64(d)) }
 // instructions drop a packet: nothing leaves the Copy table but for the agent.
 func (d Drop) instructions() of.Instructions { return of.Do(of.Set(d.term())).Goto(tableCopy) }
 
-// Direction returns that of a policy's drop, and false for any other.
+// Direction returns that of the drop of a policy of either kind, and false for any other.
 func (d Drop) Direction() (Direction, bool) {
-	if d == dropEgress {
+	if d == dropEgress || d == dropEgressTier {
 		return Egress, true
 	}
-	return Ingress, d == dropIngress
+	return Ingress, d == dropIngress || d == dropIngressTier
 }
 
 // String returns the reason's short name.

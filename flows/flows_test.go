@@ -56,6 +56,7 @@ func example() []of.Flow {
 		ServiceNode{Subnets: []netip.Prefix{prefix("10.244.1.0/24")}, Translating: true}.Flows(),
 		ServiceNode{Subnets: []netip.Prefix{prefix("fd00:1::/64")}, Userspace: true}.Flows(),
 		policies.Flows(),
+		exampleTiers(),
 		policies.Member(addr("10.244.2.2"), []*Rule{&policies.Rules[0], &policies.Rules[1], &policies.Rules[2]}),
 		Node{addr("192.0.2.11"), []netip.Prefix{prefix("10.244.1.0/24"), prefix("fd00:1::/64")}, 1, 2}.Flows(),
 		Pod{3, pods}.Flows(),

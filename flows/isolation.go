@@ -13,13 +13,17 @@ const HostTTL = 255
 
 // IsolationFlow returns the one of Flows that drops what no rule allows to or from an isolated address.
 func (p Policies) IsolationFlow(d Direction, addr netip.Addr) of.Flow {
-	flow := of.Flow{Table: d.table(), Priority: priorityLow, Cookie: cookie(KindDrop, uint64(d.Drop())), Match: d.pod(addr)}
-	flow.Instructions = d.Drop().instructions()
-	if p.Audits(addr) {
-		flow.Cookie = cookie(KindAudit, uint64(d.Drop()))
-		flow.Instructions = d.audit()
-	}
+	flow := of.Flow{Table: d.table(), Priority: priorityLow, Match: d.pod(addr)}
+	flow.Cookie, flow.Instructions = p.refusal(d, addr, d.Drop())
 	return flow
+}
+
+// refusal returns what makes a flow drop a pod's packets, or count them if it is audited.
+func (p Policies) refusal(d Direction, pod netip.Addr, why Drop) (of.Cookie, of.Instructions) {
+	if p.Audits(pod) {
+		return cookie(KindAudit, uint64(why)), d.audit(why)
+	}
+	return cookie(KindDrop, uint64(why)), why.instructions()
 }
 
 // BypassFlows returns those of Flows that pass what needs no rule. Every packet of a

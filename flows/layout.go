@@ -12,45 +12,57 @@ import (
 // Services and policies that it finds, so the tables which those are in or lead to must keep their numbers.
 // So must those in which conntrack continues: the datapath's cached flows lead there for a moment after a commit.
 const (
-	tableClassify      of.Table = 0
-	tableGuard         of.Table = 10
-	tableARP           of.Table = 20
-	tableTrack         of.Table = 30
-	tableSteer         of.Table = 35
-	tableService       of.Table = 36
-	tableAffinity      of.Table = 37
-	tableSlot          of.Table = 38
-	tableEndpoint      of.Table = 39
-	tableRoute         of.Table = 40
-	tableEgressPolicy  of.Table = 50
-	tableIngressPolicy of.Table = 60
-	tableCommit        of.Table = 70
-	tableCollision     of.Table = 75
-	tableOutput        of.Table = 80
-	tableAudit         of.Table = 85
-	tableCopy          of.Table = 90
+	tableClassify        of.Table = 0
+	tableGuard           of.Table = 10
+	tableARP             of.Table = 20
+	tableTrack           of.Table = 30
+	tableSteer           of.Table = 35
+	tableService         of.Table = 36
+	tableAffinity        of.Table = 37
+	tableSlot            of.Table = 38
+	tableEndpoint        of.Table = 39
+	tableRoute           of.Table = 40
+	tableEgressPolicy    of.Table = 50
+	tableEgressPeer      of.Table = 51
+	tableEgressAdmin     of.Table = 52
+	tableEgressBaseline  of.Table = 53
+	tableIngressPolicy   of.Table = 60
+	tableIngressPeer     of.Table = 61
+	tableIngressAdmin    of.Table = 62
+	tableIngressBaseline of.Table = 63
+	tableCommit          of.Table = 70
+	tableCollision       of.Table = 75
+	tableOutput          of.Table = 80
+	tableAudit           of.Table = 85
+	tableCopy            of.Table = 90
 )
 
 // Tables returns the name of each table.
 func Tables() map[of.Table]string {
 	return map[of.Table]string{
-		tableClassify:      "Classify",
-		tableGuard:         "Guard",
-		tableARP:           "ARP",
-		tableTrack:         "Track",
-		tableSteer:         "Steer",
-		tableService:       "Service",
-		tableAffinity:      "Affinity",
-		tableSlot:          "Slot",
-		tableEndpoint:      "Endpoint",
-		tableRoute:         "Route",
-		tableEgressPolicy:  "EgressPolicy",
-		tableIngressPolicy: "IngressPolicy",
-		tableCommit:        "Commit",
-		tableCollision:     "Collision",
-		tableOutput:        "Output",
-		tableAudit:         "Audit",
-		tableCopy:          "Copy",
+		tableClassify:        "Classify",
+		tableGuard:           "Guard",
+		tableARP:             "ARP",
+		tableTrack:           "Track",
+		tableSteer:           "Steer",
+		tableService:         "Service",
+		tableAffinity:        "Affinity",
+		tableSlot:            "Slot",
+		tableEndpoint:        "Endpoint",
+		tableRoute:           "Route",
+		tableEgressPolicy:    "EgressPolicy",
+		tableEgressPeer:      "EgressPeer",
+		tableEgressAdmin:     "EgressAdmin",
+		tableEgressBaseline:  "EgressBaseline",
+		tableIngressPolicy:   "IngressPolicy",
+		tableIngressPeer:     "IngressPeer",
+		tableIngressAdmin:    "IngressAdmin",
+		tableIngressBaseline: "IngressBaseline",
+		tableCommit:          "Commit",
+		tableCollision:       "Collision",
+		tableOutput:          "Output",
+		tableAudit:           "Audit",
+		tableCopy:            "Copy",
 	}
 }
 
@@ -70,6 +82,13 @@ const (
 	priorityCopy = 275
 	// priorityLongestPrefix is that of a prefix of length 0. Each further bit adds one.
 	priorityLongestPrefix = 300
+	// The tiers' flows in the NetworkPolicies' tables are above all others there.
+	priorityBaselineGate = 500
+	priorityAdminGate    = 510
+	priorityDenial       = 520
+	priorityTierHost     = 530
+	priorityTierFragment = 540
+	priorityTierReply    = 550
 )
 
 // Registers.
@@ -92,6 +111,19 @@ const (
 	regTopic  = of.Reg9 // the Topic for which it is copied
 
 	regSize = of.Reg10 // whether it fits its SizeLimit
+
+	// The ids of the rules that it has met, or 0.
+	regEgressAdmin    = of.Reg11
+	regIngressAdmin   = of.Reg12
+	regEgressRule     = of.Reg13
+	regIngressRule    = of.Reg14
+	regEgressBaseline = of.Reg15
+	// Services are done with the following by then. They mean nothing until a gate has led it into the tiers.
+	regIngressBaseline = of.Reg5
+	// The Identity of its peer.
+	fieldIdentity   = of.Metadata
+	regWorkloadHigh = of.Reg6
+	regWorkloadLow  = of.Reg7
 )
 
 // side is a kind of port.

@@ -66,10 +66,11 @@ func (p Policies) Flows() []of.Flow {
 	return all
 }
 
-// OfPolicies reports whether a flow that was read from a switch is one of Policies' or its members'.
+// OfPolicies reports whether a flow that was read from a switch is one of Policies', its members' or the tiers'.
 // It goes by the cookie alone, so it reads the pipelines of other releases too.
 func OfPolicies(f of.Flow) bool {
 	kind := KindOf(f.Cookie)
 	drop, isDrop := DropOf(f.Cookie)
-	return kind == KindPolicy || kind == KindAudit || isDrop && (drop == dropIngress || drop == dropEgress)
+	_, byPolicy := drop.Direction()
+	return kind == KindPolicy || kind == KindTier || kind == KindAudit || isDrop && byPolicy
 }

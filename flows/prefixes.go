@@ -19,10 +19,16 @@ const (
 func Prefixes() map[of.Table][]string {
 	byDestination := []string{prefixIPv4Dst, prefixIPv6Dst, prefixIPv4Src}
 	return map[of.Table][]string{
-		tableClassify:     byDestination,
-		tableService:      byDestination,
-		tableRoute:        byDestination,
-		tableEgressPolicy: byDestination,
+		tableClassify:        byDestination,
+		tableService:         byDestination,
+		tableRoute:           byDestination,
+		tableEgressPolicy:    byDestination,
+		tableEgressPeer:      {prefixIPv4Dst, prefixIPv6Dst},
+		tableEgressAdmin:     byDestination,
+		tableEgressBaseline:  byDestination,
+		tableIngressPeer:     {prefixIPv4Src, prefixIPv6Src},
+		tableIngressAdmin:    {prefixIPv4Dst, prefixIPv6Dst},
+		tableIngressBaseline: {prefixIPv4Dst, prefixIPv6Dst},
 		// Of an IPv6 destination, Guard reads only the first byte.
 		tableGuard: {prefixIPv4Src, prefixIPv6Src, prefixIPv4Dst},
 		// Every destination here is in a pod subnet, and those of IPv4 are small.
