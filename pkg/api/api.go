@@ -137,6 +137,32 @@ type Rule struct {
 	IDs []uint32 `json:"ids"`
 }
 
+// ClusterPolicy is a ClusterNetworkPolicy that selects pods of this node.
+type ClusterPolicy struct {
+	Name string `json:"name"`
+	// Tier is "Admin" or "Baseline".
+	Tier     string        `json:"tier"`
+	Priority int           `json:"priority"`
+	Pods     []netip.Addr  `json:"pods"`
+	Rules    []ClusterRule `json:"rules"`
+	// Problem is set if the policy, or a rule of it, cannot be applied and so fails closed.
+	Problem string `json:"problem,omitempty"`
+}
+
+// ClusterRule is one of a ClusterPolicy's ingress or egress rules.
+type ClusterRule struct {
+	Direction string `json:"direction"`
+	// Number counts the rules of that direction from 1.
+	Number int    `json:"number"`
+	Name   string `json:"name,omitempty"`
+	// Action is "Accept", "Deny" or "Pass", as it is written.
+	Action string `json:"action"`
+	// Matches is the rule's peers and ports in words.
+	Matches string `json:"matches"`
+	// IDs are its conjunctions in the tables of its tier.
+	IDs []uint32 `json:"ids"`
+}
+
 // Connection is one that a pod of this node might open.
 type Connection struct {
 	Protocol    string         `json:"protocol"`

@@ -58,6 +58,12 @@ func (c *Client) Policies(ctx context.Context) (policies []Policy, err error) {
 	return policies, err
 }
 
+// ClusterPolicies returns the ClusterNetworkPolicies that select the node's pods, in the order in which they are applied.
+func (c *Client) ClusterPolicies(ctx context.Context) (policies []ClusterPolicy, err error) {
+	err = c.call(ctx, http.MethodGet, "/v1/cluster-policies", nil, &policies)
+	return policies, err
+}
+
 // Services returns those that the node serves or has refused, by name. With a name, which is
 // namespace/name, it returns only that one, if it exists.
 func (c *Client) Services(ctx context.Context, name string) (services []Service, err error) {

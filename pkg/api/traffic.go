@@ -100,8 +100,26 @@ type Event struct {
 	Explanation string `json:"explanation,omitempty"`
 	// Policies names those that isolate the pod, for a policy's drop.
 	Policies []string `json:"policies,omitempty"`
+	// Decisions has the rules of policies that it has matched on this node, in order.
+	Decisions []Decision `json:"decisions,omitempty"`
 	// Masqueraded is true if the node has sent it to one of its own pods for another client, as of a node port.
 	Masqueraded bool `json:"masqueraded,omitempty"`
+}
+
+// Decision is a policy's rule that a packet has matched. Unless its action is Pass, it is the last of its direction.
+type Decision struct {
+	Direction string `json:"direction"`
+	// Tier is "Admin", "NetworkPolicy" or "Baseline".
+	Tier string `json:"tier"`
+	// Policy is namespace/name in the NetworkPolicy tier. It is empty if the agent cannot name the policy.
+	Policy string `json:"policy,omitempty"`
+	// Rule counts the policy's rules of that direction from 1.
+	Rule     int    `json:"rule,omitempty"`
+	RuleName string `json:"ruleName,omitempty"`
+	// Action is "Accept", "Deny" or "Pass".
+	Action string `json:"action"`
+	// Cause is set if the rule denies because the node is unsure, and says of what.
+	Cause string `json:"cause,omitempty"`
 }
 
 // Gap says that events are missing.
