@@ -37,8 +37,8 @@ type flowTable struct {
 	holdsChanged bool
 	// special has the owners with a role.
 	special map[ownerKey]specialOwner
-	// specialKeys has the keys of their flows. It is nil until it is needed.
-	specialKeys map[openflow.Key]bool
+	// specialKeys counts their flows by key. A flow that passes from one to another has two for a moment.
+	specialKeys map[openflow.Key]int8
 }
 
 type specialOwner struct {
@@ -47,16 +47,15 @@ type specialOwner struct {
 }
 
 func newFlowTable() flowTable {
-	return flowTable{held: map[ownerKey]hold{}, special: map[ownerKey]specialOwner{}}
+	return flowTable{held: map[ownerKey]hold{}, special: map[ownerKey]specialOwner{}, specialKeys: map[openflow.Key]int8{}}
 }
 
 func (t *flowTable) set(key ownerKey, flows []openflow.Flow, r role) {
+	t.countSpecial(t.special[key].flows, -1)
+	delete(t.special, key)
 	if r != (role{}) && len(flows) > 0 {
 		t.special[key] = specialOwner{role: r, flows: flows}
-		t.specialKeys = nil
-	} else if _, was := t.special[key]; was {
-		delete(t.special, key)
-		t.specialKeys = nil
+		t.countSpecial(flows, +1)
 	}
 	if old, isHeld := t.held[key]; isHeld {
 		if slices.Equal(old.flows, flows) {
@@ -66,6 +65,16 @@ func (t *flowTable) set(key ownerKey, flows []openflow.Flow, r role) {
 		t.holdsChanged = true
 	}
 	t.active.Set(key, flows)
+}
+
+func (t *flowTable) countSpecial(flows []openflow.Flow, by int8) {
+	for _, flow := range flows {
+		key := flow.Key()
+		t.specialKeys[key] += by
+		if t.specialKeys[key] == 0 {
+			delete(t.specialKeys, key)
+		}
+	}
 }
 
 // releaseAll gives every owner that is held back another chance.
@@ -90,17 +99,9 @@ func (t *flowTable) heldGuards() map[string]error {
 
 // specialFirst moves the flows of owners with a role to the front, so that others cannot take their room in a table.
 func (t *flowTable) specialFirst(flows []openflow.Flow) {
-	if t.specialKeys == nil {
-		t.specialKeys = map[openflow.Key]bool{}
-		for _, owner := range t.special {
-			for _, flow := range owner.flows {
-				t.specialKeys[flow.Key()] = true
-			}
-		}
-	}
 	front := 0
 	for i, flow := range flows {
-		if t.specialKeys[flow.Key()] {
+		if t.specialKeys[flow.Key()] > 0 {
 			flows[front], flows[i] = flow, flows[front]
 			front++
 		}
