@@ -70,6 +70,7 @@ cat >"$work/guest.sh" <<END
 export PATH=$(printf %q "$PATH") HOME=$(printf %q "$HOME") XDG_CACHE_HOME=$(printf %q "${cache%/*}")
 export PLAIT_LAB_DATAPATH=system PLAIT_LAB_SLOW=1 PLAIT_LAB_BIN=$work/bin PLAIT_LAB_OVS=$(printf %q "${PLAIT_LAB_OVS:-}")
 export FLANNELD=$(printf %q "${FLANNELD:-}")
+export PLAIT_LAB_POLICY_API=$(printf %q "$(go list -m -f '{{.Dir}}' sigs.k8s.io/network-policy-api)")
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
 mkdir -p /lib/modules; mount --bind $(printf %q "$guest")/lib/modules /lib/modules
 echo guest >/proc/sys/kernel/hostname

@@ -132,23 +132,6 @@ func (a *API) Start(flags ...string) {
 	})
 }
 
-// AllowServices sets the agents' role to the first release's, with or without Services and EndpointSlices.
-// A watch that is open stays so.
-func (a *API) AllowServices(allow bool) {
-	a.lab.t.Helper()
-	const group = "rbac.authorization.k8s.io"
-	resources := "nodes, namespaces, pods, networkpolicies"
-	if allow {
-		resources += ", services, endpointslices"
-	}
-	Must(a.lab.t, errors.Join(
-		a.Apply("/apis/"+group+"/v1/clusterroles", "plait", group+"/v1", "ClusterRole", `metadata: {name: plait}, rules: [
-			{apiGroups: ["*"], resources: [`+resources+`], verbs: [list, watch]},
-			{apiGroups: [""], resources: [nodes/status, events], verbs: [patch, create]}]`),
-		a.Apply("/apis/"+group+"/v1/clusterrolebindings", "plait", group+"/v1", "ClusterRoleBinding", `metadata: {name: plait},
-			roleRef: {apiGroup: `+group+`, kind: ClusterRole, name: plait}, subjects: [{kind: User, name: agent}]`)))
-}
-
 // Stop kills the API server.
 func (a *API) Stop() { a.Server.Stop(syscall.SIGKILL) }
 

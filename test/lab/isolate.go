@@ -81,6 +81,9 @@ func outside(build Build) (int, error) {
 	if err == nil {
 		err = selectOVS(cache)
 	}
+	if err == nil && build != NoPrograms {
+		err = findPolicyAPI()
+	}
 	if err == nil && build != NoPrograms && os.Getenv(envBin) == "" {
 		err = errors.Join(os.Setenv(envBin, work), BuildPrograms(work, build))
 	}
@@ -96,7 +99,8 @@ func outside(build Build) (int, error) {
 	}
 	fmt.Fprintln(os.Stderr, "lab: namespaces need root, so this runs through sudo")
 	args := []string{"env"}
-	for _, name := range []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed, envOVS, envFlanneld} {
+	kept := []string{"PATH", "XDG_CACHE_HOME", envBin, envWork, envDatapath, envSlow, envSeed, envOVS, envFlanneld, envPolicyAPI}
+	for _, name := range kept {
 		args = append(args, name+"="+os.Getenv(name))
 	}
 	return wait(exec.Command("sudo", append(append(args, self), os.Args[1:]...)...))
