@@ -20,11 +20,13 @@ type TierFlows struct {
 	families []*family
 	clauses  clauses
 	verdicts rules
+	// added has the rules that AddRule has had.
+	added map[TierRule]bool
 }
 
 // NewTierFlows takes the node's subnets, and leaves out the flows for an address family that it lacks.
 func NewTierFlows(subnets []netip.Prefix) *TierFlows {
-	t := &TierFlows{clauses: clauses{actions: map[of.Key][]of.Action{}}}
+	t := &TierFlows{clauses: clauses{actions: map[of.Key][]of.Action{}}, added: map[TierRule]bool{}}
 	for _, subnet := range subnets {
 		t.families = append(t.families, familyOf(subnet.Addr()))
 	}
@@ -34,8 +36,12 @@ func NewTierFlows(subnets []netip.Prefix) *TierFlows {
 // Flows returns all that were added.
 func (t *TierFlows) Flows() []of.Flow { return append(t.clauses.flows(), t.verdicts.flows...) }
 
-// AddRule adds the flow that carries out a rule's action, and those of its ports.
+// AddRule adds the flow that carries out a rule's action, and those of its ports, unless they are there.
 func (t *TierFlows) AddRule(m TierMatch) {
+	if t.added[m.TierRule] {
+		return
+	}
+	t.added[m.TierRule] = true
 	t.verdicts.cookie = cookie(KindTier, uint64(m.ID()))
 	t.verdicts.add(m.layout().table, m.priority(), of.Where(of.ConjID.Is(uint64(m.ID()))), m.verdict())
 	for _, f := range t.families {

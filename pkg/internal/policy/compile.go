@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -24,8 +25,16 @@ type Node struct {
 	// Impatient is true once the wait for the list of all Pods has lasted too long.
 	// Policies that need it then hold without those peers, for running pods too.
 	Impatient bool
+
+	// The rest matters only to cluster policies.
+	// PeerSubnets returns those of the other nodes. PeersVersion is 0 until they are known, and rises when they may differ.
+	PeerSubnets  func() []netip.Prefix
+	PeersVersion int
+	// ServicesUnknown is true if the switch does not see where a call to a Service leads.
+	ServicesUnknown bool
 }
 
+// equal reports whether the NetworkPolicies come to the same on both.
 func (n Node) equal(other Node) bool {
 	samePod := func(a, b Local) bool {
 		return a.Name == b.Name && a.UID == b.UID && slices.Equal(a.Addresses, b.Addresses)
@@ -43,13 +52,16 @@ type Update struct {
 	Changed, BlocksChanged, PortsChanged bool
 	// Members has the rules of each address whose flows may differ.
 	Members map[netip.Addr][]*flows.Rule
+	Tiers   TierUpdate
 	// Problems says what is wrong with the policies that are not wholly in force here.
 	Problems []string
 
 	// NeedsPods is true while a rule needs the Pods of the whole cluster.
 	// MayNeedPods is true while a policy exists that once did on this node.
 	NeedsPods, MayNeedPods bool
-	// Waiting has the addresses of the local pods whose policies wait for that list.
+	// NeedsNodes and MayNeedNodes are the same for the Nodes. NeedsPeers is true while Node.PeerSubnets matters.
+	NeedsNodes, MayNeedNodes, NeedsPeers bool
+	// Waiting has the addresses of the local pods whose policies wait for one of those lists.
 	Waiting []netip.Addr
 
 	HostVersion int
@@ -83,7 +95,7 @@ type compiled struct {
 // Compile works out what has changed.
 //
 // The first needs every list that the node's policies need, since its result replaces the flows that an
-// earlier agent left. Until then it returns ErrNotLoaded, with NeedsPods and Waiting set.
+// earlier agent left. Until then it returns ErrNotLoaded, and says what it needs and who is Waiting.
 func (s *Store) Compile(node Node) (Update, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -95,8 +107,10 @@ func (s *Store) Compile(node Node) (Update, error) {
 	changed := s.rulesStale || !node.equal(before.node)
 	if changed {
 		next := s.compileRules(node)
-		if isFirst && len(next.waiting) > 0 {
-			return Update{NeedsPods: true, Waiting: next.waiting}, ErrNotLoaded
+		if isFirst {
+			if u := s.firstNeeds(&next); len(u.Waiting) > 0 {
+				return u, ErrNotLoaded
+			}
 		}
 		s.replaceRules(next)
 	}
@@ -120,18 +134,31 @@ func (s *Store) Compile(node Node) (Update, error) {
 	u.Policies = c.policies
 	u.Problems = c.problems
 	u.NeedsPods = c.needsPods
-	u.MayNeedPods = len(s.neededPods) > 0
 	u.Waiting = c.waiting
 	u.HostVersion = s.hostVersion
+	s.compileTiers(node, &u)
+	u.MayNeedPods = len(s.neededPods) > 0
+	u.MayNeedNodes = len(s.neededNodes) > 0
 	return u, nil
+}
+
+// firstNeeds returns the lists that the first rules need, and the addresses that wait for one.
+func (s *Store) firstNeeds(first *compiled) Update {
+	s.tiers.subjectsStale = true
+	needs := s.selectSubjects(first.local)
+	u := Update{NeedsPods: first.needsPods || needs.pods, NeedsNodes: needs.nodes, NeedsPeers: needs.pods, Waiting: first.waiting}
+	if s.lacking(needs, first.node) != (lists{}) {
+		u.Waiting = slices.Collect(maps.Keys(first.local))
+	}
+	return u
 }
 
 // hasFirstLists reports whether it can be said which policies select which local pods.
 func (s *Store) hasFirstLists() bool {
-	if s.policies.objects == nil {
+	if s.policies.objects == nil || s.clusterPolicies.objects == nil {
 		return false
 	}
-	return len(s.policies.objects) == 0 || s.own.objects != nil && s.namespaces.objects != nil
+	return len(s.policies.objects)+len(s.clusterPolicies.objects) == 0 || s.own.objects != nil && s.namespaces.objects != nil
 }
 
 func (s *Store) compileRules(node Node) compiled {
@@ -204,6 +231,9 @@ func (s *Store) replaceRules(next compiled) {
 	if !slices.Equal(old.node.Subnets, next.node.Subnets) || old.policies.Bands() != next.policies.Bands() {
 		s.membersStale = true
 	}
+	if !slices.Equal(old.node.Subnets, next.node.Subnets) {
+		s.touchAllIdentities()
+	}
 	s.touchDifferences(old, &next)
 	s.touchDifferences(&next, old)
 	if len(old.isolated) > 0 || len(next.isolated) > 0 {
@@ -219,6 +249,7 @@ func (s *Store) touchDifferences(one, other *compiled) {
 	for addr, pod := range one.local {
 		if twin := other.local[addr]; twin == nil || twin.Name != pod.Name || !twin.equal(pod.Pod) {
 			s.touch(addr)
+			s.tiers.subjectsStale = true
 		}
 	}
 	searches := 0

@@ -29,6 +29,8 @@ type follower struct {
 func follow(from *Store) *follower {
 	f := &follower{Store: NewStore(func() {}), flows: map[netip.Addr][]openflow.Flow{}}
 	f.Policies().Replace(slices.Collect(maps.Values(from.policies.objects)))
+	f.ClusterPolicies().Replace(slices.Collect(maps.Values(from.clusterPolicies.objects)))
+	f.Nodes().Replace(slices.Collect(maps.Values(from.nodes.objects)))
 	f.Namespaces().Replace(slices.Collect(maps.Values(from.namespaces.objects)))
 	f.OwnPods().Replace(slices.Collect(maps.Values(from.own.objects)))
 	f.AllPods().Replace(slices.Collect(maps.Values(from.all.objects)))

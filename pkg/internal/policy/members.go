@@ -22,6 +22,7 @@ const (
 
 // touch has some addresses looked at again.
 func (s *Store) touch(addrs ...netip.Addr) {
+	s.tiers.peers.touch(addrs...)
 	if s.membersStale {
 		return
 	}
@@ -72,6 +73,7 @@ func (s *Store) touchNamespace(name string) {
 	for addr, pod := range s.compiled.local {
 		if pod.Namespace == name {
 			s.touch(addr)
+			s.tiers.subjectsStale = true
 		}
 	}
 }

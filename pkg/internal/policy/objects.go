@@ -1,5 +1,5 @@
 // Package policy compiles NetworkPolicies into the rules of one node, which the
-// switch and nftables both enforce.
+// switch and nftables both enforce, and ClusterNetworkPolicies into flows.
 package policy
 
 import (
@@ -51,6 +51,13 @@ func (l Labels) Get(key string) string {
 type Namespace struct {
 	Name   string
 	Labels Labels
+}
+
+// LabelledNode is what policies need to know about a Node.
+type LabelledNode struct {
+	Name      string
+	Labels    Labels
+	Addresses []netip.Addr
 }
 
 // Pod is what policies need to know about one.

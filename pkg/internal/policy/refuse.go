@@ -82,7 +82,8 @@ func (s *Store) refuseLargest(counts func(*rule) bool, cause error) bool {
 func (s *Store) Reconsider() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.reconsider()
+	anyCluster := s.tiers.reconsider()
+	return s.reconsider() || anyCluster
 }
 
 func (s *Store) reconsider() bool {

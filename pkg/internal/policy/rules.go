@@ -24,9 +24,12 @@ func (r *rule) needsPort() bool { return r.Direction == flows.Egress && r.named.
 
 // matches returns how many flows it is part of, apart from those of peers that selectors pick.
 func (r *rule) matches() int {
+	return len(r.Pods) + r.grant.blocks.count + countPortMatches(r.Ports)
+}
+
+func countPortMatches(ranges []flows.Ports) (count int) {
 	const mostForRange = 30
-	count := len(r.Pods) + r.grant.blocks.count
-	for _, ports := range r.Ports {
+	for _, ports := range ranges {
 		count += min(1+int(ports.Last-ports.First), mostForRange)
 	}
 	return count

@@ -2,18 +2,16 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/plait-net/plait/pkg/internal/keep"
-	"github.com/plait-net/plait/pkg/internal/podname"
 )
 
 // ErrNotLoaded means that a list has yet to arrive.
-var ErrNotLoaded = keep.Pending("waiting for the NetworkPolicies, and the Pods and Namespaces that they select")
+var ErrNotLoaded = keep.Pending("waiting for the NetworkPolicies and ClusterNetworkPolicies, and for what they select")
 
 // Store holds the objects that policies depend on. Watches write to it, and
 // Compile reads it. Its methods may be called concurrently.
@@ -22,9 +20,12 @@ type Store struct {
 	// These are the constants of those names, but in tests.
 	mostPeers, mostComparisons int
 
-	mu         sync.Mutex
-	policies   *collection[*Policy]
-	namespaces *collection[Namespace]
+	mu              sync.Mutex
+	policies        *collection[*Policy]
+	clusterPolicies *collection[*ClusterPolicy]
+	namespaces      *collection[Namespace]
+	// nodes has all while they are watched.
+	nodes *collection[LabelledNode]
 	// own has the Pods of this node, and all those of the cluster while they are watched.
 	own, all *collection[*Pod]
 
@@ -47,8 +48,10 @@ type Store struct {
 	// refused has the policies that this node cannot take, and why.
 	refused map[*Policy]error
 
-	// neededPods has the names of the policies that have needed the list of all Pods.
-	neededPods map[string]bool
+	tiers tiers
+
+	// neededPods has the names of the policies that have needed the list of all Pods, and neededNodes the same for Nodes.
+	neededPods, neededNodes map[string]bool
 }
 
 // NewStore returns an empty store, which calls changed when there is something
@@ -61,13 +64,21 @@ func NewStore(changed func()) *Store {
 		staleAddresses:  map[netip.Addr]staleness{},
 		members:         map[netip.Addr][]uint32{},
 		refused:         map[*Policy]error{},
+		tiers:           newTiers(),
 		neededPods:      map[string]bool{},
+		neededNodes:     map[string]bool{},
 	}
 	s.policies = &collection[*Policy]{
 		store: s,
 		key:   func(p *Policy) string { return p.name },
 		equal: func(a, b *Policy) bool { return a.version == b.version },
 		swap:  s.swapPolicy,
+	}
+	s.clusterPolicies = &collection[*ClusterPolicy]{
+		store: s,
+		key:   func(p *ClusterPolicy) string { return p.name },
+		equal: func(a, b *ClusterPolicy) bool { return a.version == b.version },
+		swap:  s.swapClusterPolicy,
 	}
 	s.namespaces = &collection[Namespace]{
 		store: s,
@@ -82,6 +93,7 @@ func NewStore(changed func()) *Store {
 		swap:  func(_, _ *Pod) { s.rulesStale = true },
 	}
 	s.emptyAllPods()
+	s.emptyNodes()
 	return s
 }
 
@@ -89,6 +101,9 @@ func podKey(p *Pod) string { return p.Name }
 
 // Policies returns the sink for all NetworkPolicies.
 func (s *Store) Policies() Sink[*Policy] { return s.policies }
+
+// ClusterPolicies returns the sink for all ClusterNetworkPolicies. Without their CRD, it needs an empty list.
+func (s *Store) ClusterPolicies() Sink[*ClusterPolicy] { return s.clusterPolicies }
 
 // Namespaces returns the sink for all Namespaces.
 func (s *Store) Namespaces() Sink[Namespace] { return s.namespaces }
@@ -107,6 +122,7 @@ func (s *Store) AllPods() Sink[*Pod] {
 func (s *Store) ForgetAllPods() {
 	s.record(func() bool {
 		s.all.closed = true
+		s.touchAllIdentities()
 		s.emptyAllPods()
 		s.rulesStale = true
 		s.membersStale = true
@@ -119,6 +135,31 @@ func (s *Store) emptyAllPods() {
 	s.claims = map[netip.Addr][]*Pod{}
 	s.ports = portIndex{}
 	s.inNamespace = map[string]map[*Pod]struct{}{}
+}
+
+// Nodes returns the sink for the Nodes of the cluster. It serves until ForgetNodes.
+func (s *Store) Nodes() Sink[LabelledNode] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.nodes
+}
+
+// ForgetNodes is for when their watch ends.
+func (s *Store) ForgetNodes() {
+	s.record(func() bool {
+		s.nodes.closed = true
+		s.emptyNodes()
+		return true
+	})
+}
+
+func (s *Store) emptyNodes() {
+	s.nodes = &collection[LabelledNode]{
+		store: s,
+		key:   func(n LabelledNode) string { return n.Name },
+		equal: func(a, b LabelledNode) bool { return a.Labels == b.Labels && slices.Equal(a.Addresses, b.Addresses) },
+		swap:  func(_, _ LabelledNode) { s.tiers.nodesStale = true },
+	}
 }
 
 func (s *Store) record(event func() (changed bool)) {
@@ -147,6 +188,28 @@ func (s *Store) swapPolicy(old, next *Policy) {
 	delete(s.refused, old)
 	if s.compiled.expanded[old] {
 		s.reconsider() // it may have made room
+	}
+}
+
+func (s *Store) swapClusterPolicy(old, next *ClusterPolicy) {
+	name := cmp.Or(old, next).name
+	s.tiers.stalePolicies[name] = true
+	if next == nil {
+		delete(s.neededPods, name)
+		delete(s.neededNodes, name)
+	}
+	if s.tiers.levels.byName[name] != nil {
+		s.tiers.reconsider() // it may make room
+	}
+}
+
+// noteNeeds takes the name of a cluster policy, which unlike a NetworkPolicy's has no slash.
+func (s *Store) noteNeeds(name string, needs lists) {
+	if needs.pods {
+		s.neededPods[name] = true
+	}
+	if needs.nodes {
+		s.neededNodes[name] = true
 	}
 }
 
@@ -192,25 +255,4 @@ func (s *Store) countPorts(pod *Pod, by int) {
 	if s.ports.count(pod, by) && s.compiled.namesEgressPorts {
 		s.rulesStale = true
 	}
-}
-
-// Knows returns an error unless it can be said which of the known policies select
-// a new pod. In a namespace without any, that needs no Pod object.
-func (s *Store) Knows(namespace, name, uid string) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.policies.objects == nil {
-		return ErrNotLoaded
-	}
-	full := podname.Of(namespace, name)
-	if pod := s.own.objects[full]; pod != nil && (uid == "" || uid == pod.UID) {
-		return nil
-	}
-	for _, p := range s.policies.objects {
-		if p.namespace == namespace {
-			return fmt.Errorf("namespace %s has NetworkPolicies, and the labels of pod %s have not arrived from the API server",
-				namespace, full)
-		}
-	}
-	return nil
 }
