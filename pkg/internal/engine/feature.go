@@ -89,7 +89,7 @@ type Inputs struct {
 	Services Services
 	Policies Policies
 
-	// Isolated has the addresses of the pods that a policy isolates for ingress.
+	// Isolated has the addresses of the pods that a policy may keep packets from.
 	Isolated []netip.Addr
 	// PolicyNeedsServices is true while the switch judges all egress, and so must know where Services lead.
 	// The feature that translates them reads it as of the step before.
@@ -104,9 +104,11 @@ type Services interface {
 	Behind(port uint16) map[netip.AddrPort]bool
 }
 
-// Policies explains what the NetworkPolicies in force do.
+// Policies explains what the policies in force do.
 type Policies interface {
-	// Isolating names those that isolate a pod of this node, and reports whether their rules select peers by labels.
+	// Decisions names the rules that a packet has matched, in order.
+	Decisions(met [2]flows.MetRules) []api.Decision
+	// Isolating names the NetworkPolicies that isolate a pod of this node, and reports whether they select peers by labels.
 	Isolating(pod netip.Addr, d flows.Direction) (names []string, byLabels bool)
 	// PodAt returns the namespace/name of the pod that has an address, or "". listed is false unless all Pods are known.
 	PodAt(addr netip.Addr) (name string, listed bool)

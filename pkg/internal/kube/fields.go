@@ -1,7 +1,7 @@
 package kube
 
 // The numbers of the fields that this package reads. They are those of generated.proto
-// in k8s.io/api and k8s.io/apimachinery, which never change.
+// in k8s.io/api, k8s.io/apimachinery and k8s.io/apiextensions-apiserver, which never change.
 const (
 	objectMetadata = 1
 	objectSpec     = 2
@@ -29,6 +29,9 @@ const (
 	podSpecInitContainers = 20
 	podStatusPhase        = 1
 	podStatusPodIPs       = 12
+
+	definitionSpecVersions     = 7
+	definitionStatusConditions = 1
 
 	containerPorts         = 6
 	containerRestartPolicy = 24

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -38,12 +37,16 @@ type resource[T any] struct {
 	kind, path string
 	// selector is about fields, and labels about labels. Both may be empty.
 	selector, labels string
-	decode           func(*decoder, []byte) T
-	health           *health
+	// A custom resource has decodeJSON, and any other decode.
+	decode     func(*decoder, []byte) T
+	decodeJSON func(jsonObject) T
+	health     *health
 	// relistAfterGap is set if someone needs to know that the sink is up to date.
 	relistAfterGap bool
 	// vouch may refuse a list before the sink gets it. It may be nil.
 	vouch func(context.Context, *health) error
+	// whileForbidden may be nil. Otherwise it is called after each such refusal, and the request is repeated unless it fails.
+	whileForbidden func(context.Context) error
 }
 
 // follow feeds sink until ctx ends. client-go's reflector does the retries and relists.
@@ -98,6 +101,12 @@ func (r resource[T]) open(ctx context.Context, o metav1.ListOptions) (io.ReadClo
 		request.Param("timeoutSeconds", strconv.FormatInt(*o.TimeoutSeconds, 10))
 	}
 	stream, err := request.Stream(ctx)
+	for r.whileForbidden != nil && apierrors.IsForbidden(err) {
+		if err = r.whileForbidden(ctx); err != nil {
+			break
+		}
+		stream, err = request.Stream(ctx)
+	}
 	// A server that cannot begin a watch with a list is asked for a plain list next.
 	lacksWatchList := apierrors.IsInvalid(err) && wantsList(o)
 	if !lacksWatchList && ctx.Err() == nil {
@@ -122,8 +131,10 @@ func (r resource[T]) explain(err error) error {
 
 // noteMalformed keeps an error in decoding from passing for a connection that has merely ended.
 func (r resource[T]) noteMalformed(err error) {
-	if errors.Is(err, errMalformed) {
-		r.health.setContentErr(r.explain(errMalformed))
+	for _, malformed := range []error{errMalformed, errMalformedJSON} {
+		if errors.Is(err, malformed) {
+			r.health.setContentErr(r.explain(malformed))
+		}
 	}
 }
 
@@ -133,8 +144,21 @@ func (r resource[T]) list(ctx context.Context, options metav1.ListOptions) (runt
 		return nil, err
 	}
 	defer stream.Close()
+	read := r.readProtobufList
+	if r.decodeJSON != nil {
+		read = r.readJSONList
+	}
+	result, err := read(stream)
+	r.noteMalformed(err)
+	if err != nil {
+		return nil, err
+	}
+	return result, nil
+}
+
+func (r resource[T]) readProtobufList(stream io.Reader) (*list, error) {
 	result := &list{}
-	err = readList(stream, func(number protowire.Number, b []byte) error {
+	err := readList(stream, func(number protowire.Number, b []byte) error {
 		if number == listMetadata {
 			return result.Unmarshal(b)
 		}
@@ -142,12 +166,10 @@ func (r resource[T]) list(ctx context.Context, options metav1.ListOptions) (runt
 		result.Items = append(result.Items, item)
 		return err
 	})
-	r.noteMalformed(err)
 	return result, err
 }
 
 func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	const bufferSize = 32 << 10
 	options.Watch = true
 	stream, err := r.open(ctx, options)
 	if err != nil {
@@ -161,7 +183,11 @@ func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (wat
 		}
 	}
 	r.health.watchOpened(wantsList(options))
-	events := &events[T]{resource: r, stream: stream, reader: bufio.NewReaderSize(stream, bufferSize)}
+	read := r.protobufEvents
+	if r.decodeJSON != nil {
+		read = r.jsonEvents
+	}
+	events := &events[T]{resource: r, stream: stream, next: read(stream)}
 	reporter := apierrors.NewClientErrorReporter(http.StatusInternalServerError, http.MethodGet, "ClientWatchDecoding")
 	return watch.NewStreamWatcher(events, reporter), nil
 }

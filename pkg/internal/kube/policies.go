@@ -67,6 +67,12 @@ func decodeNamespace(d *decoder, b []byte) policy.Namespace {
 	return policy.Namespace{Name: m.name, Labels: m.labels}
 }
 
+func decodeLabelledNode(d *decoder, b []byte) policy.LabelledNode {
+	meta, _, status := d.parts(b)
+	m := decodeMetadata(d, meta)
+	return policy.LabelledNode{Name: m.name, Labels: m.labels, Addresses: decodeAddresses(d, status)}
+}
+
 func decodePod(d *decoder, b []byte) *policy.Pod {
 	meta, spec, status := d.parts(b)
 	m := decodeMetadata(d, meta)

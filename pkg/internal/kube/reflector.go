@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bufio"
 	"io"
 	"sync"
 
@@ -12,12 +13,14 @@ import (
 
 // The types in this file fit our own decoders to the interfaces of client-go's reflector.
 
+// nextEvent reads one from a watch.
+type nextEvent func() (watch.EventType, runtime.Object, error)
+
 // events decodes a watch.
 type events[T any] struct {
 	resource resource[T]
 	stream   io.Closer
-	reader   io.Reader
-	buffer   []byte
+	next     nextEvent
 	closed   sync.Once
 }
 
@@ -32,13 +35,23 @@ func (e *events[T]) Decode() (watch.EventType, runtime.Object, error) {
 	return kind, object, err
 }
 
-func (e *events[T]) next() (_ watch.EventType, _ runtime.Object, err error) {
-	e.buffer, err = readFrame(e.reader, e.buffer)
-	if err != nil {
-		return "", nil, err
+// protobufEvents returns a function that reads the next event of a watch.
+func (r resource[T]) protobufEvents(stream io.Reader) nextEvent {
+	const bufferSize = 32 << 10
+	reader := bufio.NewReaderSize(stream, bufferSize)
+	var frame []byte
+	return func() (_ watch.EventType, _ runtime.Object, err error) {
+		frame, err = readFrame(reader, frame)
+		if err != nil {
+			return "", nil, err
+		}
+		return r.event(frame)
 	}
+}
+
+func (r resource[T]) event(frame []byte) (watch.EventType, runtime.Object, error) {
 	var d decoder
-	kind, extension := d.pair(e.buffer)
+	kind, extension := d.pair(frame)
 	envelope, _ := d.pair(extension)
 	raw := d.unwrap(envelope)
 	if d.err != nil {
@@ -48,7 +61,7 @@ func (e *events[T]) next() (_ watch.EventType, _ runtime.Object, err error) {
 		status := &metav1.Status{}
 		return watch.Error, status, status.Unmarshal(raw)
 	}
-	o, err := e.resource.object(raw)
+	o, err := r.object(raw)
 	return watch.EventType(kind), o, err
 }
 

@@ -13,9 +13,9 @@ import (
 )
 
 var (
-	errBehind     = errors.New("the API server is not down, and the NetworkPolicies have yet to be read again")
-	errNotInForce = errors.New("its NetworkPolicies are not in force yet")
-	errLacksPeers = errors.New("its NetworkPolicies wait for the list of all Pods from the API server")
+	errBehind     = errors.New("the API server is not down, and the policies have yet to be read again")
+	errNotInForce = errors.New("its policies are not in force yet")
+	errLacksPeers = errors.New("its policies wait for the list of all Pods or Nodes from the API server")
 )
 
 // Admit lets a pod in once it can be said which policies select it. An audited pod need not wait for that.

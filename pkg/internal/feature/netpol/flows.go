@@ -19,6 +19,8 @@ var (
 	blocksOwner = engine.Owner{Kind: "the policies' ipBlocks"}
 )
 
+var directions = []flows.Direction{flows.Ingress, flows.Egress}
+
 func memberOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the policies' peer", addr) }
 
 func isolationOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the isolation of", addr) }
@@ -95,7 +97,7 @@ func directionOf(flow openflow.Flow) flows.Direction {
 
 func isolationFlows(p flows.Policies) map[netip.Addr][]openflow.Flow {
 	byAddress := map[netip.Addr][]openflow.Flow{}
-	for _, d := range []flows.Direction{flows.Ingress, flows.Egress} {
+	for _, d := range directions {
 		for _, addr := range p.Isolated[d] {
 			byAddress[addr] = append(byAddress[addr], p.IsolationFlow(d, addr))
 		}

@@ -96,5 +96,9 @@ func (n *netpol) Drops() []server.DropCount {
 		// A series that starts at zero lets a rate see its first increase.
 		{Reason: ingress},
 		{Reason: ingress, Audited: true},
+		{Reason: flows.Ingress.TierDrop().String()},
+		{Reason: flows.Ingress.TierDrop().String(), Audited: true},
+		{Reason: flows.Egress.TierDrop().String()},
+		{Reason: flows.Egress.TierDrop().String(), Audited: true},
 	}
 }

@@ -1,4 +1,4 @@
-// Package netpol is the feature that enforces NetworkPolicies. Package policy compiles them.
+// Package netpol is the feature that enforces NetworkPolicies and ClusterNetworkPolicies. Package policy compiles them.
 package netpol
 
 import (
@@ -21,8 +21,8 @@ import (
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
-// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan and Inputs.ServiceMode, and sets Inputs.Isolated,
-// Inputs.Policies and Inputs.PolicyNeedsServices.
+// Kind reads Inputs.Pods, Inputs.Settings, Inputs.Plan, Inputs.Cluster and Inputs.ServiceMode, and sets
+// Inputs.Isolated, Inputs.Policies and Inputs.PolicyNeedsServices.
 var Kind = feature.Kind{New: newFeature}
 
 const (
@@ -57,6 +57,7 @@ type netpol struct {
 	// store is the one that the flows were made from.
 	store    *policy.Store
 	flows    switchRules
+	tiers    tierRules
 	handover handover
 	// hostWants is what the host's table should hold, and hostHas what it did hold at the last Step.
 	hostWants, hostHas hostVersion
@@ -71,9 +72,9 @@ type netpol struct {
 
 // basis identifies the inputs of the last attempt to compile.
 type basis struct {
-	podsVersion, settingsVersion int
-	subnets                      []netip.Prefix
-	serviceMode                  api.ServiceMode
+	podsVersion, settingsVersion, clusterVersion int
+	subnets                                      []netip.Prefix
+	serviceMode                                  api.ServiceMode
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
@@ -92,7 +93,7 @@ func newNetpol(deps feature.Deps, newTable tableMaker) *netpol {
 	})
 	auditing := promauto.With(deps.Metrics).NewGauge(prometheus.GaugeOpts{
 		Name: "plait_policy_audit",
-		Help: "1 if the NetworkPolicies of some or all namespaces only count what they would drop.",
+		Help: "1 if the policies of the pods in some or all namespaces only count what they would drop.",
 	})
 	return &netpol{
 		deps:     deps,
@@ -117,8 +118,8 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 		return
 	}
 	due := n.changed.Take()
-	due = n.inputsChanged(in) || due
 	src := n.source.Load()
+	due = n.inputsChanged(in, src != nil && src.needsPeers) || due
 	if src != nil {
 		due = n.reconsider(src.store, in.Bridge.Session) || due
 		due = blame(src.store, wants) || due
@@ -132,7 +133,7 @@ func (n *netpol) Step(in *engine.Inputs, wants *engine.Wants) {
 		n.adopted.standIn(n.audit, in, wants)
 	}
 	if src != nil {
-		src.followAllPods()
+		src.followNeeds()
 	}
 	n.hostHas = n.host.enforced()
 	if n.loaded {
@@ -153,17 +154,19 @@ func (n *netpol) followSettings(settings config.State) {
 	}
 }
 
-func (n *netpol) inputsChanged(in *engine.Inputs) bool {
+func (n *netpol) inputsChanged(in *engine.Inputs, needsPeers bool) bool {
 	last := n.basis
 	n.basis = basis{
 		podsVersion:     in.PodsVersion,
 		settingsVersion: in.SettingsVersion,
+		clusterVersion:  in.ClusterVersion,
 		subnets:         in.Plan.Subnets,
 		serviceMode:     in.ServiceMode,
 	}
 	return last.podsVersion != in.PodsVersion ||
 		last.settingsVersion != in.SettingsVersion ||
 		last.serviceMode != in.ServiceMode ||
+		needsPeers && last.clusterVersion != in.ClusterVersion ||
 		!slices.Equal(last.subnets, in.Plan.Subnets)
 }
 
@@ -204,7 +207,8 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	var err error
 	if src != nil {
 		store = src.store
-		update, err = src.compile(in)
+		servicesUnknown := in.ServiceMode == api.ServicesLeft || in.ServiceMode == "" && n.handover.hostJudges
+		update, err = src.compile(in, servicesUnknown)
 	}
 	if err != nil {
 		return // a list is missing, and its arrival brings another step
@@ -212,12 +216,13 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	// Another store knows nothing of the flows that were made before it.
 	if !n.loaded || store != n.store {
 		n.flows.clear(wants)
+		n.tiers.clear(wants)
 	}
 	update.Policies = n.audit.applyTo(update.Policies)
 	update.Policies.AllInSwitch = true // leaveToHost makes the exception
 	n.flows.apply(update, n.audit, in, wants)
-	if update.Changed {
-		in.Isolated = update.Policies.Isolated[flows.Ingress]
+	if gatesChanged := n.tiers.apply(update, n.audit, wants); gatesChanged {
+		in.Isolated = union(update.Policies.Isolated[flows.Ingress], update.Tiers.Denied[flows.Ingress])
 	}
 	n.loaded = true
 	n.adopted = nil
@@ -264,6 +269,9 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 	var trouble error
 	var slow bool
 	if src := n.source.Load(); src != nil {
+		if err := src.watch.Unsupported(); err != nil {
+			report.Warn("PolicyRefused", err.Error())
+		}
 		trouble = src.watch.Trouble()
 		slow = src.waiting() && time.Since(src.waitingSince) > slowList
 	}
@@ -274,7 +282,7 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 	case trouble != nil:
 		report.Warn("PoliciesStale", fmt.Sprintf("%v; the last known policies stay in force", trouble))
 	case slow:
-		report.Warn("PoliciesStale", "some NetworkPolicies, and the new pods that they select, wait for the list of all Pods")
+		report.Warn("PoliciesStale", "some policies, and new pods, wait for the list of all Pods or Nodes")
 	}
 }
 

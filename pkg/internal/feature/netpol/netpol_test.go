@@ -46,8 +46,13 @@ func (a *fakeAPI) locked(do func()) {
 }
 
 func (a *fakeAPI) Follow(_ context.Context, store *policy.Store) {
+	store.ClusterPolicies().Replace(nil)
 	a.locked(func() { a.store = store })
 }
+
+func (a *fakeAPI) FollowNodes(context.Context, policy.Sink[policy.LabelledNode]) {}
+
+func (a *fakeAPI) Unsupported() error          { return nil }
 func (a *fakeAPI) Behind(context.Context) bool { return false }
 
 func (a *fakeAPI) Trouble() (err error) {

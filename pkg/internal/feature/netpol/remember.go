@@ -18,6 +18,9 @@ const (
 	labelEgress  = "plait-isolated-egress"
 )
 
+// deniedLabels are the same for the pods that a cluster policy can deny, by direction.
+var deniedLabels = [2]string{flows.Ingress: "plait-denied-ingress", flows.Egress: "plait-denied-egress"}
+
 // isolation is the values of those labels: addresses, with commas between them.
 type isolation struct {
 	ingress, egress string
@@ -88,7 +91,10 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 		return
 	}
 	n.inherited = len(found) > 0
-	n.adopted = &adoption{remembered: isolationOf(in.Bridge.Labels), found: found}
+	n.adopted = &adoption{remembered: isolationOf(in.Bridge.Labels), found: found, refusals: refusalsAmong(found)}
+	for d, label := range deniedLabels {
+		n.adopted.denied[d] = splitAddresses(in.Bridge.Labels[label])
+	}
 	n.audit.follow(in)
 	n.adopted.standIn(n.audit, in, wants)
 }
@@ -96,22 +102,51 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 // adoption is what an earlier agent has left.
 type adoption struct {
 	remembered isolation
+	denied     [2][]netip.Addr
 	found      []openflow.Flow
+	// refusals has the keys of those that drop a pod's packets, or audit them.
+	refusals map[openflow.Key]bool
+}
+
+func refusalsAmong(found []openflow.Flow) map[openflow.Key]bool {
+	keys := map[openflow.Key]bool{}
+	for _, flow := range found {
+		kind := flows.KindOf(flow.Cookie)
+		if flows.OfPolicies(flow) && (kind == flows.KindDrop || kind == flows.KindAudit) {
+			keys[flow.Key()] = true
+		}
+	}
+	return keys
+}
+
+// denials returns those of the tiers that were found, made anew for the audit scope that p has.
+// If the switch has lost one, it shuts the gate of that pod, and also returns the flows which that takes.
+func (a *adoption) denials(p flows.Policies, local []pods.Pod) (denials []openflow.Flow) {
+	for _, d := range directions {
+		anyShut := false
+		for _, addr := range addressesOf(local) {
+			switch denial := p.DenialFlow(d, addr); {
+			case a.refusals[denial.Key()]:
+				denials = append(denials, denial)
+			case slices.Contains(a.denied[d], addr):
+				denials = append(denials, denial, flows.ShutGateFlow(d, addr))
+				anyShut = true
+			}
+		}
+		if anyShut {
+			denials = append(denials, flows.TierTableFlows(d)...)
+		}
+	}
+	return denials
 }
 
 // isolated returns the policies that isolate the remembered pods, and those whose flows were found. The bridge's
 // labels are written after the flows, so they may lack some.
 func (a *adoption) isolated(local []pods.Pod) flows.Policies {
-	found := map[openflow.Key]bool{}
-	for _, flow := range a.found {
-		if flows.KindOf(flow.Cookie) != flows.KindPolicy && flows.OfPolicies(flow) {
-			found[flow.Key()] = true
-		}
-	}
 	p := a.remembered.policies()
-	for _, d := range []flows.Direction{flows.Ingress, flows.Egress} {
+	for _, d := range directions {
 		for _, addr := range addressesOf(local) {
-			if found[p.IsolationFlow(d, addr).Key()] && !slices.Contains(p.Isolated[d], addr) {
+			if a.refusals[p.IsolationFlow(d, addr).Key()] && !slices.Contains(p.Isolated[d], addr) {
 				p.Isolated[d] = append(p.Isolated[d], addr)
 			}
 		}
@@ -119,18 +154,18 @@ func (a *adoption) isolated(local []pods.Pod) flows.Policies {
 	return p
 }
 
-// standIn asks for the flows that were found. It makes those of isolation anew, since the audit scope may have changed.
+// standIn asks for the flows that were found. It makes those that drop anew, since the audit scope may have changed.
 func (a *adoption) standIn(audit auditScope, in *engine.Inputs, wants *engine.Wants) {
 	remembered := audit.applyTo(a.isolated(in.Pods))
 	remembered.AllInSwitch = true
-	in.Isolated = remembered.Isolated[flows.Ingress]
+	in.Isolated = union(remembered.Isolated[flows.Ingress], a.denied[flows.Ingress])
 
 	taken := map[openflow.Key]bool{}
 	for _, pass := range flows.HostJudgesFlows() {
 		taken[pass.Key()] = true
 	}
 	var drops, rules []openflow.Flow
-	for _, flow := range slices.Concat(remembered.Flows(), a.found) {
+	for _, flow := range slices.Concat(remembered.Flows(), a.denials(remembered, in.Pods), a.found) {
 		if !flows.OfPolicies(flow) || taken[flow.Key()] {
 			continue
 		}

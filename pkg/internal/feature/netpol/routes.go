@@ -11,6 +11,7 @@ import (
 
 func (n *netpol) AddRoutes(mux *http.ServeMux) {
 	mux.Handle("GET /v1/policies", server.JSON(n.listPolicies))
+	mux.Handle("GET /v1/cluster-policies", server.JSON(n.listClusterPolicies))
 	mux.Handle("POST /v1/egress-rule", server.JSON(n.egressRule))
 }
 
@@ -19,6 +20,13 @@ func (n *netpol) listPolicies(*http.Request) ([]api.Policy, error) {
 		return src.store.InForce(), nil
 	}
 	return []api.Policy{}, nil
+}
+
+func (n *netpol) listClusterPolicies(*http.Request) ([]api.ClusterPolicy, error) {
+	if src := n.source.Load(); src != nil {
+		return src.store.ClusterInForce(), nil
+	}
+	return []api.ClusterPolicy{}, nil
 }
 
 func (n *netpol) egressRule(r *http.Request) (uint32, error) {
