@@ -22,12 +22,13 @@ type follower struct {
 	*Store
 	rules, blocks, ports []openflow.Flow
 	flows                map[netip.Addr][]openflow.Flow
+	parts                map[Part][]openflow.Flow
 	host                 flows.Policies
 	hostVersion          int
 }
 
 func follow(from *Store) *follower {
-	f := &follower{Store: NewStore(func() {}), flows: map[netip.Addr][]openflow.Flow{}}
+	f := &follower{Store: NewStore(func() {}), flows: map[netip.Addr][]openflow.Flow{}, parts: map[Part][]openflow.Flow{}}
 	f.Policies().Replace(slices.Collect(maps.Values(from.policies.objects)))
 	f.ClusterPolicies().Replace(slices.Collect(maps.Values(from.clusterPolicies.objects)))
 	f.Nodes().Replace(slices.Collect(maps.Values(from.nodes.objects)))
@@ -55,6 +56,7 @@ func (f *follower) compile(t *testing.T, node Node) Update {
 	for addr, rules := range u.Members {
 		f.flows[addr] = u.Policies.Member(addr, rules)
 	}
+	maps.Copy(f.parts, u.Tiers.Flows)
 	if u.HostVersion != f.hostVersion {
 		f.host, f.hostVersion = f.ForHost()
 	}

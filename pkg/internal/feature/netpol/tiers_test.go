@@ -1,0 +1,103 @@
+package netpol
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/cluster"
+	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/policy"
+)
+
+// clusterPolicy makes one of the Admin tier for all pods, with the given egress rules.
+func (r rig) clusterPolicy(rules string) {
+	spec := "{tier: Admin, priority: 1, subject: {namespaces: {}}, egress: [" + rules + "]}"
+	encoded, err := yaml.YAMLToJSON([]byte(spec))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.api.store.ClusterPolicies().Put(policy.DecodeCluster("p", spec, encoded))
+	synctest.Wait()
+}
+
+func (r rig) knowNodes() {
+	r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) {
+		in.Cluster = cluster.NewView("self", func() {})
+		in.ClusterVersion = 1
+	})
+}
+
+const (
+	denyRange  = `{action: Deny, to: [{networks: [192.0.2.0/24]}]}`
+	acceptPods = `{action: Accept, to: [{namespaces: {}}]}, {action: Deny, to: [{networks: [198.51.100.0/24]}]}`
+)
+
+func TestClusterPoliciesStayAsTheyAreUntilTheirPeersAreKnown(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.addPod("running", 2)
+		r.clusterPolicy(denyRange)
+		r.clusterPolicy(acceptPods)
+		late := r.addPod("late", 3)
+		mustWait := func() {
+			r.t.Helper()
+			r.mustHave(true, "ip_dst=192.0.2.0/24")
+			r.mustHave(false, "ip_dst=198.51.100.0/24")
+			r.mustStart(false, late)
+		}
+		mustWait()
+		r.api.allPods.Replace([]*policy.Pod{remote})
+		synctest.Wait()
+		mustWait() // for the other nodes' subnets
+
+		r.knowNodes()
+		r.mustHave(false, "ip_dst=192.0.2.0/24")
+		r.mustHave(true, "ip_dst=198.51.100.0/24")
+		r.mustHave(true, "table=51,priority=332,ip,ip_dst=10.244.2.2 ")
+		r.mustStart(true, late)
+	})
+}
+
+func TestClusterPolicyWhoseListNeverComesFailsClosed(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.addPod("running", 2)
+		r.clusterPolicy(`{action: Deny, to: [{nodes: {}}]}`)
+		r.after(waitTime - time.Second)
+		r.mustHave(false, "table=52")
+		r.after(2 * time.Second)
+		r.mustWarn("ClusterNetworkPolicy p is refused")
+		r.mustHave(true, "table=52,priority=50000,ip actions=conjunction")
+		r.mustStart(false, r.addPod("late", 3))
+	})
+}
+
+func TestEgressRulesFailClosedWhereServicesCannotBeRead(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.addPod("shop", 2)
+		r.clusterPolicy(denyRange)
+		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = api.ServicesLeft })
+		r.mustWarn("egress rule 1 denies everything: this agent may not read Services")
+		r.mustHave(true, "table=52,priority=50000,ip actions=conjunction")
+	})
+}
+
+func TestClusterPoliciesLeaveNothingOnceTheyAreOff(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.knowNodes()
+		r.addPod("shop", 2)
+		r.clusterPolicy(acceptPods)
+		r.api.allPods.Replace([]*policy.Pod{remote})
+		synctest.Wait()
+		r.mustHave(true, "cookie=0x700b")
+		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) {
+			in.Settings.NetworkPolicy = config.PolicyOff
+			in.SettingsVersion++
+		})
+		r.mustHave(false, "cookie=0x700b")
+		r.mustHave(false, "table=50,")
+	})
+}
