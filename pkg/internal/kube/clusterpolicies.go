@@ -31,14 +31,12 @@ const (
 var errAlphaOnly = errors.New("the CRD of ClusterNetworkPolicies has only alpha versions, " +
 	"so its policies are not enforced; install one that serves v1beta1")
 
-// definition is how the CRD of ClusterNetworkPolicies stands.
+// definition is how the CRD of ClusterNetworkPolicies stands. It is 0 until the API server has answered.
 type definition uint8
 
 const (
-	// definitionUnknown is the state until the API server has answered.
-	definitionUnknown definition = iota
 	// definitionAbsent is also for one that is not established yet, and so has no objects.
-	definitionAbsent
+	definitionAbsent definition = 1 + iota
 	// definitionAlpha is for one that is older than v1beta1. One that is newer and lacks it is served, and its list fails.
 	definitionAlpha
 	definitionServed
