@@ -9,10 +9,11 @@ export CGO_ENABLED := 0
 # The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
 RELEASES := d78b36c
 
-.PHONY: help build install image manifests demo test test-unit test-upgrade test-kernel test-kind test-vm bench soak fuzz lint tools clean
+.PHONY: help build install image manifests demo test test-unit test-upgrade test-kernel test-kind test-conformance test-vm \
+	bench soak fuzz lint tools clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-12s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the programs into bin
 	go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/agent.release=$(VERSION)" -o bin/ ./cmd/...
@@ -60,6 +61,9 @@ test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and tes
 	@test/tools.sh helm
 	test/kind/run.sh
 
+test-conformance: ## Run ClusterNetworkPolicy's conformance suite on a kind cluster; ONLY=REGEXP picks tests
+	test/conformance/run.sh
+
 test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datapath, in Debian 13 guests
 	@test/tools.sh helm
 	test/vm/run.sh
@@ -87,6 +91,7 @@ fuzz: ## Run each fuzz target for FUZZTIME (20s)
 lint: ## Run golangci-lint, with go vet and staticcheck, on all code, and apidiff against each release; cross-build plaitctl
 	@test/tools.sh lint
 	$(CACHE)/bin/golangci-lint run ./...
+	cd test/conformance && $(CACHE)/bin/golangci-lint run ./...
 	actionlint
 	test/apidiff.sh $(RELEASES)
 	GOOS=windows go build -o /dev/null ./cmd/plaitctl

@@ -19,10 +19,11 @@ import (
 )
 
 type cluster struct {
-	t     *testing.T
-	name  string
-	env   []string
-	nodes []string
+	t          *testing.T
+	name       string
+	kubeconfig string
+	env        []string
+	nodes      []string
 }
 
 // shape is how a cluster is made.
@@ -37,12 +38,13 @@ type shape struct {
 
 var (
 	withKubeProxy    = shape{workers: []string{"-worker", "-worker2"}, patchVariable: "KIND_PATCH"}
+	withOneWorker    = shape{workers: []string{"-worker"}, patchVariable: "KIND_PATCH"}
 	withoutKubeProxy = shape{networking: "kubeProxyMode: none", patchVariable: "KIND_PATCH_WITHOUT_PROXY"}
 )
 
 func newCluster(t *testing.T, shape shape) *cluster {
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	c := &cluster{t: t, name: fmt.Sprint("plait-test-", os.Getpid()), env: append(os.Environ(), "KUBECONFIG="+kubeconfig)}
+	c := &cluster{t: t, name: fmt.Sprint("plait-test-", os.Getpid()), kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
+	c.env = append(os.Environ(), "KUBECONFIG="+c.kubeconfig)
 	c.nodes = []string{c.name + "-control-plane"}
 	for _, worker := range shape.workers {
 		c.nodes = append(c.nodes, c.name+worker)
@@ -113,6 +115,23 @@ func (c *cluster) wait(want, format string, args ...any) {
 		} else if time.Now().After(deadline) {
 			c.t.Fatalf("waited in vain for %s: %v", fmt.Sprintf(format, args...), err)
 		}
+	}
+}
+
+// install applies deploy/plait.yaml, and waits until all nodes are Ready.
+func (c *cluster) install() {
+	c.run(`kind load docker-image --name %s plait:dev "$WORKLOAD_IMAGE"; kubectl apply -f deploy/plait.yaml`, c.name)
+	c.run("kubectl -n kube-system wait daemonset/plait-ovs --for jsonpath={.status.numberReady}=%d --timeout 3m", len(c.nodes))
+	if _, err := os.Stat("/sys/module/openvswitch"); err != nil {
+		c.t.Log("this kernel has no openvswitch module, so the agents must wait for the opt-in")
+		c.wait("userspaceUplink setting", "kubectl get events --field-selector reason=PlaitNotReady")
+		c.configure("")
+		c.run("kubectl -n kube-system delete pods -l app.kubernetes.io/component=agent")
+	}
+	c.rollout()
+	for _, node := range c.nodes {
+		c.run("kubectl wait node/%s --for condition=Ready --timeout 2m", node)
+		c.run("kubectl wait node/%s --for condition=NetworkUnavailable=False", node)
 	}
 }
 

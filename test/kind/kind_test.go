@@ -57,22 +57,6 @@ type story struct {
 	dir string
 }
 
-func (s *story) install() {
-	s.run(`kind load docker-image --name %s plait:dev "$WORKLOAD_IMAGE"; kubectl apply -f deploy/plait.yaml`, s.name)
-	s.run("kubectl -n kube-system wait daemonset/plait-ovs --for jsonpath={.status.numberReady}=3 --timeout 3m")
-	if _, err := os.Stat("/sys/module/openvswitch"); err != nil {
-		s.t.Log("this kernel has no openvswitch module, so the agents must wait for the opt-in")
-		s.wait("userspaceUplink setting", "kubectl get events --field-selector reason=PlaitNotReady")
-		s.configure("")
-		s.run("kubectl -n kube-system delete pods -l app.kubernetes.io/component=agent")
-	}
-	s.rollout()
-	for _, node := range s.nodes {
-		s.run("kubectl wait node/%s --for condition=Ready --timeout 2m", node)
-		s.run("kubectl wait node/%s --for condition=NetworkUnavailable=False", node)
-	}
-}
-
 func (s *story) podToPod() {
 	s.annotated("tunnel", "vxlan:4789")
 	s.web, s.db = s.pod("web", s.nodes[1]), s.pod("db", s.nodes[2])
