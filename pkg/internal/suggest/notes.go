@@ -23,6 +23,8 @@ const (
 	topicNoEndpoint  topic = "No rule, since the Service led to no endpoint"
 	topicTooMany     topic = "Some calls have no rule, since a policy would be too large; write a wider one by hand"
 
+	topicAdminDenied topic = "No rule, since a ClusterNetworkPolicy of the Admin tier denies these; no NetworkPolicy overrides it"
+
 	topicDropped   topic = "These calls were dropped, and have no rule"
 	topicIdle      topic = "No call needs a rule for these, so they get nothing but DNS"
 	topicOverlap   topic = "These selectors also match other pods, which get the same rights"
@@ -40,7 +42,8 @@ var (
 		topicNoLabels, topicProtocol, topicNoEndpoint, topicTooMany,
 	}
 	remarkTopics = []topic{
-		topicDNS, topicDropped, topicIdle, topicOverlap, topicPodLabels, topicNodes, topicHighPort, topicExisting, topicReplaced,
+		topicDNS, topicAdminDenied, topicDropped, topicIdle, topicOverlap, topicPodLabels,
+		topicNodes, topicHighPort, topicExisting, topicReplaced,
 	}
 )
 

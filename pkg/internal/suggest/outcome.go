@@ -12,10 +12,12 @@ const reasonForgedTunnel = "forged_tunnel"
 
 // dropsWholeCall has the reasons that can stop a call which some node has passed. Others are about stray packets.
 var dropsWholeCall = map[string]bool{
-	"ingress_policy":     true,
-	"egress_policy":      true,
-	"address_unreported": true,
-	reasonForgedTunnel:   true,
+	"ingress_policy":         true,
+	"egress_policy":          true,
+	"ingress_cluster_policy": true,
+	"egress_cluster_policy":  true,
+	"address_unreported":     true,
+	reasonForgedTunnel:       true,
 }
 
 // outcome is what has become of a call, by the reports of all nodes.
@@ -36,6 +38,8 @@ type call struct {
 	outcome  outcome
 	// frontends has those through which the source has made it.
 	frontends []Frontend
+	// denials has the Admin tier's, if it is dropped.
+	denials []adminDenial
 }
 
 // calls returns each call with its outcome, in no order.
@@ -45,6 +49,9 @@ func (t *Traffic) calls() []call {
 		for e := range p.best {
 			c := call{ends: p.withTrueSource(e), protocol: r.protocol, outcome: t.outcomeOf(r, e)}
 			c.frontends = p.frontendsOf(c.source)
+			if c.outcome == dropped {
+				c.denials = t.standingDenials(r)
+			}
 			calls = append(calls, c)
 		}
 	}
@@ -53,7 +60,7 @@ func (t *Traffic) calls() []call {
 	}
 	for r, d := range t.drops {
 		if t.passes[r] == nil {
-			calls = append(calls, call{ends: d.ends, protocol: r.protocol, outcome: dropped})
+			calls = append(calls, call{ends: d.ends, protocol: r.protocol, outcome: dropped, denials: t.standingDenials(r)})
 		}
 	}
 	// The source's node may have named a call otherwise than the node that has let it in.
@@ -63,6 +70,8 @@ func (t *Traffic) calls() []call {
 func (t *Traffic) outcomeOf(r route, e ends) outcome {
 	p, d := t.passes[r], t.drops[r]
 	switch shown := p.best[e]; {
+	case t.auditsAdminDenial(r):
+		return dropped
 	case d != nil && !d.isLive && p.answered[e]:
 		return passed
 	case d != nil && d.reasons[reasonForgedTunnel]:

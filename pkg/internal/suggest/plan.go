@@ -107,8 +107,7 @@ func (p *plan) add(c call) {
 func (p *plan) addCall(c call) {
 	from, to := p.endOf(c.source, c.isPast), p.endOf(c.destination, c.isPast)
 	called := port{protocol: corev1.Protocol(c.protocol), number: int32(c.destination.Port)}
-	isLookup := p.cluster.DNS.isLookup(to, called)
-	if !p.isOurs(from) && !p.isOurs(to) || isLookup {
+	if !p.isOurs(from) && !p.isOurs(to) {
 		return
 	}
 	text := fmt.Sprintf("%s -> %s, %s", from, to, c.protocol)
@@ -117,6 +116,12 @@ func (p *plan) addCall(c call) {
 	}
 
 	switch {
+	case len(c.denials) > 0:
+		for _, denial := range c.denials {
+			p.notes.add(topicAdminDenied, text+", by "+denial.rule)
+		}
+	case p.cluster.DNS.isLookup(to, called):
+		// All lookups are allowed, seen or not.
 	case c.outcome == dropped:
 		p.withoutRule[text] = topicDropped
 	case c.outcome == unconfirmed:

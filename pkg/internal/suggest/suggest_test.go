@@ -89,9 +89,9 @@ func callOf(from, to api.Party, port string) api.Call {
 	return api.Call{Protocol: protocol, Source: from, Destination: to}
 }
 
-func event(node string, verdict api.Verdict, reason string, call api.Call) report {
+func event(node string, verdict api.Verdict, reason string, call api.Call, decisions ...api.Decision) report {
 	return func(t *Traffic) {
-		e := api.Event{Time: time.Now(), Node: node, Verdict: verdict, Reason: reason, Call: call}
+		e := api.Event{Time: time.Now(), Node: node, Verdict: verdict, Reason: reason, Call: call, Decisions: decisions}
 		t.AddSighting(node, api.Sighting{Event: &e})
 	}
 }
@@ -183,6 +183,10 @@ func TestOnlyCallsThatHavePassedGetRules(t *testing.T) {
 	const ingress, egress = "ingress_policy", "egress_policy"
 	audited := func(node, reason string, call api.Call) report { return event(node, api.VerdictAudited, reason, call) }
 	drop := func(node, reason string, call api.Call) report { return event(node, api.VerdictDropped, reason, call) }
+	denial := func(verdict api.Verdict, tier, cause string, call api.Call) report {
+		deny := api.Decision{Direction: "egress", Tier: tier, Policy: "tenants", Rule: 1, Action: "Deny", Cause: cause}
+		return event("east", verdict, "egress_cluster_policy", call, deny)
+	}
 	far, near := callOf(web, db, "TCP/80"), callOf(web, cache, "TCP/80")
 	farRules := []string{"app=web to app=db: TCP/80", "app=db from app=web: TCP/80"}
 	nearRules := []string{"app=web to app=cache: TCP/80", "app=cache from app=web: TCP/80"}
@@ -231,6 +235,26 @@ func TestOnlyCallsThatHavePassedGetRules(t *testing.T) {
 		},
 		"the same in the history":   {reports: []report{audited("east", egress, far), live("west")}, rules: farRules},
 		"without the other history": {reports: []report{audited("east", egress, far)}, note: topicUnconfirmed},
+
+		"denied by Admin": {reports: []report{denial(api.VerdictDropped, "Admin", "", far)}, note: topicAdminDenied},
+		"a lookup that Admin denies": {
+			reports: []report{denial(api.VerdictDropped, "Admin", "", callOf(web, coreDNS, "UDP/5353"))},
+			note:    topicAdminDenied,
+		},
+		"denied by Admin in audit mode": {
+			reports: []report{denial(api.VerdictAudited, "Admin", "", far), allowed("west", far), open("west", far)},
+			note:    topicAdminDenied,
+		},
+		"the same, and later allowed": {
+			reports: []report{denial(api.VerdictAudited, "Admin", "", far), forwarded("east", far), allowed("west", far)},
+			rules:   farRules,
+		},
+		"the same, by doubt": {reports: []report{denial(api.VerdictAudited, "Admin", "unsure", near)}, rules: nearRules},
+		"open, and denied by Baseline since": {
+			reports: []report{live("east"), open("east", near), denial(api.VerdictDropped, "Baseline", "", near)},
+			note:    topicDropped,
+		},
+		"audited by Baseline": {reports: []report{denial(api.VerdictAudited, "Baseline", "", near)}, rules: nearRules},
 
 		"open at both ends":      {reports: []report{open("east", far), open("west", far)}, rules: farRules},
 		"open at the source":     {reports: []report{open("east", far)}, note: topicUnconfirmed},

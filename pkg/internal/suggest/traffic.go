@@ -19,6 +19,8 @@ const (
 type Traffic struct {
 	passes map[route]*passes
 	drops  map[route]*drops
+	// adminDenials has the routes that the Admin tier denies, or would but for audit mode.
+	adminDenials map[route]map[adminDenial]bool
 	// probes has the routes on which a node's own processes have called its pods.
 	probes map[route]bool
 	// unexplained has the open calls from a node to its own pods that no probe accounts for.
@@ -66,8 +68,10 @@ type pass struct {
 	shown evidence
 	// auditReason is "" unless the call was audited.
 	auditReason string
-	isPast      bool
-	isAnswered  bool
+	// isAllowed is true for a new connection that no policy of the node has objected to.
+	isAllowed  bool
+	isPast     bool
+	isAnswered bool
 }
 
 // passes is the reports of nodes that have passed calls on one route.
@@ -77,6 +81,8 @@ type passes struct {
 	senders map[string]bool
 	// audited has the reasons for which policies in audit mode would have dropped them.
 	audited map[string]bool
+	// allowedOn has the nodes whose policies have allowed them.
+	allowedOn map[string]bool
 	// answered has the calls that are open, and whose destination has replied.
 	answered map[ends]bool
 	services map[serviceUse]bool
@@ -97,27 +103,35 @@ type gap struct {
 // NewTraffic returns one that has seen nothing.
 func NewTraffic() *Traffic {
 	return &Traffic{
-		passes:      map[route]*passes{},
-		drops:       map[route]*drops{},
-		probes:      map[route]bool{},
-		unexplained: map[route]ends{},
-		liveSince:   map[string]time.Time{},
-		gaps:        map[gap]uint64{},
+		passes:       map[route]*passes{},
+		drops:        map[route]*drops{},
+		adminDenials: map[route]map[adminDenial]bool{},
+		probes:       map[route]bool{},
+		unexplained:  map[route]ends{},
+		liveSince:    map[string]time.Time{},
+		gaps:         map[gap]uint64{},
 	}
 }
 
 // AddSighting takes a line of a node's watch.
 func (t *Traffic) AddSighting(node string, line api.Sighting) {
 	switch {
-	case line.Event != nil && line.Event.Verdict == api.VerdictDropped:
-		t.addDrop(*line.Event)
 	case line.Event != nil:
-		t.addPass(*line.Event)
+		t.addEvent(*line.Event)
 	case line.Gap != nil && !line.Gap.OnlyDrops:
 		t.addGap(gap{node: node, cause: line.Gap.Cause}, line.Gap.LeftOut)
 	case !line.Live.IsZero() && !t.isLive(node):
 		t.liveSince[node] = line.Live
 	}
+}
+
+func (t *Traffic) addEvent(e api.Event) {
+	if e.Verdict == api.VerdictDropped {
+		t.addDrop(e)
+	} else {
+		t.addPass(e)
+	}
+	t.addAdminDenials(e)
 }
 
 func (t *Traffic) isLive(node string) bool { return !t.liveSince[node].IsZero() }
@@ -166,7 +180,7 @@ func (t *Traffic) addPass(e api.Event) {
 		}
 		return
 	}
-	report := pass{node: e.Node, call: e.Call, shown: sentOn, isPast: t.isPast(e)}
+	report := pass{node: e.Node, call: e.Call, shown: sentOn, isAllowed: !isAudited, isPast: t.isPast(e)}
 	if isAudited {
 		report.auditReason = e.Reason
 	}
@@ -200,11 +214,12 @@ func (t *Traffic) record(report pass) {
 			return
 		}
 		p = &passes{
-			best:     map[ends]evidence{},
-			senders:  map[string]bool{},
-			audited:  map[string]bool{},
-			answered: map[ends]bool{},
-			services: map[serviceUse]bool{},
+			best:      map[ends]evidence{},
+			senders:   map[string]bool{},
+			audited:   map[string]bool{},
+			allowedOn: map[string]bool{},
+			answered:  map[ends]bool{},
+			services:  map[serviceUse]bool{},
 		}
 		t.passes[r] = p
 	}
@@ -215,6 +230,9 @@ func (t *Traffic) record(report pass) {
 	}
 	if report.auditReason != "" {
 		p.audited[report.auditReason] = true
+	}
+	if report.isAllowed {
+		p.allowedOn[report.node] = true
 	}
 	if report.isAnswered {
 		p.answered[e] = true
