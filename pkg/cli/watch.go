@@ -33,6 +33,7 @@ func (o *options) watchCommand() *cobra.Command {
 
 On a node it watches that node; elsewhere all, unless --node picks one. With --since
 it shows the drops that the agents remember, and then ends unless --follow is given.
+A line ends with the policies' rules that have matched, each with its tier.
 A line that begins with # says what was left out.`,
 		Example: examples(
 			"plaitctl watch --since 10m    # what was dropped, and why",

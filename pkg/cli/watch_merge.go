@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/plait-net/plait/pkg/api"
@@ -12,7 +13,7 @@ import (
 const mergeTime = 500 * time.Millisecond
 
 // eventMerger makes one event of the two that a connection between nodes has. The source's
-// node knows the Service that was called, and the destination's node has the verdict.
+// node knows the Service that was called and the egress rules, and the destination's node has the verdict.
 type eventMerger struct {
 	hold time.Duration
 	// queue has the events in the order of their arrival, and unpaired has those that may yet be merged.
@@ -69,6 +70,7 @@ func merge(a, b api.Event) (api.Event, bool) {
 	}
 	judged.Service = sent.Service
 	judged.Frontend = sent.Frontend
+	judged.Decisions = slices.Concat(sent.Decisions, judged.Decisions)
 	judged.Source.Name = cmp.Or(sent.Source.Name, judged.Source.Name)
 	return judged, sent.Verdict == api.VerdictForwarded && judged.Verdict != api.VerdictForwarded
 }

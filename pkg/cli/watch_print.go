@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
 )
 
@@ -33,6 +34,9 @@ func (w *watchOptions) printEvent(e api.Event) {
 	}
 	if e.Reason != "" {
 		parts = append(parts, reasonText(e))
+	}
+	if len(e.Decisions) > 0 {
+		parts = append(parts, decisionsText(e.Decisions))
 	}
 	w.out.line(verdictColours[e.Verdict], "%s  %s  %-9s  %s", clock(e.Time), e.Node, e.Verdict, strings.Join(parts, "  "))
 }
@@ -135,8 +139,52 @@ func packetsText(e api.Event) string {
 }
 
 func reasonText(e api.Event) string {
-	if len(e.Policies) == 0 {
+	switch {
+	case namesItsDenial(e):
+		return e.Reason
+	case len(e.Policies) == 0:
 		return e.Reason + ": " + e.Explanation
 	}
 	return fmt.Sprintf("%s [%s]: %s", e.Reason, abridge(e.Policies), e.Explanation)
+}
+
+// namesItsDenial reports whether an event's decisions say all that its explanation does.
+func namesItsDenial(e api.Event) bool {
+	direction := flows.Ingress
+	if e.Reason == flows.Egress.TierDrop().String() {
+		direction = flows.Egress
+	}
+	denies := func(d api.Decision) bool { return d.Direction == direction.String() && d.Action == flows.Deny.String() }
+	return e.Reason == direction.TierDrop().String() && slices.ContainsFunc(e.Decisions, denies)
+}
+
+// decisionsText names each direction once, as in "(egress: A; ingress: B, then C)".
+func decisionsText(decisions []api.Decision) string {
+	var text string
+	for i, d := range decisions {
+		switch {
+		case i == 0:
+			text = d.Direction + ": "
+		case d.Direction != decisions[i-1].Direction:
+			text += "; " + d.Direction + ": "
+		default:
+			text += ", then "
+		}
+		text += decisionText(d)
+	}
+	return "(" + text + ")"
+}
+
+func decisionText(d api.Decision) string {
+	text := fmt.Sprintf("%s by %s %s", d.Action, d.Tier, cmp.Or(d.Policy, "?"))
+	if d.Rule != 0 {
+		text += fmt.Sprint(" rule ", d.Rule)
+	}
+	if d.RuleName != "" {
+		text += fmt.Sprintf(" %q", d.RuleName)
+	}
+	if d.Cause != "" {
+		text += ", since " + d.Cause
+	}
+	return text
 }

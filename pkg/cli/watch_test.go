@@ -47,7 +47,9 @@ func TestWatchPrintsNamesAsText(t *testing.T) {
 	for _, f := range []format{"", formatWide, formatJSON, formatYAML} {
 		var text bytes.Buffer
 		w := watchOptions{options: &options{format: f, out: &printer{Writer: bufio.NewWriter(&text)}}}
-		w.printEvent(api.Event{Node: hostile, Reason: hostile, Policies: []string{hostile}, Call: api.Call{Source: party}})
+		event := api.Event{Node: hostile, Reason: hostile, Policies: []string{hostile}, Call: api.Call{Source: party}}
+		event.Decisions = []api.Decision{{Policy: hostile, RuleName: hostile}}
+		w.printEvent(event)
 		w.printGap(api.Gap{LeftOut: 1, Sender: party, Cause: hostile})
 		err := w.out.Flush()
 		twoLines := f == formatYAML || strings.Count(text.String(), "\n") == 2
