@@ -84,7 +84,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} nodes only audit some or all NetworkPolicies, and let through what those deny."
+          summary: "{{ $value }} nodes only audit some or all policies, and let through what those deny."
       - alert: PlaitAddressesRunningOut
         expr: plait_free_addresses < 5 and plait_ready == 1
         for: 15m

@@ -258,7 +258,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: plait}
             exp_annotations:
-              summary: "2 nodes only audit some or all NetworkPolicies, and let through what those deny."
+              summary: "2 nodes only audit some or all policies, and let through what those deny."
 
   - name: packets are dropped for a fault, by a policy, and now and then
     interval: 1m

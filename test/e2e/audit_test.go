@@ -51,7 +51,7 @@ func TestAuditedNamespaceOnlyCountsWhileTheOthersAreEnforced(t *testing.T) {
 	awaitEvent(t, east, api.VerdictAudited, "egress_policy", web.Addresses[0], outside)
 	drop := awaitEvent(t, east, api.VerdictDropped, "egress_policy", vault.Addresses[0], outside)
 	lab.Must(t, lab.Holds(strings.Join(drop.Policies, " "), "bank/closed"))
-	const mode, note = "audit mode: NetworkPolicies drop nothing, and only count, in shop", "namespace is in auditNamespaces"
+	const mode, note = "audit mode: policies drop nothing, and only count, in shop", "namespace is in auditNamespaces"
 	ctl(t, east.Host, "status", 0, mode)
 	doctor, _ := east.Plaitctl("doctor")
 	lab.Must(t, lab.Holds(doctor, mode, "out of auditNamespaces"))

@@ -10,7 +10,7 @@ import (
 // maxNamespacesListed bounds the audited namespaces that are shown by name.
 const maxNamespacesListed = 10
 
-// DescribeAudit says which NetworkPolicies an agent only audits, or returns "" if there are none.
+// DescribeAudit says which policies an agent only audits, or returns "" if there are none.
 func DescribeAudit(status api.Status) string {
 	names := status.AuditNamespaces
 	var scope string
@@ -24,5 +24,5 @@ func DescribeAudit(status api.Status) string {
 	default:
 		scope = strings.Join(names, ", ")
 	}
-	return "audit mode: NetworkPolicies drop nothing, and only count, in " + scope
+	return "audit mode: policies drop nothing, and only count, in " + scope
 }

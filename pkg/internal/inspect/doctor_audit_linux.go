@@ -10,6 +10,6 @@ func (d *doctor) checkAudit() {
 	case len(status.AuditNamespaces) > 0:
 		d.note(review+"take their namespace out of auditNamespaces", "%s", DescribeAudit(status))
 	default:
-		d.pass("no NetworkPolicy is in audit mode")
+		d.pass("no policy is in audit mode")
 	}
 }
