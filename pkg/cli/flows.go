@@ -51,6 +51,7 @@ the nodes of the pods that it selects, and --service asks any one node.`,
 			"plaitctl flows --pod shop/web",
 			"plaitctl flows --pod deploy/web -n shop",
 			"plaitctl flows --policy shop/db-clients",
+			"plaitctl flows --policy cnp/isolate-tenants",
 			"plaitctl flows --service shop/db",
 			"plaitctl flows --node worker-1 --peer worker-2 --table Route",
 			"plaitctl flows --diff",
@@ -63,7 +64,7 @@ the nodes of the pods that it selects, and --service asks any one node.`,
 	flags.StringVar(&f.table, "table", "", "only this table, by `name` or number")
 	flags.StringVar(&f.pod, "pod", "", "only the flows of this `pod`, or of the pods of a workload or a Service")
 	flags.StringVar(&f.peer, "peer", "", "only the flows that lead to or from this `node`")
-	flags.StringVar(&f.policy, "policy", "", "only the flows of this `NetworkPolicy`")
+	flags.StringVar(&f.policy, "policy", "", "only the flows of this `NetworkPolicy`, or with cnp/NAME of a ClusterNetworkPolicy")
 	flags.StringVar(&f.service, "service", "", "only the flows of this `Service`")
 	flags.BoolVar(&f.hit, "hit", false, "only flows that have matched a packet")
 	flags.BoolVarP(&f.watch, "watch", "w", false, "go on to print changes")
@@ -77,7 +78,7 @@ the nodes of the pods that it selects, and --service asks any one node.`,
 	_ = cmd.RegisterFlagCompletionFunc("table", completeFrom(tableNames))
 	_ = cmd.RegisterFlagCompletionFunc("pod", o.completePods)
 	_ = cmd.RegisterFlagCompletionFunc("peer", o.completeNames(nodeResource))
-	_ = cmd.RegisterFlagCompletionFunc("policy", o.completeNames(policyResource))
+	_ = cmd.RegisterFlagCompletionFunc("policy", o.completePolicy)
 	_ = cmd.RegisterFlagCompletionFunc("service", o.completeNames(serviceResource))
 	return cmd
 }
@@ -153,7 +154,7 @@ func (f *flowsOptions) fetch(ctx context.Context, node string, request inspect.R
 		return reply, err
 	}
 	for _, wanted := range f.owners {
-		reason, failed := reply.OwnerErrors[wanted.kind]
+		reason, failed := reply.OwnerErrors[wanted.flowKind()]
 		if failed && !wanted.isAddress() {
 			return reply, fmt.Errorf("cannot tell which flows belong to the %s %q: %s", wanted.kind, wanted.names[0], reason)
 		}

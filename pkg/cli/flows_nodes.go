@@ -6,10 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	networkingv1 "k8s.io/api/networking/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
 
@@ -50,48 +46,6 @@ func (f *flowsOptions) nodeMeansPeer(ctx context.Context) bool {
 		return false
 	}
 	return !f.reachesOtherNodes() && !f.isLocalName(ctx, f.node)
-}
-
-// nodesOfPolicy returns the nodes of the pods that --policy selects. No other node has flows for it.
-func (f *flowsOptions) nodesOfPolicy(ctx context.Context) ([]string, error) {
-	c, err := f.cluster()
-	if err != nil {
-		return nil, err
-	}
-	wanted := &f.owners[slices.IndexFunc(f.owners, func(o owner) bool { return o.kind == inspect.KindPolicy })]
-	policy, err := c.firstPolicy(ctx, wanted.readings)
-	if err != nil {
-		return nil, err
-	}
-	fullName := policy.Namespace + "/" + policy.Name
-	wanted.names = []string{fullName}
-	wanted.readings = nil
-
-	selector, err := metav1.LabelSelectorAsSelector(&policy.Spec.PodSelector)
-	if err != nil {
-		return nil, fmt.Errorf("read NetworkPolicy %s: %w", fullName, err)
-	}
-	pods, err := c.runningPods(ctx, "NetworkPolicy "+fullName, policy.Namespace, selector.String())
-	if err != nil {
-		return nil, err
-	}
-	pods, err = onPodNetwork(pods)
-	return nodesOf(pods), err
-}
-
-// firstPolicy returns the first of some NetworkPolicies that exists.
-func (c *cluster) firstPolicy(ctx context.Context, fullNames []string) (policy networkingv1.NetworkPolicy, err error) {
-	for _, fullName := range fullNames {
-		policy, err = get[networkingv1.NetworkPolicy](ctx, c, policyResource.objectPath(fullName), nil)
-		if err == nil {
-			return policy, nil
-		}
-	}
-	last := fullNames[len(fullNames)-1]
-	if apierrors.IsNotFound(err) {
-		return policy, c.noSuchObject(ctx, policyResource, last)
-	}
-	return policy, fmt.Errorf("read NetworkPolicy %s to find its nodes, or name one with --node: %w", last, err)
 }
 
 // nodeFlows is what one of several nodes has of the selected flows.

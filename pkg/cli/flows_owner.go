@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
@@ -34,7 +35,7 @@ func (f *flowsOptions) findOwners(ctx context.Context) error {
 		}
 		f.owners = append(f.owners, owner{kind: inspect.KindPeer, names: []string{name}})
 	}
-	if err := f.addOwner(inspect.KindPolicy, f.policy, policyResource); err != nil {
+	if err := f.addPolicyOwner(); err != nil {
 		return err
 	}
 	return f.addOwner(inspect.KindService, f.service, serviceResource)
@@ -84,6 +85,14 @@ func (o *owner) isAddress() bool {
 	return err == nil
 }
 
+// flowKind returns the kind of flows whose owners must be known to find this one's.
+func (o *owner) flowKind() string {
+	if o.kind == inspect.KindPolicy && strings.HasPrefix(o.names[0], clusterPolicyPrefix) {
+		return inspect.KindClusterPolicy
+	}
+	return o.kind
+}
+
 func (o *owner) owns(flow inspect.Flow) bool {
 	return slices.ContainsFunc(ownerNames(flow, o.kind), func(name string) bool { return slices.Contains(o.names, name) })
 }
@@ -92,7 +101,7 @@ func (o *owner) owns(flow inspect.Flow) bool {
 func ownerNames(flow inspect.Flow, kind string) []string {
 	switch {
 	case kind == inspect.KindPolicy:
-		return flow.Policies
+		return policyNames(flow)
 	case flow.Owner == "":
 		return nil
 	case kind == flow.Kind, kind == inspect.KindService && flow.Kind == inspect.KindLearned:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,20 +14,27 @@ import (
 type resource struct {
 	// title is the kind's name in a sentence.
 	title string
-	// These three are the words that kubectl takes for it.
+	// These three are the words that a command line may have for it.
 	short    string
 	singular string
 	plural   string
-	// group is its API group. All are in version v1.
-	group string
+	// group is its API group, and version is "" for v1.
+	group   string
+	version string
+	// clusterWide is true if its objects have no namespace. Their full name is then their name.
+	clusterWide bool
 }
 
 var (
 	podResource     = &resource{title: "pod", short: "po", singular: "pod", plural: "pods"}
-	nodeResource    = &resource{title: "node", short: "no", singular: "node", plural: "nodes"}
+	nodeResource    = &resource{title: "node", short: "no", singular: "node", plural: "nodes", clusterWide: true}
 	serviceResource = &resource{title: "Service", short: "svc", singular: "service", plural: "services"}
 	policyResource  = &resource{
 		title: "NetworkPolicy", short: "netpol", singular: "networkpolicy", plural: "networkpolicies", group: "networking.k8s.io",
+	}
+	clusterPolicyResource = &resource{
+		title: "ClusterNetworkPolicy", short: "cnp", singular: "clusternetworkpolicy", plural: "clusternetworkpolicies",
+		group: "policy.networking.k8s.io", version: "v1beta1", clusterWide: true,
 	}
 
 	// workloadResources are those that have pods, and a label selector for them in spec.selector.
@@ -38,7 +46,10 @@ var (
 		{title: "Job", short: "job", singular: "job", plural: "jobs", group: "batch"},
 	}
 
-	allResources = slices.Concat([]*resource{podResource, nodeResource, serviceResource, policyResource}, workloadResources)
+	allResources = slices.Concat(
+		[]*resource{podResource, nodeResource, serviceResource, policyResource, clusterPolicyResource},
+		workloadResources,
+	)
 )
 
 // resourceNamed returns nil for an unknown word. Like kubectl, it ignores case, and takes a group: deployments.apps.
@@ -48,20 +59,22 @@ func resourceNamed(word string) *resource {
 		if word != r.short && word != r.singular && word != r.plural {
 			continue
 		}
-		if !hasGroup || group == r.group || group == "v1."+r.group {
+		if !hasGroup || group == r.group || group == r.apiVersion()+"."+r.group {
 			return r
 		}
 	}
 	return nil
 }
 
+func (r *resource) apiVersion() string { return cmp.Or(r.version, "v1") }
+
 // path returns where the API server lists the resource's objects in a namespace, or for "" in all.
 func (r *resource) path(namespace string) string {
 	path := "/api/v1/"
 	if r.group != "" {
-		path = "/apis/" + r.group + "/v1/"
+		path = "/apis/" + r.group + "/" + r.apiVersion() + "/"
 	}
-	if namespace != "" {
+	if namespace != "" && !r.clusterWide {
 		path += "namespaces/" + namespace + "/"
 	}
 	return path + r.plural
@@ -69,6 +82,9 @@ func (r *resource) path(namespace string) string {
 
 // objectPath returns where the API server has the object namespace/name.
 func (r *resource) objectPath(fullName string) string {
+	if r.clusterWide {
+		return r.path("") + "/" + fullName
+	}
 	namespace, name, _ := strings.Cut(fullName, "/")
 	return r.path(namespace) + "/" + name
 }
@@ -102,8 +118,8 @@ func parseReference(text string) (reference, error) {
 		ref.namespace = word
 	case ref.resource == nil:
 		return reference{}, fmt.Errorf("%q in %q is not one of the kinds %s", word, text, resourceWords())
-	case len(parts) == 3 && ref.resource == nodeResource:
-		return reference{}, fmt.Errorf("a node has no namespace: write node/%s", ref.name)
+	case len(parts) == 3 && ref.resource.clusterWide:
+		return reference{}, fmt.Errorf("a %s has no namespace: write %s/%s", ref.resource.title, word, ref.name)
 	case len(parts) == 3:
 		ref.namespace = parts[0]
 	}

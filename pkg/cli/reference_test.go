@@ -21,6 +21,8 @@ func TestReferencesAreReadAsKubectlReadsThem(t *testing.T) {
 		{"statefulsets.v1.apps/web", "", "StatefulSet", false},
 		{"jobs.batch/web", "", "Job", false},
 		{"networkpolicy.networking.k8s.io/web", "", "NetworkPolicy", false},
+		{"cnp/web", "", "ClusterNetworkPolicy", true},
+		{"clusternetworkpolicies.v1beta1.policy.networking.k8s.io/web", "", "ClusterNetworkPolicy", false},
 		{"nodes/web", "", "node", true},
 		{"shop/ds/web", "shop", "DaemonSet", false},
 		{"svc/svc/web", "svc", "Service", false},
@@ -49,6 +51,7 @@ func TestBadReferencesAreRefusedWithTheCause(t *testing.T) {
 		"shop/deployments.batch/db": "is not one of the kinds",
 		"deployments.batch/db":      "is not one of the kinds",
 		"shop/node/east":            "write node/east",
+		"shop/cnp/tenants":          "a ClusterNetworkPolicy has no namespace: write cnp/tenants",
 	} {
 		if _, err := parseReference(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives the error %v, want %q", text, err, want)

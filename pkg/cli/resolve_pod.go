@@ -75,7 +75,7 @@ func (o *options) unlessPod(ctx context.Context, ref reference, find func() ([]e
 // podsOf is findPods for a reference whose kind is beyond doubt.
 func (o *options) podsOf(ctx context.Context, ref reference) ([]endpoint, error) {
 	switch ref.resource {
-	case nodeResource, policyResource:
+	case nodeResource, policyResource, clusterPolicyResource:
 		return nil, ref.wrongKind("a pod, a workload or a Service")
 	case nil, podResource:
 		fullName, err := o.fullNameOf(ref)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 
@@ -69,12 +70,12 @@ func (c *cluster) runningPods(ctx context.Context, title, namespace, selector st
 
 // podSelector returns the label selector of a workload or a Service, or "" if it has none.
 func (c *cluster) podSelector(ctx context.Context, kind *resource, fullName string) (string, error) {
-	path := kind.objectPath(fullName)
+	objectPath := kind.objectPath(fullName)
 	if kind == serviceResource {
-		s, err := get[corev1.Service](ctx, c, path, nil)
+		s, err := get[corev1.Service](ctx, c, objectPath, nil)
 		return labels.Set(s.Spec.Selector).String(), err
 	}
-	w, err := get[workload](ctx, c, path, nil)
+	w, err := get[workload](ctx, c, objectPath, nil)
 	if err != nil {
 		return "", err
 	}
@@ -117,12 +118,12 @@ func (c *cluster) noSuchObject(ctx context.Context, kind *resource, fullName str
 	return fmt.Errorf("no %s is named %q; the closest names are %s", kind.title, fullName, closest)
 }
 
-// objectNames lists the first objects of a namespace, or for "" of all, as namespace/name.
+// objectNames lists the first objects of a namespace, or for "" of all, by their full names.
 func (c *cluster) objectNames(ctx context.Context, kind *resource, namespace string) ([]string, error) {
 	objects, err := c.listMetadata(ctx, kind.path(namespace), query{"limit": strconv.Itoa(maxListedObjects)})
 	var names []string
 	for _, object := range objects {
-		names = append(names, object.Namespace+"/"+object.Name)
+		names = append(names, path.Join(object.Namespace, object.Name))
 	}
 	return names, err
 }

@@ -23,7 +23,7 @@ func (w *watchOptions) chooseFilter(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--pod: %w", err)
 	}
-	if ref.resource == nodeResource || ref.resource == policyResource {
+	if ref.resource == nodeResource || ref.resource == policyResource || ref.resource == clusterPolicyResource {
 		return ref.wrongKind("a pod, a workload or a Service")
 	}
 	pods, err := w.findSwitchPods(ctx, w.pod)

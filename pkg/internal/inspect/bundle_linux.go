@@ -74,6 +74,12 @@ func (n *node) bundleAgent(files bundleFiles) {
 	services, err := n.services()
 	files.addJSON("services.json", services, err)
 
+	policies, err := withTimeout(n.ctx, n.agent.Policies)
+	files.addJSON("policies.json", policies, err)
+
+	clusterPolicies, err := withTimeout(n.ctx, n.agent.ClusterPolicies)
+	files.addJSON("cluster-policies.json", clusterPolicies, err)
+
 	checks, err := n.runChecks()
 	files.addJSON("doctor.json", checks, err)
 }

@@ -23,7 +23,7 @@ func (d *doctor) checkOVSFaults(version vswitchd.Version, datapath ovs.Datapath)
 			check.Detail = err.Error()
 		case enforcesSCTPRule(entries):
 			check.Result = Fail
-			check.Detail = fmt.Sprintf("a NetworkPolicy here has an SCTP rule, but the userspace datapath of Open vSwitch %s "+
+			check.Detail = fmt.Sprintf("a policy here has an SCTP rule, but the userspace datapath of Open vSwitch %s "+
 				"tracks SCTP without its ports: a server that a client has called can reach every SCTP port of that client",
 				version)
 			check.Remedy = "upgrade Open vSwitch to 3.2 or later on all nodes, or use the kernel datapath"
@@ -42,7 +42,7 @@ func isPolicyDrop(entry openflow.Entry) bool {
 }
 
 func isSCTPRule(entry openflow.Entry) bool {
-	if flows.KindOf(entry.Cookie) != flows.KindPolicy {
+	if flows.KindOf(entry.Cookie) != flows.KindPolicy && !ofTiers(entry.Cookie) {
 		return false
 	}
 	protocol, matched := entry.Match.Get(openflow.IPProto)

@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strconv"
@@ -51,7 +52,7 @@ func (g *glossary) describeMissing(text string) Flow {
 	table, _ := strconv.Atoi(groups[2])
 	priority, _ := strconv.Atoi(groups[3])
 	kind, owner := g.owner(openflow.Cookie(cookie))
-	return Flow{
+	flow := Flow{
 		Table:    g.Table(openflow.Table(table)),
 		Priority: priority,
 		Match:    groups[4],
@@ -62,4 +63,35 @@ func (g *glossary) describeMissing(text string) Flow {
 		Raw:      text,
 		Change:   Missing,
 	}
+	g.namePolicies(&flow, policyFlow{
+		table:        openflow.Table(table),
+		cookie:       openflow.Cookie(cookie),
+		conjunctions: conjunctionsIn(flow.Actions),
+		addresses:    addressesIn(flow.Match),
+	})
+	return flow
+}
+
+// The parts of a flow's text that hold the id of a conjunction, and an IP address.
+var (
+	conjunctionAction = regexp.MustCompile(`\bconjunction\((\d+),`)
+	addressTerm       = regexp.MustCompile(`\bip(?:v6)?_(?:src|dst)=([0-9a-f.:]+)`)
+)
+
+func conjunctionsIn(actions string) []uint32 {
+	var ids []uint32
+	for _, groups := range conjunctionAction.FindAllStringSubmatch(actions, -1) {
+		id, _ := strconv.ParseUint(groups[1], 10, 32)
+		ids = append(ids, uint32(id))
+	}
+	return ids
+}
+
+func addressesIn(match string) []netip.Addr {
+	var addresses []netip.Addr
+	for _, groups := range addressTerm.FindAllStringSubmatch(match, -1) {
+		address, _ := netip.ParseAddr(groups[1])
+		addresses = append(addresses, address)
+	}
+	return addresses
 }

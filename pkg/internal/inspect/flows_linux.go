@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/keep"
 )
@@ -47,7 +48,7 @@ func (n *node) listFlows(query flowQuery) (Reply, error) {
 		g.addServices(n.fetchServices(""))
 	}
 
-	reply.OwnerErrors = g.ownerErrors()
+	reply.OwnerErrors = g.ownerErrors(entries)
 	for _, table := range slices.Sorted(maps.Keys(g.Tables)) {
 		reply.Tables = append(reply.Tables, g.Tables[table])
 	}
@@ -95,9 +96,25 @@ func (g *glossary) describe(entry openflow.Entry) Flow {
 		Seconds:  entry.Seconds,
 	}
 	flow.Kind, flow.Owner = g.owner(entry.Cookie)
-	flow.Policies = g.policiesOf(entry.Flow)
-	if flow.Kind == KindPolicy {
-		flow.Owner = strings.Join(keep.Abridge(flow.Policies), ",")
+	if flows.OfPolicies(entry.Flow) {
+		g.namePolicies(&flow, policyFlow{
+			table:        entry.Table,
+			cookie:       entry.Cookie,
+			conjunctions: entry.Instructions.Conjunctions(),
+			addresses:    matchedAddresses(entry.Flow),
+		})
 	}
 	return flow
+}
+
+// namePolicies adds to a flow's text the policies that it is a part of.
+func (g *glossary) namePolicies(described *Flow, flow policyFlow) {
+	described.Policies = g.policiesOf(flow)
+	described.ClusterPolicies = g.clusterPolicies.namesOf(flow)
+	switch described.Kind {
+	case KindPolicy:
+		described.Owner = strings.Join(keep.Abridge(described.Policies), ",")
+	case KindClusterPolicy:
+		described.Owner = strings.Join(keep.Abridge(described.ClusterPolicies), ",")
+	}
 }

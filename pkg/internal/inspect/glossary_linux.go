@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 
 	"github.com/plait-net/plait/flows"
@@ -15,9 +16,11 @@ import (
 type glossary struct {
 	openflow.Names
 	// owners has the name of each pod, peer and Service, by the cookie of its flows.
-	owners       map[openflow.Cookie]string
-	policies     []api.Policy
-	policyByRule map[uint32]*api.Policy
+	owners          map[openflow.Cookie]string
+	policies        []api.Policy
+	policyByRule    map[uint32]*api.Policy
+	clusterPolicies clusterPolicies
+	podNames        map[netip.Addr]string
 
 	// Each of these is set if names of its kind could not be had.
 	policiesErr error
@@ -30,9 +33,11 @@ type glossary struct {
 // It works without the agent, and then has fewer.
 func (n *node) glossary() *glossary {
 	g := &glossary{
-		Names:        n.bridgeNames(),
-		owners:       map[openflow.Cookie]string{},
-		policyByRule: map[uint32]*api.Policy{},
+		Names:           n.bridgeNames(),
+		owners:          map[openflow.Cookie]string{},
+		policyByRule:    map[uint32]*api.Policy{},
+		clusterPolicies: n.clusterPolicies(),
+		podNames:        map[netip.Addr]string{},
 	}
 	policies, err := withTimeout(n.ctx, n.agent.Policies)
 	g.policiesErr = err
@@ -50,10 +55,13 @@ func (n *node) glossary() *glossary {
 	return g
 }
 
-// ownerErrors returns the value of Reply.OwnerErrors.
-func (g *glossary) ownerErrors() map[string]string {
+// ownerErrors returns the value of Reply.OwnerErrors for the flows of a switch.
+func (g *glossary) ownerErrors(entries []openflow.Entry) map[string]string {
 	texts := map[string]string{}
 	errs := map[string]error{KindPolicy: g.policiesErr, KindPod: g.podsErr, KindPeer: g.peersErr, KindService: g.servicesErr}
+	if slices.ContainsFunc(entries, func(entry openflow.Entry) bool { return ofTiers(entry.Cookie) }) {
+		errs[KindClusterPolicy] = g.clusterPolicies.err
+	}
 	for kind, err := range errs {
 		if err != nil {
 			texts[kind] = err.Error()
@@ -92,6 +100,7 @@ func (g *glossary) addPods(pods []api.Pod) {
 		name := cmp.Or(pod.Name, address.String())
 		g.owners[flows.PodCookie(address)] = name
 		for _, address := range pod.Addresses {
+			g.podNames[address] = name
 			g.owners[sizeLimitCookie(netip.PrefixFrom(address, address.BitLen()))] = name
 		}
 	}
@@ -140,6 +149,7 @@ var kindNames = map[flows.Kind]string{
 	flows.KindPeer:      KindPeer,
 	flows.KindPod:       KindPod,
 	flows.KindPolicy:    KindPolicy,
+	flows.KindTier:      KindClusterPolicy,
 	flows.KindService:   KindService,
 	flows.KindLearned:   KindLearned,
 	flows.KindCopy:      KindCopy,
@@ -157,6 +167,9 @@ func (g *glossary) owner(cookie openflow.Cookie) (kind, owner string) {
 	}
 	if policy := g.policyByRule[flows.RuleOf(cookie)]; policy != nil {
 		return KindPolicy, policy.Name
+	}
+	if name := g.clusterPolicies.nameOf(cookie); name != "" {
+		return KindClusterPolicy, name
 	}
 	kind = cmp.Or(kindNames[flows.KindOf(cookie)], KindForeign)
 	return kind, g.owners[cookie]

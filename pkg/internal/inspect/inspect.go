@@ -136,6 +136,8 @@ const (
 	KindPolicy   = "policy"
 	KindAudit    = "audit"
 	KindService  = "service"
+	// KindClusterPolicy is a rule of a ClusterNetworkPolicy, or what leads packets to those.
+	KindClusterPolicy = "cluster-policy"
 	// KindLearned is a client's affinity to an endpoint of a Service. The switch adds these itself.
 	KindLearned = "learned"
 	// KindCopy copies packets to the agent, for plaitctl watch.
@@ -165,12 +167,13 @@ type Flow struct {
 	// Kind says what the flow is for. Owner names the pod, peer, policy or Service, or the reason for a drop.
 	Kind  string `json:"kind"`
 	Owner string `json:"owner,omitempty"`
-	// Policies names the NetworkPolicies that the flow is a part of.
-	Policies []string `json:"policies,omitempty"`
-	Cookie   string   `json:"cookie"`
-	Packets  uint64   `json:"packets"`
-	Bytes    uint64   `json:"bytes"`
-	Seconds  uint32   `json:"seconds"`
+	// Policies names the NetworkPolicies that the flow is a part of, and ClusterPolicies the ClusterNetworkPolicies.
+	Policies        []string `json:"policies,omitempty"`
+	ClusterPolicies []string `json:"clusterPolicies,omitempty"`
+	Cookie          string   `json:"cookie"`
+	Packets         uint64   `json:"packets"`
+	Bytes           uint64   `json:"bytes"`
+	Seconds         uint32   `json:"seconds"`
 	// Raw is in the syntax of ovs-ofctl add-flows.
 	Raw string `json:"raw,omitempty"`
 	// Change is Missing or Unwanted in a diff, and Added or Removed in a watch.
@@ -251,6 +254,8 @@ type Leg struct {
 	Reason string `json:"reason,omitempty"`
 	// Translation is set if the packet is for a frontend that this switch serves.
 	Translation *Translation `json:"translation,omitempty"`
+	// Decisions has the rules of policies that it matches in the switch, in order.
+	Decisions []api.Decision `json:"decisions,omitempty"`
 	// Notes say which policies allow or deny it.
 	Notes []string `json:"notes,omitempty"`
 	Steps []Step   `json:"steps"`

@@ -14,17 +14,39 @@ import (
 // isolationDirection reports whether a cookie is that of a flow which isolates a pod, and in which direction.
 // Such a flow drops what no rule allows, or in audit mode counts it.
 func isolationDirection(cookie openflow.Cookie) (flows.Direction, bool) {
-	drop, ok := flows.DropOf(cookie)
-	if !ok {
-		drop, ok = flows.AuditOf(cookie)
+	drop := dropOrAuditOf(cookie)
+	direction, _ := drop.Direction()
+	return direction, drop == direction.Drop()
+}
+
+// dropOrAuditOf returns the reason for which a cookie's flow drops or counts packets, or 0.
+func dropOrAuditOf(cookie openflow.Cookie) flows.Drop {
+	if drop, ok := flows.DropOf(cookie); ok {
+		return drop
 	}
-	switch {
-	case ok && drop == flows.Ingress.Drop():
-		return flows.Ingress, true
-	case ok && drop == flows.Egress.Drop():
+	if drop, ok := flows.AuditOf(cookie); ok {
+		return drop
+	}
+	return 0
+}
+
+// policyTableDirection reports whether a table is one that has the NetworkPolicies and the tiers' gates, and which.
+func policyTableDirection(table openflow.Table) (flows.Direction, bool) {
+	name := tableNames[table]
+	if name == "EgressPolicy" {
 		return flows.Egress, true
 	}
-	return 0, false
+	return flows.Ingress, name == "IngressPolicy"
+}
+
+var tableNames = flows.Tables()
+
+// policyFlow is the parts of a flow that tell which policies it belongs to.
+type policyFlow struct {
+	table        openflow.Table
+	cookie       openflow.Cookie
+	conjunctions []uint32
+	addresses    []netip.Addr
 }
 
 // matchedAddresses returns the IP addresses in a flow's match. For a flow that isolates a pod, that is the pod's.
@@ -50,19 +72,18 @@ func (g *glossary) isolating(pod netip.Addr, direction flows.Direction) []api.Po
 	return policies
 }
 
-// policiesOf names the policies that a flow is a part of.
-func (g *glossary) policiesOf(flow openflow.Flow) []string {
-	if len(g.policies) == 0 || !flows.OfPolicies(flow) {
-		return nil
-	}
+// policiesOf names the NetworkPolicies that a flow is a part of.
+func (g *glossary) policiesOf(flow policyFlow) []string {
 	var names []string
-	for _, id := range append(flow.Instructions.Conjunctions(), flows.RuleOf(flow.Cookie)) {
-		if policy := g.policyByRule[id]; policy != nil {
-			names = append(names, policy.Name)
+	if flows.KindOf(flow.cookie) == flows.KindPolicy {
+		for _, id := range append(flow.conjunctions, flows.RuleOf(flow.cookie)) {
+			if policy := g.policyByRule[id]; policy != nil {
+				names = append(names, policy.Name)
+			}
 		}
 	}
-	if direction, isolates := isolationDirection(flow.Cookie); isolates {
-		for _, pod := range matchedAddresses(flow) {
+	if direction, isolates := isolationDirection(flow.cookie); isolates {
+		for _, pod := range flow.addresses {
 			for _, policy := range g.isolating(pod, direction) {
 				names = append(names, policy.Name)
 			}
@@ -72,15 +93,22 @@ func (g *glossary) policiesOf(flow openflow.Flow) []string {
 	return slices.Compact(names)
 }
 
-// allowedNote returns the note for a packet that the rule with the given id allows.
-func (g *glossary) allowedNote(id uint32) string {
+// rule returns the NetworkPolicy's rule with the given id, and that policy's name. The name is "" if it is unknown.
+func (g *glossary) rule(id uint32) (rule api.Rule, policyName string) {
 	if policy := g.policyByRule[id]; policy != nil {
 		for _, rule := range policy.Rules {
 			if slices.Contains(rule.IDs, id) {
-				return fmt.Sprintf("allowed by %s rule %d of NetworkPolicy %s: %s",
-					rule.Direction, rule.Number, policy.Name, rule.Allows)
+				return rule, policy.Name
 			}
 		}
+	}
+	return api.Rule{}, ""
+}
+
+// allowedNote returns the note for a packet that the rule with the given id allows.
+func (g *glossary) allowedNote(id uint32) string {
+	if rule, policy := g.rule(id); policy != "" {
+		return fmt.Sprintf("allowed by %s rule %d of NetworkPolicy %s: %s", rule.Direction, rule.Number, policy, rule.Allows)
 	}
 	return fmt.Sprintf("allowed by the rule with the id %d, which only the agent could name", id)
 }

@@ -23,6 +23,13 @@ type hit struct {
 
 func (h hit) ofService() bool { return flows.KindOf(h.cookie) == flows.KindService }
 
+func (h hit) ofTiers() bool { return ofTiers(h.cookie) }
+
+func (h hit) ofTierRule() bool {
+	_, isRule := flows.TierRuleOf(h.cookie)
+	return isRule
+}
+
 func (h hit) onlyCopies() bool { return flows.OnlyCopies(h.table, h.cookie) }
 
 func (h hit) copiesToAgent() bool { return flows.KindOf(h.cookie) == flows.KindCopy }

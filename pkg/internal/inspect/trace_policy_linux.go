@@ -18,7 +18,7 @@ import (
 // kube-proxy has it.
 const policyTable = "plait-policy"
 
-// applyPolicies adds to a leg what NetworkPolicies do with its packet, in the switch and in policyTable.
+// applyPolicies adds to a leg what policies do with its packet, in the switch and in policyTable.
 func (n *node) applyPolicies(g *glossary, p Packet, hits []hit, leg Leg) (Leg, error) {
 	if leg.Translation != nil {
 		p.Destination = leg.Translation.Backend
@@ -34,9 +34,12 @@ func (n *node) applyPolicies(g *glossary, p Packet, hits []hit, leg Leg) (Leg, e
 		}
 		leg.Notes = notes
 	}
+	leg.Decisions = g.decisions(hits)
 	leg.Notes = append(leg.Notes, n.switchPolicyNotes(g, p, hits)...)
 	if g.policiesErr != nil {
 		leg.Notes = append(leg.Notes, fmt.Sprintf("NetworkPolicies cannot be named: %v", g.policiesErr))
+	} else if err := g.clusterPolicies.err; err != nil && slices.ContainsFunc(hits, hit.ofTiers) {
+		leg.Notes = append(leg.Notes, fmt.Sprintf("ClusterNetworkPolicies cannot be named: %v", err))
 	}
 	return leg, nil
 }
@@ -70,23 +73,21 @@ func (n *node) hostEgress(g *glossary, p Packet) (notes []string, allowed bool, 
 	if err != nil {
 		return nil, false, fmt.Errorf("read the networkPolicy setting: %w", err)
 	}
-	notes = g.isolationNotes(p.Client, flows.Egress)
-	if note := auditNote(status, g.isolating(p.Client, flows.Egress)); note != "" {
+	notes = slices.Concat(g.isolationNotes(p.Client, flows.Egress), g.clusterPolicies.problems(p.Client, flows.Egress))
+	if note := auditNote(status, g.podNames[p.Client]); note != "" {
 		return append(notes, note), true, nil
 	}
 	return notes, false, nil
 }
 
-// auditNote names the setting by which the policies that isolate a pod only count. It returns "" if they are enforced.
-func auditNote(status api.Status, isolating []api.Policy) string {
+// auditNote names the setting by which the policies of a pod only count. It returns "" if they are enforced.
+func auditNote(status api.Status, podName string) string {
 	if status.Settings["networkPolicy"] == "audit" {
 		return "it passes only because networkPolicy is set to audit"
 	}
-	for _, policy := range isolating {
-		namespace, _, _ := strings.Cut(policy.Name, "/")
-		if slices.Contains(status.AuditNamespaces, namespace) {
-			return fmt.Sprintf("it passes the policies of %s only because that namespace is in auditNamespaces", namespace)
-		}
+	namespace, _, _ := strings.Cut(podName, "/")
+	if slices.Contains(status.AuditNamespaces, namespace) {
+		return fmt.Sprintf("it passes the policies of %s only because that namespace is in auditNamespaces", namespace)
 	}
 	return ""
 }
@@ -122,28 +123,70 @@ func droppedByHost(leg Leg, p Packet, notes []string) Leg {
 	return dropped
 }
 
+// decisions returns the rules that a packet has matched.
+func (g *glossary) decisions(hits []hit) []api.Decision {
+	var decisions []api.Decision
+	for _, h := range hits {
+		if matched, isRule := flows.TierRuleOf(h.cookie); isRule {
+			decisions = append(decisions, g.clusterPolicies.decision(matched))
+		}
+		if id := flows.RuleOf(h.cookie); id != 0 {
+			direction, _ := policyTableDirection(h.table)
+			rule, policy := g.rule(id)
+			decisions = append(decisions, api.Decision{
+				Direction: direction.String(),
+				Tier:      "NetworkPolicy",
+				Policy:    policy,
+				Rule:      rule.Number,
+				Action:    flows.Accept.String(),
+			})
+		}
+	}
+	return decisions
+}
+
 // switchPolicyNotes explains each flow of a policy that a packet has hit.
 func (n *node) switchPolicyNotes(g *glossary, p Packet, hits []hit) []string {
 	var notes []string
+	var previous hit
 	for _, h := range hits {
-		if rule := flows.RuleOf(h.cookie); rule != 0 {
-			notes = append(notes, g.allowedNote(rule))
-			continue
+		if id := flows.RuleOf(h.cookie); id != 0 {
+			notes = append(notes, g.allowedNote(id))
 		}
-		direction, isolates := isolationDirection(h.cookie)
-		if !isolates {
-			continue
+		if matched, isRule := flows.TierRuleOf(h.cookie); isRule {
+			notes = append(notes, g.clusterPolicies.ruleNotes(matched)...)
 		}
-		pod := p.Destination.Addr()
-		if direction == flows.Egress {
-			pod = p.Source.Addr()
+		if _, denies := denialDirection(h.cookie); denies && !previous.ofTierRule() {
+			notes = append(notes, shutGateNote)
 		}
-		notes = append(notes, g.isolationNotes(pod, direction)...)
-		if flows.KindOf(h.cookie) == flows.KindAudit {
-			status, _ := n.status() // without the agent, the flow does not tell which setting it is for
-			note := auditNote(status, g.isolating(pod, direction))
-			notes = append(notes, cmp.Or(note, "it passes only because the pod's policies are in audit mode"))
-		}
+		notes = append(notes, n.refusalNotes(g, p, h)...)
+		previous = h
+	}
+	return notes
+}
+
+const shutGateNote = "the switch has lost the ClusterNetworkPolicies' rules, so the pod is closed until the agent reads them"
+
+// refusalNotes explains a flow that drops or counts what a policy of either kind has not allowed. For any other it has none.
+func (n *node) refusalNotes(g *glossary, p Packet, h hit) []string {
+	drop := dropOrAuditOf(h.cookie)
+	direction, byPolicy := drop.Direction()
+	if !byPolicy {
+		return nil
+	}
+	pod := p.Destination.Addr()
+	if direction == flows.Egress {
+		pod = p.Source.Addr()
+	}
+	var notes []string
+	if drop == direction.Drop() {
+		notes = g.isolationNotes(pod, direction)
+	}
+	notes = append(notes, g.clusterPolicies.problems(pod, direction)...)
+	if flows.KindOf(h.cookie) == flows.KindAudit {
+		status, _ := n.status() // without the agent, the flow does not tell which setting it is for
+		note := auditNote(status, g.podNames[pod])
+		notes = append(notes, cmp.Or(note, "it passes only because the pod's policies are in audit mode"))
 	}
 	return notes
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/plait-net/plait/flows"
 )
 
-const hairpinNote = "the pod is its own backend: it sees the gateway's address, and no NetworkPolicy applies"
+const hairpinNote = "the pod is its own backend: it sees the gateway's address, and no policy applies"
 
 // rememberedRegister holds the key of the endpoint that a client had last, as in package flows.
 const rememberedRegister = "reg7"
