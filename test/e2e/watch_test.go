@@ -126,7 +126,8 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 	t.Log("a call between nodes is one line, with what each node knows")
 	w := startWatch(t, s.Underlay, "-o wide"+fromWorkstation(s.Lab))
 	for family, frontend := range toDB {
-		w.await(fmt.Sprintf(`west  allowed    shop/web \(%s\) -> shop/db \(%s\)  UDP 8080 .* via Service default/db:80$`,
+		w.await(fmt.Sprintf(`west  allowed    shop/web \(%s\) -> shop/db \(%s\)  UDP 8080 .* via Service default/db:80  `+
+			`\(ingress: Accept by NetworkPolicy shop/db-from-web rule 1\)$`,
 			s.web.Addresses[family], s.db.Addresses[family]), sending(t, s.web.Host, frontend, 1))
 		w.await(fmt.Sprintf(`west  dropped    ops/probe \(%s\) -> shop/db .* via Service default/db:80  ingress_policy`,
 			s.probe.Addresses[family]), sending(t, s.probe.Host, frontend, 1))

@@ -181,6 +181,15 @@ func (d *directory) isolationOf(pod netip.Addr, direction flows.Direction) isola
 	return found
 }
 
+// decisions names the rules that a packet has matched.
+func (d *directory) decisions(met [2]flows.MetRules) []api.Decision {
+	k := d.known.Load()
+	if k == nil || met == [2]flows.MetRules{} {
+		return nil
+	}
+	return k.policies.Decisions(met)
+}
+
 // isUnreported reports whether a party is another node's pod, and the policies know that no Pod has its address.
 func (d *directory) isUnreported(p api.Party) bool {
 	k := d.known.Load()

@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"slices"
 	"time"
 
 	"github.com/plait-net/plait/flows"
@@ -13,7 +14,11 @@ const (
 	reasonUnreported  = "address_unreported"
 	explainUnreported = "a NetworkPolicy selects peers by labels, and no Pod's status has the source's address yet, " +
 		"as while a postStart hook runs"
+	explainUnreportedToTier = "no Pod's status has the source's address yet, as while a postStart hook runs"
 )
+
+// explainShutGate is for a tier's drop that no rule has asked for.
+const explainShutGate = "the switch has lost the ClusterNetworkPolicies' rules, so the pod is closed until the agent reads them"
 
 // recordCopy makes an event of a packet that the switch has copied.
 func (o *observe) recordCopy(packet openflow.PacketIn) {
@@ -29,6 +34,7 @@ func (o *observe) recordCopy(packet openflow.PacketIn) {
 		event.Explanation = c.Reason.Meaning()
 	}
 	event.Call = o.directory.nameAtOnce(event.Call)
+	event.Decisions = o.directory.decisions(c.Met)
 
 	sender := flows.Sender{Port: c.Port, Address: event.Source.Address}
 	if pod := o.directory.podOn(c.Port); !c.SharedPort {
@@ -92,6 +98,10 @@ func (o *observe) record(event api.Event) {
 		o.explainIngress(&event)
 	case flows.Egress.Drop().String():
 		event.Policies = o.directory.isolationOf(event.Source.Address, flows.Egress).policies
+	case flows.Ingress.TierDrop().String():
+		o.explainDenial(&event, flows.Ingress)
+	case flows.Egress.TierDrop().String():
+		o.explainDenial(&event, flows.Egress)
 	}
 	o.recorder.add(event)
 }
@@ -102,5 +112,21 @@ func (o *observe) explainIngress(event *api.Event) {
 	if isolation.byLabels && o.directory.isUnreported(event.Source) {
 		event.Reason = reasonUnreported
 		event.Explanation = explainUnreported
+	}
+}
+
+// explainDenial corrects the reason for a tier's drop, unless a rule has denied the packet as it is written.
+func (o *observe) explainDenial(event *api.Event, direction flows.Direction) {
+	i := slices.IndexFunc(event.Decisions, func(d api.Decision) bool {
+		return d.Direction == direction.String() && d.Action == flows.Deny.String()
+	})
+	if i < 0 {
+		event.Explanation = explainShutGate
+		return
+	}
+	byDoubt := event.Decisions[i].Cause == flows.ByDoubt.Cause()
+	if byDoubt && direction == flows.Ingress && o.directory.isUnreported(event.Source) {
+		event.Reason = reasonUnreported
+		event.Explanation = explainUnreportedToTier
 	}
 }

@@ -2,6 +2,7 @@ package observe
 
 import (
 	"container/list"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -23,10 +24,16 @@ type likeness struct {
 	verdict api.Verdict
 	reason  string
 	call    api.Call
+	// decisions is the event's as text, since a key cannot hold a list.
+	decisions string
 }
 
 func likenessOf(e api.Event) likeness {
-	return likeness{verdict: e.Verdict, reason: e.Reason, call: e.Call}
+	like := likeness{verdict: e.Verdict, reason: e.Reason, call: e.Call}
+	if len(e.Decisions) > 0 {
+		like.decisions = fmt.Sprint(e.Decisions)
+	}
+	return like
 }
 
 // historyKey leaves the source port out, since a client that tries again takes another.

@@ -56,7 +56,8 @@ func newMetrics(registry prometheus.Registerer) *metrics {
 // count takes any event, and the name of this node.
 func (m *metrics) count(event api.Event, self string) {
 	pod := event.Source
-	if pod.Node != self || event.Reason == reasonForgedSource || event.Reason == flows.Ingress.Drop().String() {
+	atIngress := event.Reason == flows.Ingress.Drop().String() || event.Reason == flows.Ingress.TierDrop().String()
+	if pod.Node != self || event.Reason == reasonForgedSource || atIngress {
 		pod = event.Destination
 	}
 	namespace := pod.Namespace()

@@ -105,6 +105,21 @@ func TestWatcherGetsADropAtOnceAndItsRepeatsSummedUp(t *testing.T) {
 	}
 }
 
+func TestDropsByDifferentRulesAreNotSummedUp(t *testing.T) {
+	r := newRecorder("east", func() {})
+	r.keepHistory(true)
+	_, w, _ := r.open(api.WatchRequest{Follow: true})
+	for _, policy := range []string{"old", "old", "new"} {
+		event := drop("shop/web", 1, 80)
+		event.Decisions = []api.Decision{{Policy: policy}}
+		r.add(event)
+	}
+	events, _ := remembered(r)
+	if len(events) != 2 || events[0].Count != 2 || events[1].Decisions[0].Policy != "new" || len(w.lines) != 2 {
+		t.Errorf("the history has %+v, and a watcher gets %d lines at once", events, len(w.lines))
+	}
+}
+
 func TestWatchersAreFewAndOneThatDoesNotReadHoldsNothingUp(t *testing.T) {
 	r := newRecorder("east", func() {})
 	var w *watcher
