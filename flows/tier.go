@@ -53,7 +53,7 @@ func (c Case) Cause() string {
 	case ByDoubt:
 		return "the peer might be a pod that the rule selects, but its address or labels are not reported yet"
 	case ByDefault:
-		return "the rule cannot be applied, or the pod's labels are unknown, so it denies everything"
+		return "the rule cannot be applied, or the pod's labels or ports are unknown, so it denies everything"
 	}
 	return ""
 }

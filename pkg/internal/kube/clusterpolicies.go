@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/plait-net/plait/pkg/internal/policy"
@@ -23,9 +21,6 @@ const (
 	clusterPolicyAPI    = "/apis/policy.networking.k8s.io/v1beta1"
 	clusterPoliciesPath = clusterPolicyAPI + "/clusternetworkpolicies"
 	definitionKind      = "the CRD of ClusterNetworkPolicies"
-
-	// discoverEvery is how often an agent that may not watch the CRD asks whether it is there.
-	discoverEvery = 10 * time.Second
 )
 
 var errAlphaOnly = errors.New("the CRD of ClusterNetworkPolicies has only alpha versions, " +
@@ -67,7 +62,7 @@ func decodeDefinition(d *decoder, b []byte) definition {
 }
 
 func decodeClusterPolicy(o jsonObject) *policy.ClusterPolicy {
-	return policy.DecodeCluster(o.Metadata.Name, fmt.Sprint(o.Metadata.UID, "/", o.Metadata.Generation), o.Spec)
+	return policy.DecodeCluster(o.Metadata.Name, o.Spec)
 }
 
 // clusterPolicyWatch watches the CRD, and the policies while it is there. Only the CRD's absence makes their list
@@ -81,7 +76,12 @@ type clusterPolicyWatch struct {
 	discovered atomic.Bool
 	alphaOnly  atomic.Bool
 	// policies is nil while they are not watched.
-	policies atomic.Pointer[health]
+	policies atomic.Pointer[policiesHealth]
+}
+
+type policiesHealth struct {
+	health
+	began time.Time
 }
 
 // follow feeds a sink until ctx ends.
@@ -90,17 +90,22 @@ func (w *clusterPolicyWatch) follow(ctx context.Context, sink policy.Sink[*polic
 	defer s.stopPolicies()
 	crd := vouchedResource(w.client, w.node, &w.definition, definitionKind, definitionsPath, decodeDefinition)
 	crd.selector = fields.OneTermEqualSelector("metadata.name", definitionName).String()
-	crd.relistAfterGap = true
+	crd.relistAfterGap = always
 	crd.whileForbidden = s.discover
 	crd.follow(ctx, s)
 }
 
 func (w *clusterPolicyWatch) trouble() error {
-	if h := w.policies.Load(); h != nil {
+	// The API server refuses the objects of a new CRD for a moment, which is no cause for a warning.
+	const warmUp = 5 * time.Second
+	if h := w.policies.Load(); h != nil && time.Since(h.began) > warmUp {
 		return cmp.Or(h.trouble(), w.definition.trouble())
 	}
 	return w.definition.trouble()
 }
+
+// isServed reports whether the cluster may have policies.
+func (w *clusterPolicyWatch) isServed() bool { return w.policies.Load() != nil }
 
 // current reports whether the sink has all policies that the API server has sent.
 func (w *clusterPolicyWatch) current() bool {
@@ -123,6 +128,8 @@ type definitionSink struct {
 	state   definition
 	cancel  context.CancelFunc
 	running sync.WaitGroup
+	// Discovery has lacked the CRD from missingSince to missedAt.
+	missingSince, missedAt time.Time
 }
 
 func (s *definitionSink) Delete(definition) { s.Put(definitionAbsent) }
@@ -146,12 +153,12 @@ func (s *definitionSink) Put(next definition) {
 }
 
 func (s *definitionSink) startPolicies() {
-	h := &health{}
+	h := &policiesHealth{began: time.Now()}
 	s.watch.policies.Store(h)
 	const kind = "ClusterNetworkPolicies of version v1beta1"
-	policies := vouchedResource[*policy.ClusterPolicy](s.watch.client, s.watch.node, h, kind, clusterPoliciesPath, nil)
+	policies := vouchedResource[*policy.ClusterPolicy](s.watch.client, s.watch.node, &h.health, kind, clusterPoliciesPath, nil)
 	policies.decodeJSON = decodeClusterPolicy
-	policies.relistAfterGap = true
+	policies.relistAfterGap = always
 	ctx, cancel := context.WithCancel(s.ctx)
 	s.cancel = cancel
 	s.running.Go(func() { policies.follow(ctx, s.policies) })
@@ -169,39 +176,4 @@ func (s *definitionSink) endWatch() {
 	}
 	s.running.Wait()
 	s.watch.policies.Store(nil)
-}
-
-func (s *definitionSink) is(state definition) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.state == state
-}
-
-// discover stands in for the CRD's watch for a while. It asks what anyone may, so that
-// an agent under an older role goes on working in a cluster without the CRD.
-func (s *definitionSink) discover(ctx context.Context) error {
-	w := s.watch
-	state := definitionServed
-	err := w.client.rest.Get().AbsPath(clusterPolicyAPI).MaxRetries(0).Do(ctx).Error()
-	if apierrors.IsNotFound(err) {
-		state, err = definitionAbsent, nil
-	}
-	if err == nil && state == definitionAbsent && !s.is(state) {
-		err = w.client.requireNode(ctx, w.node, definitionKind, &w.definition)
-	}
-	if err != nil {
-		return err
-	}
-	w.definition.setRequestErr(nil)
-	w.definition.setContentErr(nil)
-	s.Put(state)
-
-	w.discovered.Store(true)
-	defer w.discovered.Store(false)
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(discoverEvery):
-		return nil
-	}
 }

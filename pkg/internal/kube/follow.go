@@ -41,13 +41,15 @@ type resource[T any] struct {
 	decode     func(*decoder, []byte) T
 	decodeJSON func(jsonObject) T
 	health     *health
-	// relistAfterGap is set if someone needs to know that the sink is up to date.
-	relistAfterGap bool
+	// relistAfterGap reports whether someone needs to know that the sink is up to date. It may be nil.
+	relistAfterGap func() bool
 	// vouch may refuse a list before the sink gets it. It may be nil.
 	vouch func(context.Context, *health) error
 	// whileForbidden may be nil. Otherwise it is called after each such refusal, and the request is repeated unless it fails.
 	whileForbidden func(context.Context) error
 }
+
+func always() bool { return true }
 
 // follow feeds sink until ctx ends. client-go's reflector does the retries and relists.
 func (r resource[T]) follow(ctx context.Context, sink Sink[T]) {
@@ -195,7 +197,7 @@ func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (wat
 // checkResume returns an error unless a watch may go on after a gap. If etcd has lost data
 // meanwhile, the watch's version lies in the future, and it would hear nothing without any error.
 func (r resource[T]) checkResume(ctx context.Context, version string) error {
-	if r.relistAfterGap {
+	if r.relistAfterGap != nil && r.relistAfterGap() {
 		return apierrors.NewResourceExpired("the watch has had a gap")
 	}
 	fresh, err := r.client.listNode(ctx, r.node, r.health)

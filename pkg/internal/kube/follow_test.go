@@ -15,10 +15,9 @@ import (
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
-func TestAnswerThatCannotBeDecodedIsShownAndKeepsPodsWaiting(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = w.Write([]byte("<html>a proxy's page</html>"))
-	}))
+// clientOf returns the client of a server that a test plays.
+func clientOf(t *testing.T, serve http.HandlerFunc) *Client {
+	server := httptest.NewServer(serve)
 	t.Cleanup(server.Close)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	if err := os.WriteFile(kubeconfig, nil, 0o600); err != nil {
@@ -28,6 +27,13 @@ func TestAnswerThatCannotBeDecodedIsShownAndKeepsPodsWaiting(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return client
+}
+
+func TestAnswerThatCannotBeDecodedIsShownAndKeepsPodsWaiting(t *testing.T) {
+	client := clientOf(t, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write([]byte("<html>a proxy's page</html>"))
+	})
 	watch := client.NewPolicyWatch("east")
 	go watch.Follow(t.Context(), policy.NewStore(func() {}))
 

@@ -41,8 +41,9 @@ func (c *Client) NewPolicyWatch(node string) *PolicyWatch {
 // Follow feeds a store with both kinds of policy, Namespaces and the node's own Pods, until ctx ends.
 func (w *PolicyWatch) Follow(ctx context.Context, store *policy.Store) {
 	policies := resourceOf(w, &w.policies, "NetworkPolicies", policiesPath, decodePolicy)
-	policies.relistAfterGap = true
+	policies.relistAfterGap = always
 	namespaces := resourceOf(w, &w.namespaces, "Namespaces", namespacesPath, decodeNamespace)
+	namespaces.relistAfterGap = w.cluster.isServed
 	ownPods := resourceOf(w, &w.ownPods, "Pods", podsPath, decodePod)
 	ownPods.selector = fields.OneTermEqualSelector("spec.nodeName", w.node).String()
 
@@ -99,7 +100,11 @@ func (w *PolicyWatch) Unsupported() error {
 	return nil
 }
 
-func (w *PolicyWatch) current() bool { return w.policies.current() && w.cluster.current() }
+// current reports whether the store has all that says which policies select a new pod.
+// For cluster policies, the labels of its namespace are a part of that.
+func (w *PolicyWatch) current() bool {
+	return w.policies.current() && w.cluster.current() && (!w.cluster.isServed() || w.namespaces.current())
+}
 
 // Behind reports whether the API server may have policies that the store lacks.
 // Unless the server is down, it waits for their watch to catch up until ctx ends.

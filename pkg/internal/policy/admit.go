@@ -15,21 +15,22 @@ func (s *Store) Knows(namespace, name, uid string) error {
 		return ErrNotLoaded
 	}
 	full := podname.Of(namespace, name)
-	var labels Labels
-	if pod := s.own.objects[full]; pod != nil && (uid == "" || uid == pod.UID) {
-		labels = pod.Labels
+	pod := s.own.objects[full]
+	if pod == nil || uid != "" && uid != pod.UID {
+		pod = &Pod{}
 	}
-	if !labels.known() && s.hasPolicies(namespace) {
+	if !pod.Labels.known() && s.hasPolicies(namespace) {
 		return fmt.Errorf("namespace %s has NetworkPolicies, and the labels of pod %s have not arrived from the API server",
 			namespace, full)
 	}
-	if namespace == "" {
-		return nil // it is no Pod
+	namespaceLabels := s.namespaces.objects[namespace].Labels
+	if namespace == "" || pod.Labels.known() && namespaceLabels.known() {
+		return nil // it is no Pod, or there is nothing more to learn of it
 	}
 	for _, p := range s.clusterPolicies.objects {
-		if selects, mightSelect := p.subject.selects(s.namespaces.objects[namespace].Labels, labels); selects != mightSelect {
-			return fmt.Errorf("ClusterNetworkPolicy %s might select pod %s, whose labels or whose namespace's "+
-				"have not arrived from the API server", p.name, full)
+		if applies, mightSelect := p.appliesTo(pod, namespaceLabels); mightSelect && !applies {
+			return fmt.Errorf("ClusterNetworkPolicy %s might select pod %s, "+
+				"and that Pod or its Namespace has not arrived from the API server", p.name, full)
 		}
 	}
 	return nil

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,13 +15,21 @@ import (
 
 // ClusterPolicy is one version of a ClusterNetworkPolicy. It is never changed.
 type ClusterPolicy struct {
-	name, version string
+	name string
+	// version is a hash of the spec. Its generation would miss a change of the CRD, which may hide fields or bring them back.
+	version [sha256.Size]byte
 	level
 	subject podSelector
 	// rules has those for ingress, and then those for egress.
 	rules []*clusterRule
 	// refusal says why no node takes its rules as they are written.
 	refusal error
+
+	// needs has the lists that its peers are in, and hasPodPeers says in which directions pods are among them.
+	needs       lists
+	hasPodPeers [2]bool
+	// namesSubjectPorts is true if an ingress rule names a port.
+	namesSubjectPorts bool
 }
 
 // level is a policy's place in the order of all. The policies of one level share flows, and others do not.
@@ -62,8 +71,8 @@ func decodeStrictly[T any](encoded []byte, value *T) (unknown, err error) {
 }
 
 // DecodeCluster takes the JSON of a ClusterNetworkPolicy's spec. It never fails: what cannot be read fails closed.
-func DecodeCluster(name, version string, encoded []byte) *ClusterPolicy {
-	p := &ClusterPolicy{name: name, version: version}
+func DecodeCluster(name string, encoded []byte) *ClusterPolicy {
+	p := &ClusterPolicy{name: name, version: sha256.Sum256(encoded)}
 	var spec writtenSpec
 	unknown, err := decodeStrictly(encoded, &spec)
 	if err != nil {
@@ -79,7 +88,30 @@ func DecodeCluster(name, version string, encoded []byte) *ClusterPolicy {
 		p.readRules(flows.Ingress, spec.Ingress),
 		p.readRules(flows.Egress, spec.Egress),
 	)
+	for _, r := range p.rules {
+		if p.refusal == nil && r.flaw == nil {
+			p.noteNeedsOf(r)
+		}
+	}
 	return p
+}
+
+func (p *ClusterPolicy) noteNeedsOf(r *clusterRule) {
+	p.needs = p.needs.with(lists{pods: len(r.pods) > 0, nodes: len(r.nodes) > 0})
+	if len(r.pods) > 0 {
+		p.hasPodPeers[r.direction] = true
+	}
+	if r.direction == flows.Ingress && len(r.portNames) > 0 {
+		p.namesSubjectPorts = true
+	}
+}
+
+// appliesTo reports whether its rules can be applied to a pod as they are written.
+// mightSelect is true as well if that hangs on labels or ports which are unknown.
+func (p *ClusterPolicy) appliesTo(pod *Pod, namespace Labels) (applies, mightSelect bool) {
+	byNamespace, byPod := p.subject.namespaces.selects(namespace), p.subject.pods.selects(pod.Labels)
+	mightSelect = (byNamespace || !namespace.known()) && (byPod || !pod.Labels.known())
+	return byNamespace && byPod && (!p.namesSubjectPorts || pod.isKnown()), mightSelect
 }
 
 // readLevel takes what it cannot read to come first.
@@ -157,12 +189,6 @@ func (w writtenPods) parse() (podSelector, error) {
 }
 
 func (s podSelector) isEmpty() bool { return s.namespaces.Empty() && s.pods.Empty() }
-
-// selects reports whether it selects a pod. mightSelect is true as well if that hangs on labels which are unknown.
-func (s podSelector) selects(namespace, pod Labels) (selects, mightSelect bool) {
-	byNamespace, byPod := s.namespaces.selects(namespace), s.pods.selects(pod)
-	return byNamespace && byPod, (byNamespace || !namespace.known()) && (byPod || !pod.known())
-}
 
 func (s podSelector) String() string {
 	return s.pods.describe("pods") + " in " + s.namespaces.describe("namespaces")

@@ -30,7 +30,7 @@ type peerNamespace struct {
 
 // identities says who has each pod address in the cluster.
 type identities struct {
-	// byAddress has nil for a pod whose labels, or whose namespace's, are unknown.
+	// byAddress has nil for a pod that is not known, or whose namespace is not.
 	byAddress  map[netip.Addr]*workload
 	namespaces map[flows.Identity]*peerNamespace
 }
@@ -56,7 +56,7 @@ func (x identities) set(addr netip.Addr, pod *Pod, namespace Labels, changes *id
 	old, hadPod := x.byAddress[addr]
 	hasPod := pod != nil && pod.Namespace != ""
 	var next *workload
-	if hasPod && pod.Labels.known() && namespace.known() {
+	if hasPod && pod.isKnown() && namespace.known() {
 		next = x.join(pod, namespace, changes)
 	}
 	if old != nil {

@@ -23,8 +23,8 @@ const (
 
 // levels has the cluster policies that are in the switch, and notes which of their flows must be made anew.
 type levels struct {
-	// These are the constants mostTierMatches and mostComparisons, but in tests.
-	mostMatches, mostComparisons int
+	// mostMatches is mostTierMatches, but in tests.
+	mostMatches int
 
 	byName map[string]*placement
 	// byLevel has each level's in the order of their slots.
@@ -37,13 +37,12 @@ type levels struct {
 
 func newLevels() levels {
 	return levels{
-		mostMatches:     mostTierMatches,
-		mostComparisons: mostComparisons,
-		byName:          map[string]*placement{},
-		byLevel:         map[level][]*placement{},
-		stale:           map[levelPart]bool{},
-		gated:           [2]map[netip.Addr]int{{}, {}},
-		denied:          [2]map[netip.Addr]int{{}, {}},
+		mostMatches: mostTierMatches,
+		byName:      map[string]*placement{},
+		byLevel:     map[level][]*placement{},
+		stale:       map[levelPart]bool{},
+		gated:       [2]map[netip.Addr]int{{}, {}},
+		denied:      [2]map[netip.Addr]int{{}, {}},
 	}
 }
 
@@ -58,10 +57,11 @@ func (l *levels) add(p *placement, known identities, nodes map[string]LabelledNo
 	}
 	p.selectNodes(nodes)
 	p.peers = map[flows.Identity][]peerUse{}
-	if err := l.selectAllPeers(p, known); err != nil {
-		l.add(&placement{selection: p.selection, refused: err}, known, nodes)
+	if !l.selectAllPeers(p, known) {
+		l.add(&placement{selection: p.selection, refused: l.errTooLarge()}, known, nodes)
 		return
 	}
+	p.weigh()
 
 	l.byName[p.name] = p
 	at, _ := slices.BinarySearchFunc(l.byLevel[p.level], p.slot, compareSlot)
@@ -102,23 +102,18 @@ func (l *levels) freeSlot(p *ClusterPolicy) uint16 {
 	return slot
 }
 
-// selectAllPeers stops at a limit, and returns that.
-func (l *levels) selectAllPeers(p *placement, known identities) error {
-	if !slices.ContainsFunc(p.matches, func(m *tierMatch) bool { return m.isAsWritten() && len(m.rule.pods) > 0 }) {
-		return nil
+// selectAllPeers stops once the policy alone is past the node's limit, and then returns false.
+func (l *levels) selectAllPeers(p *placement, known identities) bool {
+	if !p.needs.pods {
+		return true
 	}
-	total := 0
 	for _, namespace := range known.namespaces {
-		_, comparisons := p.selectPeers(namespace, namespace.workloads)
-		total += comparisons
-		switch {
-		case total > l.mostComparisons:
-			return fmt.Errorf("its peers take over %d comparisons of selectors", l.mostComparisons)
-		case p.peerUses > l.mostMatches:
-			return l.errTooLarge()
+		p.selectPeers(namespace, namespace.workloads)
+		if p.peerUses > l.mostMatches {
+			return false
 		}
 	}
-	return nil
+	return true
 }
 
 func (l *levels) errTooLarge() error {
@@ -146,29 +141,36 @@ func (l *levels) accountSubjects(p *placement, addrs []netip.Addr, by int) {
 			}
 		}
 	}
+	inForce := p.inForce()
 	for _, d := range directions {
-		if slices.ContainsFunc(p.matches, func(m *tierMatch) bool { return m.Direction == d }) {
+		if slices.ContainsFunc(inForce, func(m *tierMatch) bool { return m.Direction == d }) {
 			count(l.gated[d])
 		}
-		if slices.ContainsFunc(p.matches, func(m *tierMatch) bool { return m.Direction == d && m.Action == flows.Deny }) {
+		if slices.ContainsFunc(inForce, func(m *tierMatch) bool { return m.Direction == d && m.Action == flows.Deny }) {
 			count(l.denied[d])
 		}
 	}
 }
 
-// setSubjects touches only the flows of those that differ.
-func (l *levels) setSubjects(p *placement, next map[netip.Addr]subject) {
-	missing := func(of, from map[netip.Addr]subject) (addrs []netip.Addr) {
-		for addr, subject := range of {
-			if twin, exists := from[addr]; !exists || !twin.equal(subject) {
+// setSubjects touches only the flows of those that differ, unless the first unsure one has come or the last has gone.
+func (l *levels) setSubjects(p *placement, subjects map[netip.Addr]subject) {
+	old, next := p.selection, selection{ClusterPolicy: p.ClusterPolicy, subjects: subjects}
+	otherMatches := old.hasUnsure() != next.hasUnsure()
+	if otherMatches {
+		l.stale[levelPart{level: p.level}] = true
+	}
+	differing := func(one, other selection) (addrs []netip.Addr) {
+		for addr, subject := range one.subjects {
+			if twin, exists := other.subjects[addr]; !exists || !twin.equal(subject) || otherMatches {
 				addrs = append(addrs, addr)
 			}
 		}
 		return addrs
 	}
-	l.accountSubjects(p, missing(p.subjects, next), -1)
-	l.accountSubjects(p, missing(next, p.subjects), +1)
-	p.subjects = next
+	l.accountSubjects(p, differing(old, next), -1)
+	p.selection = next
+	l.accountSubjects(p, differing(next, old), +1)
+	p.weigh()
 }
 
 // followIdentities has every policy look at the workloads that have come and gone.
@@ -192,8 +194,7 @@ func (l *levels) followIdentities(changes identityChanges) {
 			}
 		}
 		for namespace, workloads := range added {
-			found, _ := p.selectPeers(namespace, workloads)
-			touched = append(touched, found...)
+			touched = append(touched, p.selectPeers(namespace, workloads)...)
 		}
 		for _, id := range touched {
 			l.stale[levelPart{level: p.level, peer: id}] = true
@@ -204,6 +205,7 @@ func (l *levels) followIdentities(changes identityChanges) {
 func (l *levels) followNodes(nodes map[string]LabelledNode) {
 	for _, p := range l.byName {
 		if p.selectNodes(nodes) {
+			p.weigh()
 			l.stale[levelPart{level: p.level}] = true
 		}
 	}

@@ -80,6 +80,24 @@ func (p *Pod) equal(o *Pod) bool {
 		slices.Equal(p.Ports, o.Ports) && slices.Equal(p.Addresses, o.Addresses)
 }
 
+// mostNamesakes is how many ports of one pod may have the same name, for a cluster policy. Each costs flows.
+const mostNamesakes = 16
+
+// isKnown reports whether its labels are, and it has no more ports of one name than that.
+func (p *Pod) isKnown() bool {
+	if len(p.Ports) <= mostNamesakes {
+		return p.Labels.known()
+	}
+	counts := map[string]int{}
+	for _, port := range p.Ports {
+		counts[port.Name]++
+		if counts[port.Name] > mostNamesakes {
+			return false
+		}
+	}
+	return p.Labels.known()
+}
+
 // PortName is what a policy calls a container's port.
 type PortName struct {
 	Name     string

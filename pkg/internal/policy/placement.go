@@ -10,30 +10,6 @@ import (
 	"github.com/plait-net/plait/flows"
 )
 
-// subject is a local address that a cluster policy selects.
-type subject struct {
-	ports []NamedPort
-	// unsure is true if it only might, since labels are unknown. Its rules then fail closed for that address.
-	unsure bool
-}
-
-func (s subject) equal(o subject) bool { return s.unsure == o.unsure && slices.Equal(s.ports, o.ports) }
-
-// selection is a cluster policy that selects pods of this node, with those.
-type selection struct {
-	*ClusterPolicy
-	subjects map[netip.Addr]subject
-}
-
-func (s selection) hasUnsure() bool {
-	for _, subject := range s.subjects {
-		if subject.unsure {
-			return true
-		}
-	}
-	return false
-}
-
 // placement is a cluster policy as it is in the switch.
 type placement struct {
 	selection
@@ -47,22 +23,18 @@ type placement struct {
 	// peers has the uses of each namespace and workload that a rule selects, in the order of matches.
 	peers    map[flows.Identity][]peerUse
 	peerUses int
+	// otherUses is the rest of its weight.
+	otherUses int
 }
 
 // tierMatch is one case of a rule.
 type tierMatch struct {
 	flows.TierMatch
 	rule *clusterRule
-	// forSure and forUnsure say which subjects it is for.
-	forSure, forUnsure bool
+	// onlyUnsure is true if it is for the unsure subjects alone, and so has no flows while there are none.
+	onlyUnsure bool
 	// nodes has the addresses of the Nodes that it selects.
 	nodes []netip.Addr
-}
-
-// peerUse makes an identity a peer of a match, only for some ports if it has any.
-type peerUse struct {
-	match *tierMatch
-	ports []flows.Ports
 }
 
 var errServicesUnknown = errors.New("this agent may not read Services, so it cannot tell where a call leads")
@@ -78,7 +50,7 @@ func (p *placement) flawOf(r *clusterRule) error {
 // addMatches adds the cases of a rule.
 func (p *placement) addMatches(r *clusterRule) {
 	add := func(c flows.Case, action flows.Action, ports []flows.Ports) *tierMatch {
-		m := &tierMatch{rule: r, forSure: true}
+		m := &tierMatch{rule: r}
 		m.Ports = ports
 		m.TierRule = flows.TierRule{
 			Tier: p.tier, Priority: p.priority, Slot: p.slot,
@@ -89,10 +61,8 @@ func (p *placement) addMatches(r *clusterRule) {
 	}
 	// To fail closed, the API has Accept match nothing, and Deny and Pass deny everything.
 	flawed := p.flawOf(r) != nil
-	if r.action != flows.Accept && (flawed || p.hasUnsure()) {
-		m := add(flows.ByDefault, flows.Deny, nil)
-		m.forSure = flawed
-		m.forUnsure = true
+	if r.action != flows.Accept {
+		add(flows.ByDefault, flows.Deny, nil).onlyUnsure = !flawed
 	}
 	if flawed {
 		return
@@ -110,6 +80,22 @@ func (p *placement) addMatches(r *clusterRule) {
 	if mustNotSkip && len(r.pods) > 0 {
 		add(flows.ByDoubt, flows.Deny, doubtedPorts)
 	}
+}
+
+// inForce returns the matches that have flows.
+func (p *placement) inForce() []*tierMatch {
+	if p.hasUnsure() {
+		return p.matches
+	}
+	return slices.DeleteFunc(slices.Clone(p.matches), func(m *tierMatch) bool { return m.onlyUnsure })
+}
+
+// isFor reports whether the match holds for a subject.
+func (m *tierMatch) isFor(s subject) bool {
+	if s.unsure {
+		return m.Case == flows.ByDefault
+	}
+	return !m.onlyUnsure
 }
 
 // isAsWritten reports whether the match has its rule's peers.
@@ -130,101 +116,26 @@ func (m *tierMatch) takesEveryPeerPod() bool {
 
 // takesEverySubject reports whether one flow serves for all subjects of a match.
 func (p *placement) takesEverySubject(m *tierMatch) bool {
-	return p.subject.isEmpty() && !m.namesSubjectPorts()
-}
-
-// selectPeers finds the rules that select a namespace, or some workloads of it, which have not been looked at yet.
-// It returns the identities that they select, and how many selectors it has compared.
-func (p *placement) selectPeers(
-	namespace *peerNamespace, workloads map[flows.Identity]*workload,
-) (found []flows.Identity, comparisons int) {
-	_, namespaceIsDone := p.peers[namespace.id]
-	use := func(id flows.Identity, m *tierMatch, ports []flows.Ports) {
-		p.peers[id] = append(p.peers[id], peerUse{match: m, ports: ports})
-		p.peerUses += max(1, len(ports))
-		found = append(found, id)
-	}
-	for _, m := range p.matches {
-		if !m.isAsWritten() || m.takesEveryPeerPod() {
-			continue
-		}
-		selectors := m.rule.podSelectorsIn(namespace.labels)
-		comparisons += len(m.rule.pods)
-		if slices.ContainsFunc(selectors, selector.Empty) && !m.namesPeerPorts() {
-			if !namespaceIsDone {
-				use(namespace.id, m, nil)
-			}
-			continue
-		}
-		if len(selectors) == 0 {
-			continue
-		}
-		comparisons += len(selectors) * len(workloads)
-		for _, w := range workloads {
-			switch {
-			case !slices.ContainsFunc(selectors, func(s selector) bool { return s.selects(w.labels) }):
-			case !m.namesPeerPorts():
-				use(w.id, m, nil)
-			case len(m.rule.namedAmong(w.ports)) > 0:
-				use(w.id, m, m.rule.namedAmong(w.ports))
-			}
-		}
-	}
-	return found, comparisons
-}
-
-// podSelectorsIn returns those of the rule's peers that look in a namespace.
-func (r *clusterRule) podSelectorsIn(namespace Labels) (selectors []selector) {
-	for _, peer := range r.pods {
-		if peer.namespaces.selects(namespace) {
-			selectors = append(selectors, peer.pods)
-		}
-	}
-	return selectors
-}
-
-// forgetPeer reports whether a rule has selected the identity.
-func (p *placement) forgetPeer(id flows.Identity) bool {
-	uses, found := p.peers[id]
-	for _, use := range uses {
-		p.peerUses -= max(1, len(use.ports))
-	}
-	delete(p.peers, id)
-	return found
-}
-
-// selectNodes reports whether the addresses of any rule have changed.
-func (p *placement) selectNodes(nodes map[string]LabelledNode) (changed bool) {
-	for _, m := range p.matches {
-		if !m.isAsWritten() || len(m.rule.nodes) == 0 {
-			continue
-		}
-		var addrs []netip.Addr
-		for _, node := range nodes {
-			if slices.ContainsFunc(m.rule.nodes, func(s selector) bool { return s.selects(node.Labels) }) {
-				addrs = append(addrs, node.Addresses...)
-			}
-		}
-		slices.SortFunc(addrs, netip.Addr.Compare)
-		changed = changed || !slices.Equal(m.nodes, addrs)
-		m.nodes = addrs
-	}
-	return changed
+	return p.subject.isEmpty() && !m.namesSubjectPorts() && !m.onlyUnsure
 }
 
 // weight returns how many matches it counts for.
-func (p *placement) weight() int {
-	total := p.peerUses
-	for _, m := range p.matches {
-		total += countPortMatches(m.Ports)
-		if !p.takesEverySubject(m) {
-			total += len(p.subjects)
-		}
-		if m.isAsWritten() {
-			total += len(m.rule.networks) + len(m.nodes)
+func (p *placement) weight() int { return p.peerUses + p.otherUses }
+
+// weigh is for when its subjects or its nodes have changed.
+func (p *placement) weigh() {
+	p.otherUses = 0
+	for _, m := range p.inForce() {
+		p.otherUses += countPortMatches(m.Ports) + len(m.networks()) + len(m.nodes)
+		switch {
+		case m.namesSubjectPorts():
+			for _, subject := range p.subjects {
+				p.otherUses += len(m.rule.namedAmong(subject.ports))
+			}
+		case !p.takesEverySubject(m):
+			p.otherUses += len(p.subjects)
 		}
 	}
-	return total
 }
 
 // problem says in a sentence what of the policy is not in force as it is written, or is "".

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -35,7 +36,13 @@ func parseSelector(written *metav1.LabelSelector) (selector, error) {
 }
 
 // selects takes labels that are unknown to fit nothing but the empty selector.
-func (s selector) selects(l Labels) bool { return s.Empty() || l.known() && s.Matches(l) }
+func (s selector) selects(l Labels) bool {
+	if s.Empty() {
+		return true
+	}
+	// The search for the required label is the quicker test, and rules out most.
+	return l.known() && strings.Contains(l.text.Value(), s.requires) && s.Matches(l)
+}
 
 func (s selector) describe(what string) string {
 	if s.Empty() {

@@ -203,16 +203,6 @@ func (s *Store) swapClusterPolicy(old, next *ClusterPolicy) {
 	}
 }
 
-// noteNeeds takes the name of a cluster policy, which unlike a NetworkPolicy's has no slash.
-func (s *Store) noteNeeds(name string, needs lists) {
-	if needs.pods {
-		s.neededPods[name] = true
-	}
-	if needs.nodes {
-		s.neededNodes[name] = true
-	}
-}
-
 func (s *Store) swapPod(old, next *Pod) {
 	// The new version comes first, so that a named port which both have never seems to go.
 	if next != nil {

@@ -8,7 +8,7 @@ import (
 	"github.com/plait-net/plait/ovs/openflow"
 )
 
-// Part names some flows of the cluster policies, which are made together.
+// Part names some flows of the cluster policies, which are made together. It has the fields of the engine's Owner.
 type Part struct {
 	// Kind is a noun, and Prefix tells the parts of one kind apart. It may be zero.
 	Kind   string
@@ -60,9 +60,7 @@ func (p *placement) addSubjectFlows(t *flows.TierFlows, addr netip.Addr) {
 	}
 	for _, m := range p.matches {
 		switch {
-		case p.takesEverySubject(m):
-		case subject.unsure && !m.forUnsure:
-		case !subject.unsure && !m.forSure:
+		case p.takesEverySubject(m) || !m.isFor(subject):
 		case !m.namesSubjectPorts():
 			t.AddSubject(m.TierMatch, addr)
 		case len(m.rule.namedAmong(subject.ports)) > 0:
@@ -72,7 +70,7 @@ func (p *placement) addSubjectFlows(t *flows.TierFlows, addr netip.Addr) {
 }
 
 func (p *placement) addOtherFlows(t *flows.TierFlows) {
-	for _, m := range p.matches {
+	for _, m := range p.inForce() {
 		t.AddRule(m.TierMatch)
 		if p.takesEverySubject(m) {
 			t.AddEverySubject(m.TierMatch)

@@ -46,26 +46,6 @@ type tierTerms struct {
 	lacking lists
 }
 
-// lists is a set of those that are watched only while a rule needs them.
-type lists struct {
-	pods, nodes bool
-}
-
-func (a lists) with(b lists) lists { return lists{pods: a.pods || b.pods, nodes: a.nodes || b.nodes} }
-func (a lists) without(b lists) lists {
-	return lists{pods: a.pods && !b.pods, nodes: a.nodes && !b.nodes}
-}
-
-// needs returns the lists that the policy's rules take their peers from.
-func (p *ClusterPolicy) needs() (needs lists) {
-	for _, r := range p.rules {
-		if p.refusal == nil && r.flaw == nil {
-			needs = needs.with(lists{pods: len(r.pods) > 0, nodes: len(r.nodes) > 0})
-		}
-	}
-	return needs
-}
-
 func newTiers() tiers {
 	return tiers{
 		stalePolicies:   map[string]bool{},
@@ -76,79 +56,85 @@ func newTiers() tiers {
 	}
 }
 
-// selectSubjects is the first step. It takes the local pods, and returns the lists that their policies need.
-func (s *Store) selectSubjects(local map[netip.Addr]*localPod) (needs lists) {
+// compileTiers adds the cluster policies to an update. While a list that they need is missing, those in the switch
+// stay, since without their peers the new ones would cut connections that they allow. All pods wait meanwhile.
+func (s *Store) compileTiers(node Node, u *Update) {
 	t := &s.tiers
-	if t.subjectsStale {
-		for name := range s.clusterPolicies.objects {
-			t.stalePolicies[name] = true
-		}
-		t.subjectsStale = false
+	needs := s.selectSubjects(s.compiled.local)
+	lacking := s.lacking(needs, node)
+	lacksLabels := len(t.selected) > 0 && (s.own.objects == nil || s.namespaces.objects == nil)
+	waits := lacking != lists{} || lacksLabels
+	if waits {
+		u.Waiting = slices.Concat(u.Waiting, t.waiting(s.compiled.local, node.Impatient))
 	}
-	for name := range t.stalePolicies {
-		t.staleSelections[name] = true
-		delete(t.selected, name)
-		p := s.clusterPolicies.objects[name]
-		if subjects := s.subjectsOf(p, local); len(subjects) > 0 {
-			t.selected[name] = selection{ClusterPolicy: p, subjects: subjects}
-			s.noteNeeds(name, p.needs())
-		}
+	if waits && !node.Impatient {
+		u.Tiers.Flows = s.holdTiers(node)
+	} else {
+		u.Tiers.Flows = s.placeTiers(node, lacking)
 	}
-	clear(t.stalePolicies)
-	for _, p := range t.selected {
-		needs = needs.with(p.needs())
+	u.NeedsPeers = needs.pods || len(t.peers.inUse) > 0
+	u.NeedsPods = u.NeedsPods || u.NeedsPeers
+	u.NeedsNodes = needs.nodes
+	for _, d := range directions {
+		u.Tiers.Gated[d] = slices.SortedFunc(maps.Keys(t.levels.gated[d]), netip.Addr.Compare)
+		u.Tiers.Denied[d] = slices.SortedFunc(maps.Keys(t.levels.denied[d]), netip.Addr.Compare)
 	}
-	return needs
-}
-
-// subjectsOf takes nil for a policy that has gone.
-func (s *Store) subjectsOf(p *ClusterPolicy, local map[netip.Addr]*localPod) map[netip.Addr]subject {
-	subjects := map[netip.Addr]subject{}
-	for addr, pod := range local {
-		if p == nil || pod.Namespace == "" {
-			continue
-		}
-		if selects, mightSelect := p.subject.selects(s.namespaces.objects[pod.Namespace].Labels, pod.Labels); mightSelect {
-			subjects[addr] = subject{ports: pod.Ports, unsure: !selects}
-		}
-	}
-	return subjects
-}
-
-// lacking returns those of some lists that have not arrived.
-func (s *Store) lacking(needs lists, node Node) lists {
-	return needs.without(lists{
-		pods:  s.all.objects != nil && s.namespaces.objects != nil && node.PeersVersion != 0,
-		nodes: s.nodes.objects != nil,
-	})
+	u.Problems = slices.Concat(t.problems, u.Problems)
 }
 
 // placeTiers is the second step. It returns the flows of the parts that may differ.
 func (s *Store) placeTiers(node Node, lacking lists) map[Part][]openflow.Flow {
 	t := &s.tiers
-	changed := map[Part][]openflow.Flow{}
 	t.setTerms(tierTerms{subnets: node.Subnets, servicesUnknown: node.ServicesUnknown, lacking: lacking})
-	placedAny := len(t.staleSelections) > 0
+	anySelection := len(t.staleSelections) > 0
 	toAdd := t.removeOutdated()
-
-	t.levels.followIdentities(s.updatePeerTables(node, t.peerDirections(), changed))
-	if t.nodesStale {
-		t.levels.followNodes(s.nodes.objects)
-		t.nodesStale = false
-	}
+	changed := s.followPeers(node, t.peerDirections())
 	for _, p := range toAdd {
 		t.levels.add(t.newPlacement(p), t.peers.identities, s.nodes.objects)
 		t.levels.shed() // at once, so that memory stays within the limit too
 	}
-	if len(t.levels.stale) > 0 && t.levels.shed() || placedAny {
+	if anySelection {
 		t.problems = t.findProblems()
 	}
+	t.makeStaleParts(changed)
+	return changed
+}
 
+// holdTiers stands in for the second step. The policies that are in the switch stay, and follow their pods and peers.
+func (s *Store) holdTiers(node Node) map[Part][]openflow.Flow {
+	t := &s.tiers
+	for _, p := range t.levels.byName {
+		t.levels.setSubjects(p, s.subjectsOf(p.ClusterPolicy, s.compiled.local))
+	}
+	changed := s.followPeers(node, t.peers.inUse)
+	t.makeStaleParts(changed)
+	return changed
+}
+
+// followPeers brings the peers of the policies in the switch up to date. It returns the Peer tables' parts that may differ.
+func (s *Store) followPeers(node Node, inUse []flows.Direction) map[Part][]openflow.Flow {
+	t := &s.tiers
+	changed := map[Part][]openflow.Flow{}
+	t.levels.followIdentities(s.updatePeerTables(node, inUse, changed))
+	if t.nodesStale && s.nodes.objects != nil {
+		t.levels.followNodes(s.nodes.objects)
+		t.nodesStale = false
+	}
+	return changed
+}
+
+// makeStaleParts adds their flows to changed, once the policies are within the node's limit.
+func (t *tiers) makeStaleParts(changed map[Part][]openflow.Flow) {
+	if len(t.levels.stale) == 0 {
+		return
+	}
+	if t.levels.shed() {
+		t.problems = t.findProblems()
+	}
 	for part := range t.levels.stale {
-		changed[part.name()] = part.flows(t.levels.byLevel[part.level], node.Subnets)
+		changed[part.name()] = part.flows(t.levels.byLevel[part.level], t.terms.subnets)
 	}
 	t.levels.stale = map[levelPart]bool{}
-	return changed
 }
 
 // setTerms has all policies placed anew if the terms have changed.
@@ -182,7 +168,7 @@ func (t *tiers) removeOutdated() (toAdd []selection) {
 	for _, name := range slices.Sorted(maps.Keys(t.staleSelections)) {
 		old := t.levels.byName[name]
 		next, isSelected := t.selected[name]
-		if old != nil && !old.retry && old.ClusterPolicy == next.ClusterPolicy && old.hasUnsure() == next.hasUnsure() {
+		if old != nil && !old.retry && old.ClusterPolicy == next.ClusterPolicy {
 			t.levels.setSubjects(old, next.subjects)
 			continue
 		}
@@ -201,7 +187,7 @@ var errLacksList = errors.New("the list of all Pods or Nodes, which its peers ar
 
 func (t *tiers) newPlacement(s selection) *placement {
 	p := &placement{selection: s, refused: s.refusal}
-	if needs := s.needs(); needs.without(t.terms.lacking) != needs {
+	if s.needs.without(t.terms.lacking) != s.needs {
 		p.refused = cmp.Or(p.refused, errLacksList)
 	}
 	if t.terms.servicesUnknown {
@@ -213,9 +199,8 @@ func (t *tiers) newPlacement(s selection) *placement {
 // peerDirections returns those in which a rule has pods for peers.
 func (t *tiers) peerDirections() (inUse []flows.Direction) {
 	for _, d := range directions {
-		selectsPods := func(r *clusterRule) bool { return r.direction == d && r.flaw == nil && len(r.pods) > 0 }
 		for _, p := range t.selected {
-			if p.refusal == nil && slices.ContainsFunc(p.rules, selectsPods) {
+			if p.hasPodPeers[d] {
 				inUse = append(inUse, d)
 				break
 			}
@@ -236,43 +221,4 @@ func (t *tiers) findProblems() (all []string) {
 		}
 	}
 	return all
-}
-
-// compileTiers adds the cluster policies to an update. While a list that they need is missing, they stay as they are,
-// since without their peers they would cut connections that they allow. All pods wait meanwhile.
-func (s *Store) compileTiers(node Node, u *Update) {
-	t := &s.tiers
-	needs := s.selectSubjects(s.compiled.local)
-	lacking := s.lacking(needs, node)
-	u.NeedsPods = u.NeedsPods || needs.pods
-	u.NeedsNodes = needs.nodes
-	u.NeedsPeers = needs.pods
-
-	lacksLabels := len(t.selected) > 0 && (s.own.objects == nil || s.namespaces.objects == nil)
-	if lacking != (lists{}) || lacksLabels {
-		u.Waiting = slices.Concat(u.Waiting, t.waiting(s.compiled.local, node.Impatient))
-	}
-	if node.Impatient || lacking == (lists{}) && !lacksLabels {
-		u.Tiers.Flows = s.placeTiers(node, lacking)
-	}
-	for _, d := range directions {
-		u.Tiers.Gated[d] = slices.SortedFunc(maps.Keys(t.levels.gated[d]), netip.Addr.Compare)
-		u.Tiers.Denied[d] = slices.SortedFunc(maps.Keys(t.levels.denied[d]), netip.Addr.Compare)
-	}
-	u.Problems = slices.Concat(t.problems, u.Problems)
-}
-
-// waiting returns the addresses that wait for a list. Once the policies hold without it, only their own pods do.
-func (t *tiers) waiting(local map[netip.Addr]*localPod, impatient bool) (addrs []netip.Addr) {
-	for addr := range local {
-		isSubject := false
-		for _, p := range t.selected {
-			_, selected := p.subjects[addr]
-			isSubject = isSubject || selected
-		}
-		if isSubject || !impatient {
-			addrs = append(addrs, addr)
-		}
-	}
-	return addrs
 }

@@ -22,7 +22,7 @@ func parseCluster(t *testing.T, name, spec string) *ClusterPolicy {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return DecodeCluster(name, spec, encoded)
+	return DecodeCluster(name, encoded)
 }
 
 // tierFlows returns all that the follower has of the cluster policies. No two may have the same key.
@@ -235,10 +235,6 @@ func TestLargestClusterPolicyIsRefusedUntilThereIsRoom(t *testing.T) {
 	mustRefuse("large is refused")
 	f.ClusterPolicies().Delete(smaller)
 	mustRefuse("")
-
-	f.tiers.levels.mostComparisons = 5
-	f.ClusterPolicies().Replace([]*ClusterPolicy{smaller})
-	mustRefuse("over 5 comparisons")
 }
 
 func TestPoliciesThatCrowdALevelFailClosed(t *testing.T) {
@@ -271,7 +267,8 @@ func TestPodWhoseLabelsAreUnknownWaitsOrIsDenied(t *testing.T) {
 			t.Errorf("under %s, a pod without an object waits for %v", subject, err)
 		}
 	}
-	f.ClusterPolicies().Put(parseCluster(t, "p", "{tier: Admin, subject: {namespaces: {matchLabels: {k: a}}}, "+rules+"}"))
+	f.ClusterPolicies().Put(parseCluster(t, "p",
+		"{tier: Admin, priority: 1, subject: {namespaces: {matchLabels: {k: a}}}, "+rules+"}"))
 	f.OwnPods().Put(&Pod{Namespace: "new", Name: "new/pod", Labels: MakeLabels(nil)})
 	if f.Knows("new", "pod", "") == nil {
 		t.Error("a pod in an unknown namespace need not wait")
@@ -279,10 +276,8 @@ func TestPodWhoseLabelsAreUnknownWaitsOrIsDenied(t *testing.T) {
 
 	node.Pods[0].Name = "new/pod"
 	f.compile(t, node)
-	for _, flow := range f.parts[levelPart{subject: node.Pods[0].Addresses[0]}.name()] {
-		if rule := flows.TierRuleWithID(flow.Instructions.Conjunctions()[0]); rule.Case != flows.ByDefault {
-			t.Errorf("it is a subject of %+v", rule)
-		}
+	if cases := f.subjectCases(node.Pods[0]); !slices.Equal(cases, []flows.Case{flows.ByDefault}) {
+		t.Errorf("it has the cases %v", cases)
 	}
 	f.mustHaveRules(t, "it", "rule 1: Accept in case 0", "rule 2: Deny in case 3", "rule 2: Pass in case 0")
 }
@@ -298,6 +293,71 @@ func TestPodOfAKnownWorkloadTouchesNoRule(t *testing.T) {
 	}
 }
 
+const denyNamedPort = "{action: Deny, %s: [{namespaces: {}}], protocols: [{destinationNamedPort: admin}]}"
+
+// subjectCases returns those of the rules that a local pod has flows for.
+func (f *follower) subjectCases(pod Local) (cases []flows.Case) {
+	for _, flow := range f.parts[levelPart{level: level{priority: 1}, subject: pod.Addresses[0]}.name()] {
+		for _, id := range flow.Instructions.Conjunctions() {
+			cases = append(cases, flows.TierRuleWithID(id).Case)
+		}
+	}
+	return cases
+}
+
+func TestNamedPortOfAnUnknownPodIsNotOpen(t *testing.T) {
+	f, node := onePod(100)
+	f.ClusterPolicies().Put(parseCluster(t, "p", "{"+adminForAll+", ingress: ["+fmt.Sprintf(denyNamedPort, "from")+"]}"))
+	f.compile(t, node)
+	if f.Knows("x", "new", "") == nil {
+		t.Error("a pod without an object need not wait")
+	}
+	node.Pods = append(node.Pods, Local{Name: "x/new", Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.3")}})
+	if touched := f.compile(t, node).Tiers.Flows; len(touched) > 4 {
+		t.Errorf("it touches %d parts", len(touched))
+	}
+	known, unknown := f.subjectCases(node.Pods[0]), f.subjectCases(node.Pods[1])
+	if len(known) > 0 || !slices.Equal(unknown, []flows.Case{flows.ByDefault}) {
+		t.Errorf("the known pod has the cases %v, and the other %v", known, unknown)
+	}
+}
+
+func TestPodWithManyPortsOfOneNameHarmsOnlyItself(t *testing.T) {
+	f, node := onePod(0)
+	rules := ", ingress: [" + fmt.Sprintf(denyNamedPort, "from") + "], egress: [" + fmt.Sprintf(denyNamedPort, "to") + "]}"
+	f.ClusterPolicies().Put(parseCluster(t, "p", "{"+adminForAll+rules))
+	far, near := remotePod("x", 0, "k=a"), &Pod{Namespace: "x", Name: "x/pod", Labels: MakeLabels(nil)}
+	for number := range uint16(1000) {
+		far.Ports = append(far.Ports, NamedPort{PortName{"admin", flows.TCP}, 1 + number})
+	}
+	near.Ports = far.Ports
+	f.AllPods().Put(far)
+	f.OwnPods().Put(near)
+	if problems, count := f.compile(t, node).Problems, len(f.tierFlows(t)); len(problems) > 0 || count > 50 {
+		t.Errorf("there are %d flows, and the problems %q", count, problems)
+	}
+	if id, _ := f.tiers.peers.identities.at(far.Addresses[0]); id.Kind != flows.UnknownPod {
+		t.Errorf("the other node's pod is %+v", id)
+	}
+	if cases := f.subjectCases(node.Pods[0]); !slices.Contains(cases, flows.ByDefault) {
+		t.Errorf("the local pod has the cases %v", cases)
+	}
+}
+
+func TestAddressLosesItsIdentityWhileAnotherPolicyWaitsForTheNodes(t *testing.T) {
+	f, node := onePod(1)
+	f.ForgetNodes()
+	f.ClusterPolicies().Put(parseCluster(t, "p", "{"+adminForAll+", ingress: [{action: Accept, from: [{namespaces: {}}]}]}"))
+	f.compile(t, node)
+	f.ClusterPolicies().Put(parseCluster(t, "q", "{"+adminForAll+", egress: [{action: Deny, to: [{nodes: {}}]}]}"))
+	gone := remotePod("x", 0, "k=n0")
+	f.AllPods().Delete(gone)
+	waiting := f.compile(t, node).Waiting
+	if all := strings.Join(f.tierFlows(t), "\n"); len(waiting) == 0 || strings.Contains(all, gone.Addresses[0].String()) {
+		t.Errorf("%v wait, and the flows are:\n%s", waiting, all)
+	}
+}
+
 func FuzzDecodeCluster(f *testing.F) {
 	random := rand.New(rand.NewPCG(3, 0))
 	for range 10 {
@@ -309,7 +369,7 @@ func FuzzDecodeCluster(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, spec []byte) {
 		store, node := onePod(2)
-		store.ClusterPolicies().Put(DecodeCluster("p", "1", spec))
+		store.ClusterPolicies().Put(DecodeCluster("p", spec))
 		store.compile(t, node)
 		store.tierFlows(t)
 		for _, rule := range store.tierRules() {

@@ -21,7 +21,7 @@ func (r rig) clusterPolicy(rules string) {
 	if err != nil {
 		r.t.Fatal(err)
 	}
-	r.api.store.ClusterPolicies().Put(policy.DecodeCluster("p", spec, encoded))
+	r.api.store.ClusterPolicies().Put(policy.DecodeCluster("p", encoded))
 	synctest.Wait()
 }
 
