@@ -7,8 +7,8 @@ import (
 	of "github.com/plait-net/plait/ovs/openflow"
 )
 
-// TierTableFlows returns the flows that a direction needs while any pod has a gate in it.
-func TierTableFlows(d Direction) []of.Flow {
+// TierBypassFlows returns those that pass what no tier judges. A direction needs them while any pod has a gate in it.
+func TierBypassFlows(d Direction) []of.Flow {
 	r := &rules{cookie: KindTier.Cookie()}
 	r.add(d.table(), priorityTierReply, of.Where(state(of.CTReply, 0)), d.pass())
 	r.add(d.table(), priorityTierReply, of.Where(state(of.CTRelated, of.CTReply)), d.pass())
@@ -18,8 +18,15 @@ func TierTableFlows(d Direction) []of.Flow {
 			r.add(d.table(), priorityTierHost, of.Where(f.packets(), from(sideGateway), of.IPTTL.Is(HostTTL)), d.pass())
 		}
 	}
+	return r.flows
+}
+
+// TierDefaultFlows returns the defaults of the tables that a direction's gates lead to.
+func TierDefaultFlows(d Direction) []of.Flow {
+	r := &rules{cookie: KindTier.Cookie()}
 	r.add(d.peerTable(), priorityMiss, everything, Identity{}.assign(d))
 	for _, tier := range []Tier{Admin, Baseline} {
+		// What no rule matches is noted as a Pass of rule 0, so that the gates need not tell the two apart.
 		noRule := TierRule{Tier: tier, Direction: d, Action: Pass}
 		r.add(noRule.layout().table, priorityMiss, everything, noRule.verdict())
 	}

@@ -32,8 +32,10 @@ func exampleTiers() []of.Flow {
 
 	return slices.Concat(
 		t.Flows(),
-		TierTableFlows(Ingress),
-		TierTableFlows(Egress),
+		TierBypassFlows(Ingress),
+		TierBypassFlows(Egress),
+		TierDefaultFlows(Ingress),
+		TierDefaultFlows(Egress),
 		Policies{Audit: true}.GateFlows(Egress, pod),
 		Policies{Isolated: [2][]netip.Addr{Ingress: {pod}}}.GateFlows(Ingress, pod),
 		SubnetIdentityFlows(Ingress, prefix("10.244.2.0/24")),

@@ -6,7 +6,6 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/internal/engine"
-	"github.com/plait-net/plait/pkg/internal/pods"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
@@ -23,15 +22,14 @@ var directions = []flows.Direction{flows.Ingress, flows.Egress}
 
 func memberOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the policies' peer", addr) }
 
-func isolationOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the isolation of", addr) }
-
 // switchRules knows which flows the engine has been asked for.
 type switchRules struct {
 	// The flows of isolation were made for this scope and these pods.
 	audit       auditScope
 	podsVersion int
 
-	isolated, members map[netip.Addr]bool
+	isolation guards
+	members   map[netip.Addr]bool
 	// leftToHost is true while the switch passes what the host judges.
 	leftToHost bool
 }
@@ -75,7 +73,7 @@ func (r *switchRules) apply(update policy.Update, audit auditScope, in *engine.I
 	if update.Changed || audit != r.audit || in.PodsVersion != r.podsVersion {
 		r.audit = audit
 		r.podsVersion = in.PodsVersion
-		r.isolate(isolationFlows(p), in.Pods, wants)
+		r.isolation.set("the isolation of", isolationFlows(p), in.Pods, wants)
 	}
 	for addr, rules := range update.Members {
 		wants.SetFlows(memberOwner(addr), p.Member(addr, rules))
@@ -103,22 +101,4 @@ func isolationFlows(p flows.Policies) map[netip.Addr][]openflow.Flow {
 		}
 	}
 	return byAddress
-}
-
-// isolate makes each address's flows the guard of its pod's port, so that no pod is ever on the switch without them.
-func (r *switchRules) isolate(byAddress map[netip.Addr][]openflow.Flow, local []pods.Pod, wants *engine.Wants) {
-	for addr := range r.isolated {
-		if byAddress[addr] == nil {
-			wants.SetFlows(isolationOwner(addr), nil)
-		}
-	}
-	r.isolated = map[netip.Addr]bool{}
-	for _, pod := range local {
-		for _, addr := range pod.Addresses {
-			if guard := byAddress[addr]; guard != nil {
-				wants.SetGuard(isolationOwner(addr), pod.Link, guard)
-				r.isolated[addr] = true
-			}
-		}
-	}
 }

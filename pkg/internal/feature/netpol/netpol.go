@@ -221,7 +221,7 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	update.Policies = n.audit.applyTo(update.Policies)
 	update.Policies.AllInSwitch = true // leaveToHost makes the exception
 	n.flows.apply(update, n.audit, in, wants)
-	if gatesChanged := n.tiers.apply(update, n.audit, wants); gatesChanged {
+	if gatesChanged := n.tiers.apply(update, n.audit, in, wants); gatesChanged {
 		in.Isolated = union(update.Policies.Isolated[flows.Ingress], update.Tiers.Denied[flows.Ingress])
 	}
 	n.loaded = true

@@ -134,7 +134,7 @@ func (a *adoption) denials(p flows.Policies, local []pods.Pod) (denials []openfl
 			}
 		}
 		if anyShut {
-			denials = append(denials, flows.TierTableFlows(d)...)
+			denials = append(denials, flows.TierBypassFlows(d)...)
 		}
 	}
 	return denials

@@ -10,15 +10,21 @@ import (
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
-var gatesOwner = engine.Owner{Kind: "the gates of the cluster policies"}
+var (
+	tierBypassOwner = engine.Owner{Kind: "what passes all cluster policies"}
+	tierTablesOwner = engine.Owner{Kind: "the cluster policies' tables"}
+)
 
 // tierRules knows which flows of the cluster policies the engine has been asked for.
-// They are all essential, since without any one of them a Deny might not match.
+// Those in the tiers' own tables are essential, since without any one of them a Deny might not match.
+// The others share their tables with NetworkPolicies, and must not stop all commits when those fill one.
 type tierRules struct {
 	parts map[policy.Part]bool
+	gates guards
 	// The gates were made for these.
 	gated, denied [2][]netip.Addr
 	audit         auditScope
+	podsVersion   int
 }
 
 // clear withdraws those that the first update of a store would not replace.
@@ -30,7 +36,7 @@ func (r *tierRules) clear(wants *engine.Wants) {
 }
 
 // apply reports whether it has made the gates anew, which it does with each change to the NetworkPolicies too.
-func (r *tierRules) apply(update policy.Update, audit auditScope, wants *engine.Wants) (gatesChanged bool) {
+func (r *tierRules) apply(update policy.Update, audit auditScope, in *engine.Inputs, wants *engine.Wants) (gatesChanged bool) {
 	t := update.Tiers
 	for part, all := range t.Flows {
 		wants.SetEssential(engine.Owner(part), all)
@@ -41,29 +47,36 @@ func (r *tierRules) apply(update policy.Update, audit auditScope, wants *engine.
 		}
 	}
 	samePods := func(a, b [2][]netip.Addr) bool { return slices.EqualFunc(a[:], b[:], slices.Equal) }
-	if !update.Changed && audit == r.audit && samePods(t.Gated, r.gated) && samePods(t.Denied, r.denied) {
+	sameNode := !update.Changed && audit == r.audit && in.PodsVersion == r.podsVersion
+	if sameNode && samePods(t.Gated, r.gated) && samePods(t.Denied, r.denied) {
 		return false
 	}
 	r.gated = t.Gated
 	r.denied = t.Denied
 	r.audit = audit
-	wants.SetEssential(gatesOwner, gateFlows(update.Policies, t.Gated))
+	r.podsVersion = in.PodsVersion
+	r.setGates(update.Policies, in, wants)
 	for d, label := range deniedLabels {
 		wants.SetLabel(label, joinAddresses(t.Denied[d]))
 	}
 	return true
 }
 
-func gateFlows(p flows.Policies, gated [2][]netip.Addr) (all []openflow.Flow) {
+func (r *tierRules) setGates(p flows.Policies, in *engine.Inputs, wants *engine.Wants) {
+	var bypasses, defaults []openflow.Flow
+	gates := map[netip.Addr][]openflow.Flow{}
 	for _, d := range directions {
-		if len(gated[d]) > 0 {
-			all = append(all, flows.TierTableFlows(d)...)
+		if len(r.gated[d]) > 0 {
+			bypasses = append(bypasses, flows.TierBypassFlows(d)...)
+			defaults = append(defaults, flows.TierDefaultFlows(d)...)
 		}
-		for _, addr := range gated[d] {
-			all = append(all, p.GateFlows(d, addr)...)
+		for _, addr := range r.gated[d] {
+			gates[addr] = append(gates[addr], p.GateFlows(d, addr)...)
 		}
 	}
-	return all
+	wants.SetFlows(tierBypassOwner, bypasses)
+	wants.SetEssential(tierTablesOwner, defaults)
+	r.gates.set("the gates of", gates, in.Pods, wants)
 }
 
 // union returns the addresses of two lists, in order.

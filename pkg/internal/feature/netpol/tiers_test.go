@@ -7,10 +7,12 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/config"
 	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/engine/enginetest"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
 
@@ -99,5 +101,23 @@ func TestClusterPoliciesLeaveNothingOnceTheyAreOff(t *testing.T) {
 		})
 		r.mustHave(false, "cookie=0x700b")
 		r.mustHave(false, "table=50,")
+	})
+}
+
+func TestTenantThatFillsATableDoesNotKeepOutAClusterPolicy(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.addPod("hog", 2)
+		r.policy("hog", `{podSelector: {}, egress: [{ports: [{port: 1001, endPort: 65534}]}]}`)
+		r.Change(func(m *enginetest.Model) {
+			for _, flow := range m.Flows {
+				if flows.OfPolicies(flow) && directionOf(flow) == flows.Egress {
+					m.TableRoom++
+				}
+			}
+		})
+		r.clusterPolicy(denyRange)
+		r.mustWarn("NetworkPolicy hog/p is refused")
+		r.mustHave(true, "table=50,priority=510,ip,ip_src=10.244.1.2,")
+		r.mustHave(true, "table=50,priority=550,")
 	})
 }
