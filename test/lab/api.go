@@ -114,6 +114,9 @@ func (a *API) Start(flags ...string) {
 	if a.lab.ServicesForbidden {
 		authorization = "--authorization-mode=RBAC"
 	}
+	if a.lab.RecordRequests {
+		flags = append(a.auditFlags(), flags...)
+	}
 	a.Server = a.lab.Underlay.Start("kube-apiserver", append([]string{
 		"--etcd-servers=http://127.0.0.1:2379", "--advertise-address=" + Router.String(), "--cert-dir=" + a.dir,
 		"--tls-cert-file=" + filepath.Join(a.dir, "server.crt"), "--tls-private-key-file=" + key,

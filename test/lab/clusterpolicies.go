@@ -23,6 +23,7 @@ const (
 
 	crdName       = "clusternetworkpolicies." + v1beta1.GroupName
 	policyVersion = v1beta1.GroupName + "/v1beta1"
+	validSpec     = `{tier: Admin, priority: 0, subject: {namespaces: {}}}`
 
 	// ClusterPolicyCRDPath is the path of the CRD.
 	ClusterPolicyCRDPath = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/" + crdName
@@ -47,7 +48,7 @@ func findPolicyAPI() error {
 // InstallClusterPolicyCRD installs the CRD of ClusterNetworkPolicy, and waits until it is served.
 func (a *API) InstallClusterPolicyCRD() {
 	a.lab.t.Helper()
-	a.applyCRD(a.readCRD(), `{tier: Admin, priority: 0, subject: {namespaces: {}}}`)
+	a.applyCRD(a.readCRD(), validSpec)
 }
 
 // InstallLooseClusterPolicyCRD installs a CRD that checks nothing and keeps unknown fields, or changes the installed
@@ -64,6 +65,41 @@ func (a *API) InstallLooseClusterPolicyCRD() {
 	}
 	Must(t, unstructured.SetNestedSlice(crd, versions, "spec", "versions"))
 	a.applyCRD(crd, `{unknown: true}`)
+}
+
+// InstallConvertingClusterPolicyCRD installs a CRD that stores policies in the older version, for BreakConversion.
+func (a *API) InstallConvertingClusterPolicyCRD() {
+	t := a.lab.t
+	t.Helper()
+	crd := a.readCRD()
+	versions, _, err := unstructured.NestedSlice(crd, "spec", "versions")
+	Must(t, err)
+	for _, version := range versions {
+		fields := version.(map[string]any)
+		fields["storage"] = fields["name"] == "v1alpha2"
+	}
+	Must(t, unstructured.SetNestedSlice(crd, versions, "spec", "versions"))
+	a.applyCRD(crd, validSpec)
+}
+
+// BreakConversion gives that CRD a webhook that nobody serves, and waits until the list of policies fails.
+// There must be a policy.
+func (a *API) BreakConversion() {
+	a.lab.t.Helper()
+	a.Patch(ClusterPolicyCRDPath, `{"spec": {"conversion": {"strategy": "Webhook",
+		"webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:%d"}}}}}`, ClosedPort)
+	Eventually(a.lab.t, "the list of ClusterNetworkPolicies fails", func() error {
+		return Expect(a.Try(a.Client.Get().AbsPath(ClusterPoliciesPath), nil) != nil, "it works")
+	})
+}
+
+// MendConversion undoes BreakConversion.
+func (a *API) MendConversion() {
+	a.lab.t.Helper()
+	a.Patch(ClusterPolicyCRDPath, `{"spec": {"conversion": {"strategy": "None", "webhook": null}}}`)
+	Eventually(a.lab.t, "the list of ClusterNetworkPolicies works", func() error {
+		return a.Try(a.Client.Get().AbsPath(ClusterPoliciesPath), nil)
+	})
 }
 
 func (a *API) readCRD() (crd map[string]any) {

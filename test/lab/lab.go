@@ -28,8 +28,10 @@ type Spec struct {
 	Kubernetes bool
 	// ServicesForbidden turns RBAC on, and gives the agents the first release's role, which lacks Services.
 	ServicesForbidden bool
-	Families          Families
-	IPv6Underlay      bool
+	// RecordRequests makes the API server record the agents' requests. It needs ServicesForbidden.
+	RecordRequests bool
+	Families       Families
+	IPv6Underlay   bool
 	// ProbePeers leaves the agents' probe on. Otherwise it is off, so that tests can count packets and flows.
 	ProbePeers bool
 	// Flags go to every agent.

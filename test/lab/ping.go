@@ -78,6 +78,8 @@ func (p *pinger) receive(buffer []byte) (int, error) {
 	}
 }
 
+var errNoAnswer = errors.New("got no answer")
+
 // Ping sends a few packets of the given size, one after the other. Each must be answered, and only once.
 func (h *Host) Ping(to netip.Addr, size int) error { return h.ping(to, size, 4, attemptTime()) }
 
@@ -95,7 +97,7 @@ func (h *Host) ping(to netip.Addr, size, count int, limit time.Duration) error {
 		}
 		switch number, err := p.receive(buffer); {
 		case TimedOut(err):
-			return fmt.Errorf("ping %d of %d bytes from %s to %s got no answer", i, size, h.Name, to)
+			return fmt.Errorf("ping %d of %d bytes from %s to %s %w", i, size, h.Name, to, errNoAnswer)
 		case err != nil:
 			return err
 		case number != i:
@@ -103,6 +105,13 @@ func (h *Host) ping(to netip.Addr, size, count int, limit time.Duration) error {
 		}
 	}
 	return nil
+}
+
+// PingDenied sends one ping, and returns an error unless it times out although an echo service listens there.
+func (h *Host) PingDenied(to netip.Addr) error {
+	err := h.ping(to, 100, 1, attemptTime())
+	unanswered := Expect(errors.Is(err, errNoAnswer), "%s pings %s, and in place of a timeout gets: %v", h.Name, to, err)
+	return errors.Join(unanswered, h.Listening("udp", Echo(to)))
 }
 
 // WaitPing waits until an address answers.

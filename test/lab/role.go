@@ -3,6 +3,8 @@ package lab
 import (
 	"errors"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // Grant is a rule that the agents' role has gained since the first release.
@@ -33,6 +35,15 @@ func (a *API) SetRole(grants ...Grant) {
 			`metadata: {name: plait}, rules: [`+strings.Join(rules, ", ")+`]`),
 		a.Apply("/apis/"+group+"/v1/clusterrolebindings", "plait", group+"/v1", "ClusterRoleBinding", `metadata: {name: plait},
 			roleRef: {apiGroup: `+group+`, kind: ClusterRole, name: plait}, subjects: [{kind: User, name: agent}]`)))
+}
+
+// WaitListForbidden waits until the server no longer lets the agents list a resource.
+func (a *API) WaitListForbidden(path string) {
+	a.lab.t.Helper()
+	Eventually(a.lab.t, "the agents may not list "+path, func() error {
+		err := a.Try(a.Client.Get().AbsPath(path).SetHeader("Impersonate-User", "agent"), nil)
+		return Expect(apierrors.IsForbidden(err), "a request ends with %v", err)
+	})
 }
 
 // AllowServices sets the agents' role to the chart's, or to the first release's, which lacks Services.

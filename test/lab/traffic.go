@@ -25,15 +25,21 @@ func Echo(addr netip.Addr) netip.AddrPort { return netip.AddrPortFrom(addr, Echo
 // the caller under. Over TCP it then sends back all that it gets.
 func (h *Host) Serve() {
 	h.t.Helper()
+	h.ServeOn(EchoPort)
+}
+
+// ServeOn is Serve for any port.
+func (h *Host) ServeOn(port int) {
+	h.t.Helper()
 	Must(h.t, h.Do(func() error {
 		for _, family := range []string{"4", "6"} {
-			listener, err := net.Listen("tcp"+family, fmt.Sprint(":", EchoPort))
+			listener, err := net.Listen("tcp"+family, fmt.Sprint(":", port))
 			if err != nil {
 				return err
 			}
 			h.own(listener)
 			go h.serveTCP(listener)
-			socket, err := net.ListenUDP("udp"+family, &net.UDPAddr{Port: EchoPort})
+			socket, err := net.ListenUDP("udp"+family, &net.UDPAddr{Port: port})
 			if err != nil {
 				return err
 			}
