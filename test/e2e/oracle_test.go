@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 
@@ -8,13 +9,22 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/network-policy-api/apis/v1beta1"
 )
 
-// world judges connections as the NetworkPolicy API's documentation words it. It
-// shares no code with the agent, not even Kubernetes' label selectors.
+// world judges connections as the APIs of NetworkPolicy and ClusterNetworkPolicy word it.
+// It shares no code with the agent, not even Kubernetes' label selectors.
 type world struct {
-	namespaces map[string]map[string]string
-	policies   map[string]networkingv1.NetworkPolicy
+	namespaces      map[string]map[string]string
+	policies        map[string]networkingv1.NetworkPolicy
+	clusterPolicies map[string]v1beta1.ClusterNetworkPolicySpec
+	machines        map[string]*machine
+}
+
+// machine is a Node, with the addresses of its status.
+type machine struct {
+	labels    map[string]string
+	addresses []netip.Addr
 }
 
 // party is one end of a connection. Without a namespace, it is no pod.
@@ -23,6 +33,8 @@ type party struct {
 	labels          map[string]string
 	ports           []corev1.ContainerPort
 	address         netip.Addr
+	// unreported is true for an address in a node's pod subnet that no Pod's status has.
+	unreported bool
 }
 
 type connection struct {
@@ -47,13 +59,27 @@ func fits(s *metav1.LabelSelector, labels map[string]string) bool {
 	return true
 }
 
-// admits says whether the policies of one end, "Ingress" or "Egress", let a connection through.
-func (w world) admits(side networkingv1.PolicyType, c connection) bool {
-	own, other := c.to, c.from
+func (c connection) String() string {
+	describe := func(p party) string { return fmt.Sprintf("%s (%s, %v, %v)", p.name, p.address, p.labels, p.ports) }
+	return fmt.Sprintf("%s %d from %s to %s", c.protocol, c.port, describe(c.from), describe(c.to))
+}
+
+// ends returns the party whose policies count on one side, "Ingress" or "Egress", and its peer.
+func (c connection) ends(side networkingv1.PolicyType) (own, other party) {
 	if side == "Egress" {
-		own, other = c.from, c.to
+		return c.from, c.to
 	}
-	isolated := false
+	return c.to, c.from
+}
+
+// admits says whether the NetworkPolicies of one side let a connection through.
+func (w world) admits(side networkingv1.PolicyType, c connection) bool {
+	isolated, allowed := w.askNetworkPolicies(side, c)
+	return !isolated || allowed
+}
+
+func (w world) askNetworkPolicies(side networkingv1.PolicyType, c connection) (isolated, allowed bool) {
+	own, other := c.ends(side)
 	for _, p := range w.policies {
 		types := p.Spec.PolicyTypes
 		if len(types) == 0 {
@@ -67,16 +93,16 @@ func (w world) admits(side networkingv1.PolicyType, c connection) bool {
 		isolated = true
 		for _, rule := range p.Spec.Ingress {
 			if side == "Ingress" && w.anyPeer(rule.From, p.Namespace, other) && anyPort(rule.Ports, c) {
-				return true
+				return true, true
 			}
 		}
 		for _, rule := range p.Spec.Egress {
 			if side == "Egress" && w.anyPeer(rule.To, p.Namespace, other) && anyPort(rule.Ports, c) {
-				return true
+				return true, true
 			}
 		}
 	}
-	return !isolated
+	return isolated, false
 }
 
 func (w world) anyPeer(peers []networkingv1.NetworkPolicyPeer, namespace string, p party) bool {

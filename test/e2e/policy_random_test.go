@@ -8,7 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"regexp"
-	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
@@ -115,7 +116,13 @@ type actor struct {
 	node      string
 	addresses []netip.Addr
 	pod       *lab.Pod
+	// serves is true if it has a real echo service.
+	serves bool
+	// onlyListens is true if no packet comes from its addresses.
+	onlyListens bool
 }
+
+func (a actor) livesOn(n *lab.Node) bool { return a.pod != nil && a.node == n.Name }
 
 func (a actor) in(family int) party { a.address = a.addresses[family]; return a.party }
 
@@ -128,33 +135,40 @@ type randomCluster struct {
 	actors []*actor
 }
 
-func TestSwitchAgreesWithAnIndependentEvaluatorOnRandomPolicies(t *testing.T) {
+func startRandomCluster(t *testing.T) *randomCluster {
 	t.Parallel()
 	c := &randomCluster{t: t, dice: dice{lab.Random(t)}}
 	c.Lab = lab.Start(t, lab.Spec{Kubernetes: true, Families: lab.DualStack, Flags: []string{withoutCopies}}, "east", "west")
-	c.world = world{map[string]map[string]string{}, map[string]networkingv1.NetworkPolicy{}}
+	c.namespaces = map[string]map[string]string{}
+	c.policies = map[string]networkingv1.NetworkPolicy{}
 	c.populate()
+	return c
+}
+
+func TestSwitchAgreesWithAnIndependentEvaluatorOnRandomPolicies(t *testing.T) {
+	c := startRandomCluster(t)
 	verdicts := map[bool]int{}
 	for round := range 24 {
 		for range 4 {
 			c.mutate()
 		}
-		var counted map[bool]int
-		lab.Eventually(t, fmt.Sprint("the tracer agrees in round ", round), func() (err error) {
-			counted, err = c.traceAll()
-			return err
-		})
-		verdicts[true], verdicts[false] = verdicts[true]+counted[true], verdicts[false]+counted[false]
+		for _, q := range c.compareTraces(round, 6) {
+			verdicts[q.fates[delivered]]++
+		}
 		if round%6 == 5 {
-			lab.Eventually(t, fmt.Sprint("real packets agree in round ", round), c.sendAll)
-			if sent := c.Nodes[0].RestartAgent(syscall.SIGKILL).Counters; sent.FlowChanges > 0 {
-				t.Errorf("the history of the policies left a trace: a fresh agent sent %+v", sent)
-			}
+			c.comparePackets(round)
+			c.mustHaveNoHistory()
 		}
 	}
 	t.Logf("%d traced connections were allowed, and %d denied", verdicts[true], verdicts[false])
 	if min(verdicts[true], verdicts[false]) < (verdicts[true]+verdicts[false])/20 {
 		t.Error("that is too one-sided to prove much")
+	}
+}
+
+func (c *randomCluster) mustHaveNoHistory() {
+	if sent := c.Nodes[0].RestartAgent(syscall.SIGKILL).Counters; sent.FlowChanges > 0 {
+		c.t.Errorf("the history of the policies left a trace: a fresh agent sent %+v", sent)
 	}
 }
 
@@ -183,11 +197,12 @@ func (c *randomCluster) populate() {
 		} else {
 			a.pod = c.Nodes[i%3].Schedule(a.name, a.labels, a.ports...)
 			a.addresses = a.pod.Addresses
+			a.serves = true
 		}
 		c.actors = append(c.actors, a)
 	}
 	c.actors[0].pod.MustReach(c.actors[1].addresses...)
-	c.actors = append(c.actors, &actor{party: party{name: "outside"}, addresses: c.Underlay.Addresses})
+	c.actors = append(c.actors, &actor{party: party{name: "outside"}, addresses: c.Underlay.Addresses, serves: true})
 }
 
 func (c *randomCluster) mutate() {
@@ -212,87 +227,175 @@ func (c *randomCluster) mutate() {
 	}
 }
 
-var (
-	policyDrop  = regexp.MustCompile(`cookie 0x700200000000000[ab]`)
-	outputTable = regexp.MustCompile(`(?m)^80\. reg1=`)
-)
+// delivered is the fate of a connection that nothing drops. The other fates are the reasons of drops.
+const delivered = "delivered"
 
-// traceAll asks each switch about every connection that it judges.
-func (c *randomCluster) traceAll() (verdicts map[bool]int, _ error) {
-	verdicts = map[bool]int{}
-	for _, n := range c.Nodes {
-		// ovs-appctl's own protocol, without a process for each of thousands of questions.
-		control, err := net.Dial("unix", n.Outside(fmt.Sprintf("/run/openvswitch/ovs-vswitchd.%d.ctl", n.Vswitchd.PID())))
-		lab.Must(c.t, err)
-		defer control.Close()
-		requests, replies := json.NewEncoder(control), json.NewDecoder(control)
-		for _, from := range c.actors {
-			for _, to := range c.actors {
-				if from == to || from.node != n.Name && to.node != n.Name || to.node == "" {
-					continue
-				}
-				for range 6 {
-					family := c.dice.IntN(2)
-					protocol := one(c.dice, protocols...)
-					port := one[int32](c.dice, 53, 54, 8080, 8081, 8082)
-					conn := connection{from.in(family), to.in(family), protocol, port}
-					want := (from.node != n.Name || c.admits("Egress", conn)) && (to.node != n.Name || c.admits("Ingress", conn))
-					lab.Must(c.t, control.SetDeadline(time.Now().Add(lab.Patience())))
-					var reply struct{ Result, Error string }
-					packet := c.describe(from, n, conn)
-					request := map[string]any{"id": 0, "method": "ofproto/trace", "params": []string{api.Bridge, packet}}
-					lab.Must(c.t, errors.Join(requests.Encode(request), replies.Decode(&reply)))
-					if outputTable.MatchString(reply.Result) != want || policyDrop.MatchString(reply.Result) == want {
-						policies, _ := json.Marshal(c.policies)
-						return nil, fmt.Errorf("on %s, %+v should be allowed: %t\n%s%s\n%v %s",
-							n.Name, conn, want, reply.Result, reply.Error, c.namespaces, policies)
-					}
-					verdicts[want]++
-				}
+// question is a connection, and what may become of it in one node's switch.
+type question struct {
+	connection
+	node   *lab.Node
+	sender *actor
+	// fates has several only where policies of equal priority disagree.
+	fates map[string]bool
+	// rulings are those that lead to the fates.
+	rulings []ruling
+}
+
+// foresee returns what may become of a connection that is judged on the given sides, in their order.
+func (w world) foresee(conn connection, sides ...networkingv1.PolicyType) (fates map[string]bool, rulings []ruling) {
+	fates = map[string]bool{}
+	for _, side := range sides {
+		goesOn := false
+		for _, r := range w.judge(side, conn) {
+			rulings = append(rulings, r)
+			if r.drop == "" {
+				goesOn = true
+			} else {
+				fates[r.drop] = true
+			}
+		}
+		if !goesOn {
+			return fates, rulings
+		}
+	}
+	fates[delivered] = true
+	return fates, rulings
+}
+
+// drawQuestions returns so many connections for each pair of actors that a node judges.
+func (c *randomCluster) drawQuestions(n *lab.Node, perPair int) (questions []question) {
+	for _, from := range c.actors {
+		for _, to := range c.actors {
+			var sides []networkingv1.PolicyType
+			if from.livesOn(n) {
+				sides = append(sides, "Egress")
+			}
+			if to.livesOn(n) {
+				sides = append(sides, "Ingress")
+			}
+			if from == to || len(sides) == 0 || from.onlyListens || from.pod == nil && from.node == n.Name {
+				continue
+			}
+			for range perPair {
+				family := c.dice.IntN(2)
+				protocol := one[corev1.Protocol](c.dice, "TCP", "TCP", "UDP", "UDP", "SCTP", "SCTP", "ICMP")
+				port := one[int32](c.dice, 53, 54, 8080, 8081, 8082)
+				q := question{connection: connection{from.in(family), to.in(family), protocol, port}, node: n, sender: from}
+				q.fates, q.rulings = c.foresee(q.connection, sides...)
+				questions = append(questions, q)
 			}
 		}
 	}
-	return verdicts, nil
+	return questions
 }
 
-func (c *randomCluster) describe(from *actor, n *lab.Node, conn connection) string {
+// compareTraces waits until each switch answers one set of questions as the evaluator does, and returns them.
+func (c *randomCluster) compareTraces(round, perPair int) (all []question) {
+	for _, n := range c.Nodes {
+		questions := c.drawQuestions(n, perPair)
+		lab.Eventually(c.t, fmt.Sprint("the tracer agrees in round ", round), func() error { return c.trace(n, questions) })
+		all = append(all, questions...)
+	}
+	return all
+}
+
+func (c *randomCluster) trace(n *lab.Node, questions []question) error {
+	// ovs-appctl's own protocol, without a process for each of thousands of questions.
+	control, err := net.Dial("unix", n.Outside(fmt.Sprintf("/run/openvswitch/ovs-vswitchd.%d.ctl", n.Vswitchd.PID())))
+	lab.Must(c.t, err)
+	defer control.Close()
+	requests, replies := json.NewEncoder(control), json.NewDecoder(control)
+	for _, q := range questions {
+		lab.Must(c.t, control.SetDeadline(time.Now().Add(lab.Patience())))
+		var reply struct{ Result, Error string }
+		request := map[string]any{"id": 0, "method": "ofproto/trace", "params": []string{api.Bridge, q.packet()}}
+		lab.Must(c.t, errors.Join(requests.Encode(request), replies.Decode(&reply)))
+		if fate := fateIn(reply.Result); !q.fates[fate] {
+			return fmt.Errorf("on %s, the fate of %+v is %q, but the rulings are %+v\n%s%s\n%s",
+				n.Name, q.connection, fate, q.rulings, reply.Result, reply.Error, c.describeWorld())
+		}
+	}
+	return nil
+}
+
+func (c *randomCluster) describeWorld() string {
+	policies, _ := json.Marshal(c.policies)
+	clusterPolicies, _ := json.Marshal(c.clusterPolicies)
+	text := fmt.Sprintf("namespaces: %v\n%s\n%s", c.namespaces, policies, clusterPolicies)
+	for name, m := range c.machines {
+		text += fmt.Sprintf("\nnode %s: %v", name, m.labels)
+	}
+	return text
+}
+
+var dropCookie = regexp.MustCompile(`cookie (0x7002[0-9a-f]{12})`)
+
+// fateIn reads a trace. One that shows no fate, or several, gives a text that is no fate.
+func fateIn(trace string) string {
+	var fates []string
+	for _, match := range dropCookie.FindAllStringSubmatch(trace, -1) {
+		cookie, _ := strconv.ParseUint(match[1], 0, 64)
+		drop, _ := flows.DropOf(openflow.Cookie(cookie))
+		fates = append(fates, drop.String())
+	}
+	if strings.Contains(trace, "\n80. reg1=") {
+		fates = append(fates, delivered)
+	}
+	return strings.Join(fates, " and ")
+}
+
+// packet describes the connection's first packet to the tracer.
+func (q question) packet() string {
 	entry := "in_port=" + api.Gateway
-	if from.node == n.Name {
+	if from := q.sender; from.livesOn(q.node) {
 		entry = fmt.Sprintf("in_port=%s,dl_src=%s", from.pod.Link(), flows.PodMAC(from.addresses[0]))
 	} else if from.node != "" {
 		peer := map[string]int{"east": 11, "west": 12, "far": 50}[from.node]
 		entry = fmt.Sprintf("in_port=%s,tun_id=1,tun_src=192.0.2.%d", api.Tunnel, peer)
 	}
-	protocol, suffix, prefix := strings.ToLower(string(conn.protocol)), "", "nw"
-	if conn.from.address.Is6() {
-		suffix, prefix = "6", "ipv6"
+	protocol, suffix, prefix, echo := strings.ToLower(string(q.protocol)), "", "nw", "icmp_type=8"
+	if q.from.address.Is6() {
+		suffix, prefix, echo = "6", "ipv6", "icmpv6_type=128"
 	}
-	if protocol == "tcp" {
-		suffix += ",tcp_flags=syn"
+	details := fmt.Sprintf("%s_dst=%d", protocol, q.port)
+	switch protocol {
+	case "tcp":
+		details += ",tcp_flags=syn"
+	case "icmp":
+		details = echo
 	}
-	return fmt.Sprintf("%s,%s%s,nw_ttl=64,%s_src=%s,%[4]s_dst=%[6]s,%[2]s_dst=%[7]d",
-		entry, protocol, suffix, prefix, conn.from.address, conn.to.address, conn.port)
+	return fmt.Sprintf("%s,%s%s,nw_ttl=64,%s_src=%s,%[4]s_dst=%[6]s,%s",
+		entry, protocol, suffix, prefix, q.from.address, q.to.address, details)
 }
 
-// sendAll calls from every real pod to every other, and to the outside, which the host judges.
-func (c *randomCluster) sendAll() error {
-	var calls sync.WaitGroup
-	var mu sync.Mutex
-	var failures error
+// comparePackets calls from every real pod to all that really listens.
+func (c *randomCluster) comparePackets(round int) {
+	var checks []func() error
 	for _, from := range c.actors {
-		skipped := func(to *actor) bool { return from.pod == nil || to == from || to.node == "far" }
-		for _, to := range slices.DeleteFunc(slices.Clone(c.actors), skipped) {
+		for _, to := range c.actors {
+			if from.pod == nil || to == from || !to.serves {
+				continue
+			}
 			family := c.dice.IntN(2)
-			conn := connection{from.in(family), to.in(family), one(c.dice, protocols[:2]...), lab.EchoPort}
-			calls.Go(func() {
-				want := c.admits("Egress", conn) && c.admits("Ingress", conn)
-				err := call{from.pod.Host, lab.Echo(conn.to.address), want}.try(strings.ToLower(string(conn.protocol)))
-				mu.Lock()
-				defer mu.Unlock()
-				failures = errors.Join(failures, lab.Expect(err == nil, "%+v: %v", conn, err))
+			protocol := one[corev1.Protocol](c.dice, "TCP", "UDP", "ICMP")
+			conn := connection{from.in(family), to.in(family), protocol, lab.EchoPort}
+			fates, _ := c.foresee(conn, "Egress", "Ingress")
+			if fates[delivered] && len(fates) > 1 {
+				continue // either outcome would be right
+			}
+			checks = append(checks, func() error {
+				err := call{from.pod.Host, lab.Echo(conn.to.address), fates[delivered]}.try(strings.ToLower(string(protocol)))
+				return lab.Expect(err == nil, "%+v: %v", conn, err)
 			})
 		}
 	}
-	calls.Wait()
-	return failures
+	lab.Eventually(c.t, fmt.Sprint("real packets agree in round ", round), func() error {
+		var calls sync.WaitGroup
+		failures := make([]error, len(checks))
+		for i, check := range checks {
+			calls.Go(func() { failures[i] = check() })
+		}
+		calls.Wait()
+		return errors.Join(failures...)
+	})
 }

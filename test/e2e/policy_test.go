@@ -31,7 +31,12 @@ func denied(from *lab.Host, to netip.AddrPort) call  { return call{from, to, fal
 
 // try makes the call once, and returns an error unless it turns out as it should.
 func (c call) try(protocol string) error {
-	if !c.allowed {
+	switch {
+	case protocol == "icmp" && c.allowed:
+		return c.from.Ping(c.to.Addr(), 100)
+	case protocol == "icmp":
+		return c.from.PingDenied(c.to.Addr())
+	case !c.allowed:
 		return c.from.Denied(protocol, c.to)
 	}
 	_, err := c.from.Ask(protocol, c.to)
