@@ -39,9 +39,18 @@ func labelsOf(pod int) map[string]string {
 	return map[string]string{"app": fmt.Sprint("app-", app), "pod-template-hash": hash, "tier": "backend"}
 }
 
+// farNode returns the i-th of the nodes that have the remote pods.
+func farNode(i int) lab.Member {
+	subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(64 + i>>8), byte(i), 0}), 24)
+	return lab.Member{Name: fmt.Sprint("far-", i), Address: lab.Phantom(i).Address, Subnets: []netip.Prefix{subnet}}
+}
+
 // remotePod returns a running Pod of about 2 kB.
 func remotePod(i int) *corev1.Pod {
-	address := netip.AddrFrom4([4]byte{10, byte(64 + i>>16), byte(i >> 8), byte(i)}).String()
+	node := farNode(i / localPods)
+	octets := node.Subnets[0].Addr().As4()
+	octets[3] = byte(2 + i%localPods)
+	address := netip.AddrFrom4(octets).String()
 	container := corev1.Container{
 		Name: "main", Image: "registry.example/team/image:v1.2.3", Ports: []corev1.ContainerPort{httpPort},
 	}
@@ -54,12 +63,13 @@ func remotePod(i int) *corev1.Pod {
 			Namespace: namespaceOf(i), Name: fmt.Sprint("pod-", i), UID: types.UID(fmt.Sprintf("%036d", i)),
 			CreationTimestamp: metav1.Now(), Labels: labelsOf(i),
 		},
-		Spec:   corev1.PodSpec{NodeName: fmt.Sprint("far-", i/localPods), Containers: []corev1.Container{container}},
+		Spec:   corev1.PodSpec{NodeName: node.Name, Containers: []corev1.Container{container}},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: address, PodIPs: []corev1.PodIP{{IP: address}}},
 	}
 }
 
 // policy has the agent enforce its share of 1,000 policies, over 10,000 pods and then 100,000.
+// Between the two, it has 100 cluster policies too.
 func (b *bench) policy() {
 	l := lab.Start(b, lab.Spec{Kubernetes: true, Flags: debug}, "east")
 	n := l.Nodes[0]
@@ -75,25 +85,25 @@ func (b *bench) policy() {
 		spec := fmt.Sprintf(policySpec, app, i%teams, (app+1)%apps, (app+2)%apps)
 		l.API.Policy(fmt.Sprintf("%s/app-%d", namespaceOf(i), app), spec)
 	}
-	present := localPods
-	for _, size := range []struct {
-		name         string
-		pods, rounds int
-	}{{"10,000 pods", 10_000, b.rounds}, {"100,000 pods", 100_000, 3}} {
-		l.API.StorePods(present, size.pods, remotePod)
-		present = size.pods
-		memory, far, near := b.enforce(l, size.name, size.pods, size.rounds)
-		floor := show(size.name+": a one-peer bundle, pre-encoded", "ms", b.onePeerBundles(n))
-		if size.pods == 10_000 {
-			b.report.atMost(size.name+" under policies, peak memory, MiB", memory, 100)
-			b.report.atMost("a remote pod's label, times a one-peer bundle", far/floor, 10)
-			b.report.atMost("a local pod's label, times a one-peer bundle", near/floor, 10)
-		}
-	}
+	const some, many = 10_000, 100_000
+	l.API.StorePods(localPods, some, remotePod)
+	alone := b.enforce(l, "10,000 pods", some, b.rounds)
+	b.report.atMost("10,000 pods under policies, peak memory, MiB", alone.peak, 100)
+	b.report.atMost("a remote pod's label, times a one-peer bundle", alone.remote/alone.floor, 10)
+	b.report.atMost("a local pod's label, times a one-peer bundle", alone.local/alone.floor, 10)
+
+	b.clusterPolicies(l, some)
+
+	l.API.StorePods(some, many, remotePod)
+	b.enforce(l, "100,000 pods", many, 3)
 }
 
-// enforce returns the agent's peak memory, and the time for a change to a remote and a local pod's label.
-func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int) (peak, far, near float64) {
+// enforcement has the medians of the agent's peak memory, of the time for a change to a remote and
+// a local pod's label, and of a one-peer bundle in the same switch.
+type enforcement struct{ peak, remote, local, floor float64 }
+
+// enforce starts an agent in each round, and ends the round with the measures in more.
+func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int, more ...func()) enforcement {
 	n := l.Nodes[0]
 	var start, memory, remote, local samples
 	for range rounds {
@@ -107,6 +117,9 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int) (peak, far, n
 			remote = append(remote, b.relabel(l, pods-1)...)
 			local = append(local, b.relabel(l, 50)...)
 		}
+		for _, measure := range more {
+			measure()
+		}
 		memory = append(memory, b.peak(n))
 	}
 	held := 0
@@ -119,15 +132,23 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int) (peak, far, n
 	n.Agent.Stop(syscall.SIGTERM)
 	show(name+": flows for policies", "", samples{float64(held)})
 	show(name+": from exec until ready, with an empty switch", "ms", start)
-	return show(name+": peak memory", "MiB", memory),
-		show(name+": a remote pod's label, until committed", "ms", remote),
-		show(name+": a local pod's label, until committed", "ms", local)
+	return enforcement{
+		peak:   show(name+": peak memory", "MiB", memory),
+		remote: show(name+": a remote pod's label, until committed", "ms", remote),
+		local:  show(name+": a local pod's label, until committed", "ms", local),
+		floor:  show(name+": a one-peer bundle, pre-encoded", "ms", b.onePeerBundles(n)),
+	}
+}
+
+// policyChange returns the milliseconds from the event of a change until it is committed.
+func (b *bench) policyChange(n *lab.Node, change func()) float64 {
+	return b.commit(n, policySeconds, n.Status().Peers, change)
 }
 
 // relabel takes a pod out of its app and puts it back, and returns the milliseconds of each change.
 func (b *bench) relabel(l *lab.Lab, pod int) (took samples) {
 	for _, app := range []string{"none", labelsOf(pod)["app"]} {
-		took = append(took, b.commit(l.Nodes[0], policySeconds, 0, func() {
+		took = append(took, b.policyChange(l.Nodes[0], func() {
 			l.API.Patch(lab.PodPath(nameOf(pod)), `{"metadata": {"labels": {"app": %q}}}`, app)
 		}))
 	}
