@@ -89,7 +89,10 @@ func TestSwitchAgreesWithAnIndependentEvaluatorOnRandomPoliciesOfBothKinds(t *te
 	c.addMachines()
 	traced := 0
 	seen := map[string]int{}
-	for round := range 36 {
+	unseen := everyOutcome()
+	// Some seeds take longer to reach the rarest outcomes.
+	const leastRounds, mostRounds = 36, 300
+	for round := 0; round < leastRounds || len(unseen) > 0 && round < mostRounds; round++ {
 		if round%4 == 0 {
 			c.clearNetworkPolicies() // or they would isolate most pods, and hide the Baseline tier
 		}
@@ -107,16 +110,15 @@ func TestSwitchAgreesWithAnIndependentEvaluatorOnRandomPoliciesOfBothKinds(t *te
 				seen[outcome]++
 			}
 		}
+		unseen = slices.DeleteFunc(unseen, func(outcome string) bool { return seen[outcome] > 0 })
 		if round%12 == 11 {
 			c.comparePackets(round)
 			c.mustHaveNoHistory()
 		}
 	}
 	t.Logf("%d connections were traced, with the outcomes %v", traced, seen)
-	for _, outcome := range everyOutcome() {
-		if seen[outcome] == 0 {
-			t.Errorf("no connection had the outcome %q", outcome)
-		}
+	if len(unseen) > 0 {
+		t.Errorf("no connection had the outcomes %q", unseen)
 	}
 }
 
