@@ -6,8 +6,8 @@ import (
 	"github.com/plait-net/plait/test/lab"
 )
 
-// There are 100 cluster policies, each with a priority of its own. Every team has one that isolates it and one that
-// denies by default, with rules about all pods. The other 80 are for one app of one team, and 10 of those select no pod.
+// There are 100 cluster policies, and no two of a tier have the same priority. Every team has one that isolates it and one
+// that denies by default, with rules about all pods. The other 80 are for one app of one team, and 10 of those select no pod.
 const (
 	appPolicies, idleAppPolicies = 80, 10
 
@@ -94,6 +94,8 @@ func (b *bench) clusterPolicies(l *lab.Lab, pods int) {
 		}
 	})
 	b.report.atMost("with 100 cluster policies, peak memory, MiB", mixed.peak, 100)
+	b.report.atMost("with them, a remote pod's label, times a one-peer bundle", mixed.remote/mixed.floor, 10)
+	b.report.atMost("with them, a local pod's label, times a one-peer bundle", mixed.local/mixed.floor, 10)
 	for _, c := range changes {
 		b.report.atMost(c.what+", times a one-peer bundle", show(name+": "+c.what, "ms", c.took)/mixed.floor, 10)
 	}
