@@ -144,7 +144,9 @@ func (s *Store) Compile(node Node) (Update, error) {
 
 // firstNeeds returns the lists that the first rules need, and the addresses that wait for one.
 func (s *Store) firstNeeds(first *compiled) Update {
-	s.tiers.subjectsStale = true
+	for name := range s.clusterPolicies.objects {
+		s.tiers.stalePolicies[name] = true
+	}
 	needs := s.selectSubjects(first.local)
 	u := Update{NeedsPods: first.needsPods || needs.pods, NeedsNodes: needs.nodes, NeedsPeers: needs.pods, Waiting: first.waiting}
 	if s.lacking(needs, first.node) != (lists{}) {
@@ -249,7 +251,7 @@ func (s *Store) touchDifferences(one, other *compiled) {
 	for addr, pod := range one.local {
 		if twin := other.local[addr]; twin == nil || twin.Name != pod.Name || !twin.equal(pod.Pod) {
 			s.touch(addr)
-			s.tiers.subjectsStale = true
+			s.tiers.staleSubjects[addr] = true
 		}
 	}
 	searches := 0

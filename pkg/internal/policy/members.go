@@ -73,7 +73,7 @@ func (s *Store) touchNamespace(name string) {
 	for addr, pod := range s.compiled.local {
 		if pod.Namespace == name {
 			s.touch(addr)
-			s.tiers.subjectsStale = true
+			s.tiers.staleSubjects[addr] = true
 		}
 	}
 }

@@ -32,11 +32,13 @@ func (s selection) hasUnsure() bool {
 // selectSubjects is the first step. It takes the local pods, and returns the lists that their policies need.
 func (s *Store) selectSubjects(local map[netip.Addr]*localPod) (needs lists) {
 	t := &s.tiers
-	if t.subjectsStale {
-		for name := range s.clusterPolicies.objects {
-			t.stalePolicies[name] = true
+	if len(t.staleSubjects) > 0 {
+		for name, p := range s.clusterPolicies.objects {
+			if s.anySubjectDiffers(p, local) {
+				t.stalePolicies[name] = true
+			}
 		}
-		t.subjectsStale = false
+		clear(t.staleSubjects)
 	}
 	for name := range t.stalePolicies {
 		t.staleSelections[name] = true
@@ -54,16 +56,36 @@ func (s *Store) selectSubjects(local map[netip.Addr]*localPod) (needs lists) {
 	return needs
 }
 
+// anySubjectDiffers looks only at the local addresses whose pods have changed.
+func (s *Store) anySubjectDiffers(p *ClusterPolicy, local map[netip.Addr]*localPod) bool {
+	for addr := range s.tiers.staleSubjects {
+		old, was := s.tiers.selected[p.name].subjects[addr]
+		if next, is := s.asSubject(p, local[addr]); is != was || !next.equal(old) {
+			return true
+		}
+	}
+	return false
+}
+
 // subjectsOf takes nil for a policy that has gone.
 func (s *Store) subjectsOf(p *ClusterPolicy, local map[netip.Addr]*localPod) map[netip.Addr]subject {
 	subjects := map[netip.Addr]subject{}
 	for addr, pod := range local {
-		if p == nil || pod.Namespace == "" {
-			continue
-		}
-		if applies, mightSelect := p.appliesTo(pod.Pod, s.namespaces.objects[pod.Namespace].Labels); mightSelect {
-			subjects[addr] = subject{ports: pod.Ports, unsure: !applies}
+		if subject, is := s.asSubject(p, pod); is {
+			subjects[addr] = subject
 		}
 	}
 	return subjects
+}
+
+// asSubject reports whether a policy might select a pod. Either may be nil.
+func (s *Store) asSubject(p *ClusterPolicy, pod *localPod) (subject, bool) {
+	if p == nil || pod == nil || pod.Namespace == "" {
+		return subject{}, false
+	}
+	applies, mightSelect := p.appliesTo(pod.Pod, s.namespaces.objects[pod.Namespace].Labels)
+	if !mightSelect {
+		return subject{}, false
+	}
+	return subject{ports: pod.Ports, unsure: !applies}, true
 }

@@ -23,7 +23,7 @@ type TierUpdate struct {
 // and, once the lists that those policies need are there, their flows.
 type tiers struct {
 	// What has changed since the first step was last taken.
-	subjectsStale bool
+	staleSubjects map[netip.Addr]bool
 	stalePolicies map[string]bool
 	// selected has its result: the policies that select a pod here, by name.
 	selected map[string]selection
@@ -48,6 +48,7 @@ type tierTerms struct {
 
 func newTiers() tiers {
 	return tiers{
+		staleSubjects:   map[netip.Addr]bool{},
 		stalePolicies:   map[string]bool{},
 		selected:        map[string]selection{},
 		staleSelections: map[string]bool{},
@@ -103,7 +104,8 @@ func (s *Store) placeTiers(node Node, lacking lists) map[Part][]openflow.Flow {
 // holdTiers stands in for the second step. The policies that are in the switch stay, and follow their pods and peers.
 func (s *Store) holdTiers(node Node) map[Part][]openflow.Flow {
 	t := &s.tiers
-	for _, p := range t.levels.byName {
+	for name, p := range t.levels.byName {
+		t.staleSelections[name] = true
 		t.levels.setSubjects(p, s.subjectsOf(p.ClusterPolicy, s.compiled.local))
 	}
 	changed := s.followPeers(node, t.peers.inUse)
