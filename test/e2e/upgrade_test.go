@@ -329,3 +329,22 @@ func TestUpgradeOfOVSAndItsRollbackKeepTheDatabase(t *testing.T) {
 		ovs.Stop(syscall.SIGTERM)
 	})
 }
+
+// The policy's rules are in force from the first moment that they can tell where a Service leads, and not before.
+func TestUpgradeUnderAClusterPolicyLosesNoPacket(t *testing.T) {
+	forEachRelease(t, func(t *testing.T, r release) {
+		s := openOldShop(t, r)
+		s.API.InstallClusterPolicyCRD()
+		s.API.ClusterPolicy("ops", `{tier: Admin, priority: 1, subject: {namespaces: {}},
+  egress: [{action: Deny, to: [{namespaces: {matchLabels: {kubernetes.io/metadata.name: ops}}}]}]}`)
+		expect(t, "the release ignores it", allowed(s.slow.Host, to(s.probe, 0)))
+		mustGoOn := s.openThroughKubeProxy()
+		s.underTraffic(func() {
+			s.switchAgent(s.east, "")
+			s.switchAgent(s.west, "")
+		})
+		mustGoOn()
+		s.expectPolicies()
+		expect(t, "the cluster policy is in force", denied(s.slow.Host, to(s.probe, 0)))
+	})
+}

@@ -25,7 +25,7 @@ type ClusterPolicy struct {
 	// refusal says why no node takes its rules as they are written.
 	refusal error
 
-	// needs has the lists that its peers are in, and hasPodPeers says in which directions pods are among them.
+	// needs has the lists that its rules hang on, and hasPodPeers says in which directions pods are among their peers.
 	needs       lists
 	hasPodPeers [2]bool
 	// namesSubjectPorts is true if an ingress rule names a port.
@@ -97,7 +97,7 @@ func DecodeCluster(name string, encoded []byte) *ClusterPolicy {
 }
 
 func (p *ClusterPolicy) noteNeedsOf(r *clusterRule) {
-	p.needs = p.needs.with(lists{pods: len(r.pods) > 0, nodes: len(r.nodes) > 0})
+	p.needs = p.needs.with(lists{pods: len(r.pods) > 0, nodes: len(r.nodes) > 0, services: r.direction == flows.Egress})
 	if len(r.pods) > 0 {
 		p.hasPodPeers[r.direction] = true
 	}

@@ -30,8 +30,9 @@ type Node struct {
 	// PeerSubnets returns those of the other nodes. PeersVersion is 0 until they are known, and rises when they may differ.
 	PeerSubnets  func() []netip.Prefix
 	PeersVersion int
-	// ServicesUnknown is true if the switch does not see where a call to a Service leads.
-	ServicesUnknown bool
+	// The switch does not see where a call to a Service leads while ServicesPending is true, since their list
+	// has yet to arrive, or while ServicesForbidden is.
+	ServicesPending, ServicesForbidden bool
 }
 
 // equal reports whether the NetworkPolicies come to the same on both.

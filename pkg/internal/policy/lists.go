@@ -2,14 +2,17 @@ package policy
 
 import "net/netip"
 
-// lists is a set of those that are watched only while a rule needs them.
+// lists is a set of those that only some rules need. Those of Pods and Nodes are watched only while one does.
 type lists struct {
-	pods, nodes bool
+	pods, nodes, services bool
 }
 
-func (a lists) with(b lists) lists { return lists{pods: a.pods || b.pods, nodes: a.nodes || b.nodes} }
+func (a lists) with(b lists) lists {
+	return lists{pods: a.pods || b.pods, nodes: a.nodes || b.nodes, services: a.services || b.services}
+}
+
 func (a lists) without(b lists) lists {
-	return lists{pods: a.pods && !b.pods, nodes: a.nodes && !b.nodes}
+	return lists{pods: a.pods && !b.pods, nodes: a.nodes && !b.nodes, services: a.services && !b.services}
 }
 
 // noteNeeds takes the name of a cluster policy, which unlike a NetworkPolicy's has no slash.
@@ -25,8 +28,9 @@ func (s *Store) noteNeeds(name string, needs lists) {
 // lacking returns those of some lists that have not arrived.
 func (s *Store) lacking(needs lists, node Node) lists {
 	return needs.without(lists{
-		pods:  s.all.objects != nil && s.namespaces.objects != nil && node.PeersVersion != 0,
-		nodes: s.nodes.objects != nil,
+		pods:     s.all.objects != nil && s.namespaces.objects != nil && node.PeersVersion != 0,
+		nodes:    s.nodes.objects != nil,
+		services: !node.ServicesPending,
 	})
 }
 

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -36,8 +35,6 @@ type tierMatch struct {
 	// nodes has the addresses of the Nodes that it selects.
 	nodes []netip.Addr
 }
-
-var errServicesUnknown = errors.New("this agent may not read Services, so it cannot tell where a call leads")
 
 // flawOf returns why a rule fails closed, or nil.
 func (p *placement) flawOf(r *clusterRule) error {

@@ -40,8 +40,8 @@ type tiers struct {
 
 // tierTerms is what bears on all policies' flows.
 type tierTerms struct {
-	subnets         []netip.Prefix
-	servicesUnknown bool
+	subnets           []netip.Prefix
+	servicesForbidden bool
 	// lacking has the lists that the policies have had to go without.
 	lacking lists
 }
@@ -86,7 +86,7 @@ func (s *Store) compileTiers(node Node, u *Update) {
 // placeTiers is the second step. It returns the flows of the parts that may differ.
 func (s *Store) placeTiers(node Node, lacking lists) map[Part][]openflow.Flow {
 	t := &s.tiers
-	t.setTerms(tierTerms{subnets: node.Subnets, servicesUnknown: node.ServicesUnknown, lacking: lacking})
+	t.setTerms(tierTerms{subnets: node.Subnets, servicesForbidden: node.ServicesForbidden, lacking: lacking})
 	anySelection := len(t.staleSelections) > 0
 	toAdd := t.removeOutdated()
 	changed := s.followPeers(node, t.peerDirections())
@@ -142,7 +142,8 @@ func (t *tiers) makeStaleParts(changed map[Part][]openflow.Flow) {
 // setTerms has all policies placed anew if the terms have changed.
 func (t *tiers) setTerms(next tierTerms) {
 	old := t.terms
-	if slices.Equal(old.subnets, next.subnets) && old.servicesUnknown == next.servicesUnknown && old.lacking == next.lacking {
+	sameLists := old.servicesForbidden == next.servicesForbidden && old.lacking == next.lacking
+	if sameLists && slices.Equal(old.subnets, next.subnets) {
 		return
 	}
 	t.terms = next
@@ -185,15 +186,23 @@ func (t *tiers) removeOutdated() (toAdd []selection) {
 	return toAdd
 }
 
-var errLacksList = errors.New("the list of all Pods or Nodes, which its peers are in, has not arrived from the API server")
+var (
+	errLacksList         = errors.New("the list of all Pods or Nodes, which its peers are in, has not arrived from the API server")
+	errLacksServices     = errors.New("the Services have not arrived from the API server, so the agent cannot tell where a call leads")
+	errServicesForbidden = errors.New("this agent may not read Services, so it cannot tell where a call leads")
+)
 
 func (t *tiers) newPlacement(s selection) *placement {
 	p := &placement{selection: s, refused: s.refusal}
-	if s.needs.without(t.terms.lacking) != s.needs {
+	lacking := t.terms.lacking
+	if s.needs.pods && lacking.pods || s.needs.nodes && lacking.nodes {
 		p.refused = cmp.Or(p.refused, errLacksList)
 	}
-	if t.terms.servicesUnknown {
-		p.egressFlaw = errServicesUnknown
+	switch {
+	case t.terms.servicesForbidden:
+		p.egressFlaw = errServicesForbidden
+	case lacking.services:
+		p.egressFlaw = errLacksServices
 	}
 	return p
 }

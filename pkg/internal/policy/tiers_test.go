@@ -100,7 +100,7 @@ func TestHistoryLeavesNoTraceInTheTiers(t *testing.T) {
 		case 6:
 			peers = []netip.Prefix{netip.MustParsePrefix(pick("10.0.1.0/24", "10.0.2.0/24"))}
 			node.PeersVersion++
-			node.ServicesUnknown = random.IntN(10) == 0
+			node.ServicesForbidden = random.IntN(10) == 0
 		default:
 			if gone {
 				delete(local, addr)

@@ -15,7 +15,7 @@ import (
 var (
 	errBehind     = errors.New("the API server is not down, and the policies have yet to be read again")
 	errNotInForce = errors.New("its policies are not in force yet")
-	errLacksPeers = errors.New("its policies wait for the list of all Pods or Nodes from the API server")
+	errLacksPeers = errors.New("its policies wait for the list of all Pods, Nodes or Services from the API server")
 )
 
 // Admit lets a pod in once it can be said which policies select it. An audited pod need not wait for that.

@@ -207,8 +207,7 @@ func (n *netpol) compile(src *source, in *engine.Inputs, wants *engine.Wants) {
 	var err error
 	if src != nil {
 		store = src.store
-		servicesUnknown := in.ServiceMode == api.ServicesLeft || in.ServiceMode == "" && n.handover.hostJudges
-		update, err = src.compile(in, servicesUnknown)
+		update, err = src.compile(in)
 	}
 	if err != nil {
 		return // a list is missing, and its arrival brings another step
@@ -282,7 +281,7 @@ func (n *netpol) reportOnWatches(report *engine.Report) {
 	case trouble != nil:
 		report.Warn("PoliciesStale", fmt.Sprintf("%v; the last known policies stay in force", trouble))
 	case slow:
-		report.Warn("PoliciesStale", "some policies, and new pods, wait for the list of all Pods or Nodes")
+		report.Warn("PoliciesStale", "some policies, and new pods, wait for the list of all Pods, Nodes or Services")
 	}
 }
 

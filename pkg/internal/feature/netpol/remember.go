@@ -93,6 +93,10 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 	n.inherited = len(found) > 0
 	n.adopted = &adoption{remembered: isolationOf(in.Bridge.Labels), found: found, refusals: refusalsAmong(found)}
 	for d, label := range deniedLabels {
+		if ofFirstRelease(found) {
+			wants.SetLabel(label, "") // it dates from before a rollback
+			continue
+		}
 		n.adopted.denied[d] = splitAddresses(in.Bridge.Labels[label])
 	}
 	n.audit.follow(in)
@@ -178,6 +182,12 @@ func (a *adoption) standIn(audit auditScope, in *engine.Inputs, wants *engine.Wa
 	}
 	wants.SetEssential(adoptedDropsOwner, drops)
 	wants.SetFlows(adoptedRulesOwner, rules)
+}
+
+// ofFirstRelease knows that pipeline by its lack of the table for copies, which all later ones have.
+func ofFirstRelease(found []openflow.Flow) bool {
+	copies := func(flow openflow.Flow) bool { return flows.OnlyCopies(flow.Table, flow.Cookie) }
+	return len(found) > 0 && !slices.ContainsFunc(found, copies)
 }
 
 // adoptHostTable lets the host go on judging if it did so far, until the switch can take over.

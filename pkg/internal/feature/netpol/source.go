@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/policy"
 )
@@ -76,12 +77,13 @@ func (s *source) stop() {
 	s.nodes.stop()
 }
 
-func (s *source) compile(in *engine.Inputs, servicesUnknown bool) (policy.Update, error) {
+func (s *source) compile(in *engine.Inputs) (policy.Update, error) {
 	node := policy.Node{
-		Subnets:         in.Plan.Subnets,
-		Impatient:       s.waiting() && time.Since(s.waitingSince) >= waitTime,
-		PeersVersion:    in.ClusterVersion,
-		ServicesUnknown: servicesUnknown,
+		Subnets:           in.Plan.Subnets,
+		Impatient:         s.waiting() && time.Since(s.waitingSince) >= waitTime,
+		PeersVersion:      in.ClusterVersion,
+		ServicesPending:   in.ServiceMode == "",
+		ServicesForbidden: in.ServiceMode == api.ServicesLeft,
 	}
 	node.PeerSubnets = func() []netip.Prefix {
 		subnets, _ := in.Cluster.Routed()

@@ -27,6 +27,18 @@ func (r rig) clusterPolicy(rules string) {
 	synctest.Wait()
 }
 
+func (r rig) setServiceMode(mode api.ServiceMode) {
+	r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = mode })
+}
+
+// runServed is runLoaded on a node that translates Services.
+func runServed(t *testing.T, test func(rig)) {
+	runLoaded(t, func(r rig) {
+		r.setServiceMode(api.ServicesForPods)
+		test(r)
+	})
+}
+
 func (r rig) knowNodes() {
 	r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) {
 		in.Cluster = cluster.NewView("self", func() {})
@@ -37,10 +49,12 @@ func (r rig) knowNodes() {
 const (
 	denyRange  = `{action: Deny, to: [{networks: [192.0.2.0/24]}]}`
 	acceptPods = `{action: Accept, to: [{namespaces: {}}]}, {action: Deny, to: [{networks: [198.51.100.0/24]}]}`
+	// denyEverything is in the flow of a first rule that fails closed.
+	denyEverything = "table=52,priority=50000,ip actions=conjunction"
 )
 
 func TestClusterPoliciesStayAsTheyAreUntilTheirPeersAreKnown(t *testing.T) {
-	runLoaded(t, func(r rig) {
+	runServed(t, func(r rig) {
 		r.addPod("running", 2)
 		r.clusterPolicy(denyRange)
 		r.clusterPolicy(acceptPods)
@@ -65,30 +79,30 @@ func TestClusterPoliciesStayAsTheyAreUntilTheirPeersAreKnown(t *testing.T) {
 }
 
 func TestClusterPolicyWhoseListNeverComesFailsClosed(t *testing.T) {
-	runLoaded(t, func(r rig) {
+	runServed(t, func(r rig) {
 		r.addPod("running", 2)
 		r.clusterPolicy(`{action: Deny, to: [{nodes: {}}]}`)
 		r.after(waitTime - time.Second)
 		r.mustHave(false, "table=52")
 		r.after(2 * time.Second)
 		r.mustWarn("ClusterNetworkPolicy p is refused")
-		r.mustHave(true, "table=52,priority=50000,ip actions=conjunction")
+		r.mustHave(true, denyEverything)
 		r.mustStart(false, r.addPod("late", 3))
 	})
 }
 
 func TestEgressRulesFailClosedWhereServicesCannotBeRead(t *testing.T) {
-	runLoaded(t, func(r rig) {
+	runServed(t, func(r rig) {
 		r.addPod("shop", 2)
 		r.clusterPolicy(denyRange)
-		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = api.ServicesLeft })
+		r.setServiceMode(api.ServicesLeft)
 		r.mustWarn("egress rule 1 denies everything: this agent may not read Services")
-		r.mustHave(true, "table=52,priority=50000,ip actions=conjunction")
+		r.mustHave(true, denyEverything)
 	})
 }
 
 func TestClusterPoliciesLeaveNothingOnceTheyAreOff(t *testing.T) {
-	runLoaded(t, func(r rig) {
+	runServed(t, func(r rig) {
 		r.knowNodes()
 		r.addPod("shop", 2)
 		r.clusterPolicy(acceptPods)
@@ -105,7 +119,7 @@ func TestClusterPoliciesLeaveNothingOnceTheyAreOff(t *testing.T) {
 }
 
 func TestTenantThatFillsATableDoesNotKeepOutAClusterPolicy(t *testing.T) {
-	runLoaded(t, func(r rig) {
+	runServed(t, func(r rig) {
 		r.addPod("hog", 2)
 		r.policy("hog", `{podSelector: {}, egress: [{ports: [{port: 1001, endPort: 65534}]}]}`)
 		r.Change(func(m *enginetest.Model) {
@@ -119,5 +133,45 @@ func TestTenantThatFillsATableDoesNotKeepOutAClusterPolicy(t *testing.T) {
 		r.mustWarn("NetworkPolicy hog/p is refused")
 		r.mustHave(true, "table=50,priority=510,ip,ip_src=10.244.1.2,")
 		r.mustHave(true, "table=50,priority=550,")
+	})
+}
+
+// Until the switch translates Services, one would be a way around a Deny.
+func TestEgressRulesWaitForTheServices(t *testing.T) {
+	runLoaded(t, func(r rig) {
+		r.clusterPolicy(denyRange)
+		pod := r.addPod("shop", 2)
+		r.mustStart(false, pod)
+		r.mustHave(false, "table=52")
+
+		r.after(waitTime + time.Second)
+		r.mustWarn("egress rule 1 denies everything: the Services have not arrived")
+		r.mustStart(false, pod)
+
+		r.setServiceMode(api.ServicesForPods)
+		r.mustHave(true, "ip_dst=192.0.2.0/24")
+		r.mustHave(false, denyEverything)
+		r.mustStart(true, pod)
+	})
+}
+
+func TestUpgradeFromTheFirstReleaseDeniesNothingTooSoon(t *testing.T) {
+	prepare := func(m *enginetest.Model) {
+		pass := flows.HostJudgesFlows()[0]
+		m.Flows[pass.Key()] = pass
+		m.Config.Labels = map[string]string{deniedLabels[flows.Egress]: "10.244.1.2"} // from before a rollback
+	}
+	run(t, prepare, func(r rig) {
+		r.api.store.Namespaces().Replace(nil)
+		r.api.store.OwnPods().Replace(nil)
+		pod := r.addPod("shop", 2)
+		r.clusterPolicy(denyRange)
+		r.api.store.Policies().Replace(nil)
+		r.after(2 * waitTime)
+		r.mustHave(false, flows.ShutGateFlow(flows.Egress, pod.Addresses[0]).String())
+		r.mustHave(false, "table=52")
+
+		r.setServiceMode(api.ServicesForPods)
+		r.mustHave(true, "ip_dst=192.0.2.0/24")
 	})
 }
