@@ -23,7 +23,9 @@ func (w *watchOptions) chooseFilter(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("--pod: %w", err)
 	}
-	if ref.resource == nodeResource || ref.resource == policyResource || ref.resource == clusterPolicyResource {
+	// A namespace may be called cnp, and earlier releases read it so.
+	isClusterPolicy := ref.resource == clusterPolicyResource && !ref.mayBeNamespaced()
+	if ref.resource == nodeResource || ref.resource == policyResource || isClusterPolicy {
 		return ref.wrongKind("a pod, a workload or a Service")
 	}
 	pods, err := w.findSwitchPods(ctx, w.pod)

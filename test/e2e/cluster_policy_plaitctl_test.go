@@ -176,6 +176,7 @@ func (s tieredShop) flows(t *testing.T) {
 	s.API.Namespace("cnp", nil)
 	s.west.Schedule("cnp/web", nil)
 	s.API.Policy("cnp/exits", `{podSelector: {}}`)
+	ctl(t, s.west.Host, "watch --pod cnp/web --since 1s", 0)
 	waitForCtl(t, s.Underlay, "flows --policy cnp/exits"+fromWorkstation(s.Lab), "# node west", "drop ingress_policy")
 	s.ctl(t, "flows --policy ClusterNetworkPolicy/exits", 0, "# node east", "cluster-policy exits")
 
