@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -168,6 +169,19 @@ func (c *cluster) subjectPods(ctx context.Context, subject policyv1beta1.Cluster
 	for _, namespace := range namespaces {
 		isSelected[namespace.Name] = true
 	}
-	list, err := get[corev1.PodList](ctx, c, podResource.path(""), query{"labelSelector": ofPods.String()})
-	return filter(list.Items, func(pod corev1.Pod) bool { return isSelected[pod.Namespace] }), err
+	// A few requests cost less than the Pods of the whole cluster.
+	const fewNamespaces = 20
+	scopes := []string{""}
+	if len(isSelected) <= fewNamespaces {
+		scopes = slices.Sorted(maps.Keys(isSelected))
+	}
+	var pods []corev1.Pod
+	for _, scope := range scopes {
+		list, err := get[corev1.PodList](ctx, c, podResource.path(scope), query{"labelSelector": ofPods.String()})
+		if err != nil {
+			return nil, err
+		}
+		pods = append(pods, filter(list.Items, func(pod corev1.Pod) bool { return isSelected[pod.Namespace] })...)
+	}
+	return pods, nil
 }
