@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"strings"
@@ -16,10 +17,16 @@ import (
 // listCounter is a sink that counts its lists.
 type listCounter struct {
 	policy.Sink[*policy.ClusterPolicy]
-	lists int
+	lists  int
+	onList func()
 }
 
-func (c *listCounter) Replace([]*policy.ClusterPolicy) { c.lists++ }
+func (c *listCounter) Replace([]*policy.ClusterPolicy) {
+	c.lists++
+	if c.onList != nil {
+		c.onList()
+	}
+}
 
 func markCurrent(all ...*health) {
 	for _, h := range all {
@@ -28,8 +35,9 @@ func markCurrent(all ...*health) {
 	}
 }
 
-func TestDiscoveryThatLacksTheCRDForAMomentEndsNoPolicy(t *testing.T) {
-	client := clientOf(t, func(w http.ResponseWriter, r *http.Request) {
+// clientWithoutCRD asks a server that has only a Node.
+func clientWithoutCRD(t *testing.T) *Client {
+	return clientOf(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != nodesPath {
 			http.NotFound(w, r)
 			return
@@ -38,6 +46,23 @@ func TestDiscoveryThatLacksTheCRDForAMomentEndsNoPolicy(t *testing.T) {
 		envelope, _ := (&runtime.Unknown{Raw: nodes}).Marshal()
 		_, _ = w.Write(append([]byte(magic), envelope...))
 	})
+}
+
+func TestDiscoveryThatLacksTheCRDForLongEndsThePolicies(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	counter := &listCounter{onList: cancel}
+	s := &definitionSink{watch: &clusterPolicyWatch{client: clientWithoutCRD(t)}, ctx: ctx, policies: counter}
+	s.watch.policies.Store(&policiesHealth{})
+	s.missedAt = time.Now()
+	s.missingSince = s.missedAt.Add(-missingLater)
+	if err := s.discover(ctx); counter.lists != 1 {
+		t.Errorf("it gives %d empty lists and %v", counter.lists, err)
+	}
+}
+
+func TestDiscoveryThatLacksTheCRDForAMomentEndsNoPolicy(t *testing.T) {
+	client := clientWithoutCRD(t)
 	working := &policiesHealth{}
 	markCurrent(&working.health)
 	for what, c := range map[string]struct {
