@@ -28,6 +28,10 @@ const (
       protocols: [{tcp: {destinationPort: {range: {start: 8000, end: 8999}}}}]}],
   egress: [{action: Accept, to: [%s], protocols: [{tcp: {destinationPort: {number: 5432}}}]},
     {action: Deny, to: [{networks: [198.51.100.%d/32]}]}]}`
+
+	// guardAll is one more, which exists only while its change is measured.
+	guardAll = `{tier: Admin, priority: 20, subject: {namespaces: {}},
+  ingress: [{action: Accept, from: [%s]}], egress: [{action: Deny, to: [{networks: [192.0.2.0/24]}]}]}`
 )
 
 // teamPods selects a tenth of all pods, and appPods a hundredth.
@@ -83,6 +87,7 @@ func (b *bench) clusterPolicies(l *lab.Lab, pods int) {
 		{what: "a team's policy, deleted or made", policy: "isolate-3", usual: teamPolicy(3, 9100)},
 		{what: "an app's policy, other peers", policy: "app-42", changed: appPolicy(42, 9), usual: appPolicy(42, 4)},
 		{what: "an app's policy, deleted or made", policy: "app-42", usual: appPolicy(42, 4)},
+		{what: "a policy for all pods, made or deleted", policy: "all", changed: fmt.Sprintf(guardAll, appPods(0, 0))},
 	}
 	const name = "cluster policies"
 	mixed := b.enforce(l, name, pods, b.rounds, func() {
