@@ -61,7 +61,7 @@ test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and tes
 	@test/tools.sh helm
 	test/kind/run.sh
 
-test-conformance: ## Run ClusterNetworkPolicy's conformance suite on a kind cluster; ONLY=REGEXP picks tests
+test-conformance: ## Run ClusterNetworkPolicy's conformance suite on a kind cluster; TESTS=REGEXP picks some
 	test/conformance/run.sh
 
 test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datapath, in Debian 13 guests

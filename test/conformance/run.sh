@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the conformance suite of ClusterNetworkPolicy on kind. ONLY, a regular expression, picks tests by name.
+# Runs the conformance suite of ClusterNetworkPolicy on kind. TESTS, a regular expression, picks tests by name.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 

@@ -37,7 +37,7 @@ func TestConformance(t *testing.T) {
 	c.run(`kubectl create -f "$POLICY_CRD"`)
 	c.wait("True", `kubectl get -f "$POLICY_CRD" -o jsonpath='{.status.conditions[?(@.type=="Established")].status}'`)
 
-	suite := exec.Command(program, "-test.v", "-test.timeout=45m", "-kubeconfig", c.kubeconfig, "-only", os.Getenv("ONLY"))
+	suite := exec.Command(program, "-test.v", "-test.timeout=45m", "-kubeconfig", c.kubeconfig, "-only", os.Getenv("TESTS"))
 	suite.Stdout = os.Stdout
 	suite.Stderr = os.Stderr
 	if err := suite.Run(); err != nil {
