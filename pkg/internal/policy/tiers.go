@@ -187,8 +187,8 @@ func (t *tiers) removeOutdated() (toAdd []selection) {
 }
 
 var (
-	errLacksList         = errors.New("the list of all Pods or Nodes, which its peers are in, has not arrived from the API server")
-	errLacksServices     = errors.New("the Services have not arrived from the API server, so the agent cannot tell where a call leads")
+	errLacksList         = errors.New("the list of all Pods or Nodes, which its peers are in, has not arrived")
+	errLacksServices     = errors.New("the Services have not arrived, so the agent cannot tell where a call leads")
 	errServicesForbidden = errors.New("this agent may not read Services, so it cannot tell where a call leads")
 )
 
