@@ -127,9 +127,10 @@ type Flood struct {
 	stop   chan struct{}
 	sender sync.WaitGroup
 
-	mu       sync.Mutex
-	sent     []time.Time
-	answered map[int]bool
+	mu           sync.Mutex
+	sent         []time.Time
+	answered     map[int]bool
+	latestAnswer int
 }
 
 // Flood starts a ping every millisecond, or every ten on an emulated processor.
@@ -147,7 +148,7 @@ func (h *Host) Flood(to netip.Addr) *Flood {
 		}
 		ticker := time.NewTicker(every)
 		defer ticker.Stop()
-		for f.next() != nil {
+		for f.backedUp() || f.next() != nil {
 			select {
 			case <-f.stop:
 				return
@@ -160,10 +161,20 @@ func (h *Host) Flood(to netip.Addr) *Flood {
 		for number, err := p.receive(buffer); err == nil; number, err = p.receive(buffer) {
 			f.mu.Lock()
 			f.answered[number] = true
+			f.latestAnswer = max(f.latestAnswer, number)
 			f.mu.Unlock()
 		}
 	}()
 	return f
+}
+
+// backedUp reports whether an emulated processor has fallen behind, so that the next ping should wait. The kernel
+// answers through a socket with a small buffer, and sends no more replies while many are still on their way.
+func (f *Flood) backedUp() bool {
+	const window, longestWait = 16, 200 * time.Millisecond
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return Slow() && len(f.sent)-f.latestAnswer > window && time.Since(f.sent[len(f.sent)-1]) < longestWait
 }
 
 // next sends a ping, and returns a check for its answer, or nil once the socket is closed.
