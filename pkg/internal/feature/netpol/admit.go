@@ -15,7 +15,7 @@ import (
 var (
 	errBehind     = errors.New("the API server is not down, and the policies have yet to be read again")
 	errNotInForce = errors.New("its policies are not in force yet")
-	errLacksPeers = errors.New("its policies wait for the list of all Pods, Nodes or Services from the API server")
+	errLacksLists = errors.New("its policies wait for the list of all Pods, Nodes or Services from the API server")
 )
 
 // Admit lets a pod in once it can be said which policies select it. An audited pod need not wait for that.
@@ -77,7 +77,7 @@ func (w *waiter) waiting(list []pods.Pod, enforced hostVersion) map[string]error
 		need, compiled := w.needs[keyOf(pod)]
 		switch {
 		case slices.Contains(w.awaitList, pod.Addresses[0]):
-			waiting[pod.Link] = errLacksPeers
+			waiting[pod.Link] = errLacksLists
 		case !compiled || !enforced.includes(need):
 			waiting[pod.Link] = errNotInForce
 		}

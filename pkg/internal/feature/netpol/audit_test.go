@@ -64,7 +64,7 @@ func TestOnlyPodsOfAuditedNamespacesAreAuditedAndTheyWaitForNothing(t *testing.T
 func TestEnforcedPodThatInheritsAnAuditedAddressStartsOnlyWhenTheHostEnforcesIt(t *testing.T) {
 	const denyEgress = `{podSelector: {}, policyTypes: [Egress]}`
 	runLoaded(t, func(r rig) {
-		r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = api.ServicesLeft })
+		r.setServiceMode(api.ServicesLeft)
 		r.audit("shop")
 		r.policy("shop", denyEgress)
 		r.policy("bank", denyEgress)

@@ -110,6 +110,10 @@ func (r rig) load() {
 	synctest.Wait()
 }
 
+func (r rig) setServiceMode(mode api.ServiceMode) {
+	r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = mode })
+}
+
 func (r rig) after(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
@@ -401,7 +405,7 @@ func TestHostJudgesUntilWellAfterTheSwitchHasTakenOver(t *testing.T) {
 				case 'd':
 					r.Change(func(m *enginetest.Model) { m.Down = false })
 				case 's':
-					r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = api.ServicesForPods })
+					r.setServiceMode(api.ServicesForPods)
 				case 'p':
 					r.api.store.Policies().Replace([]*policy.Policy{r.parse("shop", `{podSelector: {}, policyTypes: [Egress]}`)})
 				}

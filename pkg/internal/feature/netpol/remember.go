@@ -92,9 +92,11 @@ func (n *netpol) Adopt(in *engine.Inputs, found []openflow.Flow, wants *engine.W
 	}
 	n.inherited = len(found) > 0
 	n.adopted = &adoption{remembered: isolationOf(in.Bridge.Labels), found: found, refusals: refusalsAmong(found)}
+	// The first release does not keep these labels, so beside its flows they date from before a rollback.
+	outdated := ofFirstRelease(found)
 	for d, label := range deniedLabels {
-		if ofFirstRelease(found) {
-			wants.SetLabel(label, "") // it dates from before a rollback
+		if outdated {
+			wants.SetLabel(label, "")
 			continue
 		}
 		n.adopted.denied[d] = splitAddresses(in.Bridge.Labels[label])

@@ -27,10 +27,6 @@ func (r rig) clusterPolicy(rules string) {
 	synctest.Wait()
 }
 
-func (r rig) setServiceMode(mode api.ServiceMode) {
-	r.Do(r.others, func(in *engine.Inputs, _ *engine.Wants) { in.ServiceMode = mode })
-}
-
 // runServed is runLoaded on a node that translates Services.
 func runServed(t *testing.T, test func(rig)) {
 	runLoaded(t, func(r rig) {
