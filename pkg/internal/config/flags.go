@@ -114,6 +114,9 @@ func (f *Flags) resolve(from file, labels map[string]string) (Settings, error) {
 	if f.NodesFile != "" && s.MigrateFrom != NoNetwork {
 		return s, errors.New("migrateFrom cannot go with --nodes-file: flannel's nodes are known by their Node annotations")
 	}
+	if f.NodesFile != "" && s.AllocateSubnets {
+		return s, errors.New("allocateSubnets cannot go with --nodes-file: give each node its subnets in that file")
+	}
 	return s, s.check()
 }
 

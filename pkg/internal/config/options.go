@@ -92,6 +92,24 @@ var options = []option{
 		value:       func(s *Settings) value { return number(&s.WidestIPv6, 1, narrowestIPv6) },
 	},
 	{
+		key:   "allocateSubnets",
+		flag:  "allocate-subnets",
+		usage: "take a subnet from the cluster CIDR if the Node has none",
+		value: func(s *Settings) value { return boolean(&s.AllocateSubnets) },
+	},
+	{
+		key:   "subnetLengthIPv4",
+		flag:  "subnet-length-ipv4",
+		usage: "prefix `length` of the IPv4 subnet that --allocate-subnets takes",
+		value: func(s *Settings) value { return number(&s.SubnetLengthIPv4, 1, narrowestIPv4) },
+	},
+	{
+		key:   "subnetLengthIPv6",
+		flag:  "subnet-length-ipv6",
+		usage: "prefix `length` of the IPv6 subnet that --allocate-subnets takes",
+		value: func(s *Settings) value { return number(&s.SubnetLengthIPv6, 1, narrowestIPv6) },
+	},
+	{
 		key:        "underlay",
 		flag:       "underlay",
 		usage:      "`interface or CIDR` that picks the tunnel's address, in place of the Node's",

@@ -56,10 +56,14 @@ type Settings struct {
 	MigrateFrom   Network
 	ClusterCIDRs  []netip.Prefix
 	// WidestIPv4 and WidestIPv6 are the shortest prefix lengths that a node's subnet may have.
-	WidestIPv4      int
-	WidestIPv6      int
-	Datapath        ovs.Datapath
-	UserspaceUplink bool
+	WidestIPv4 int
+	WidestIPv6 int
+	// AllocateSubnets lets a node that has no subnets take its own, with these prefix lengths.
+	AllocateSubnets  bool
+	SubnetLengthIPv4 int
+	SubnetLengthIPv6 int
+	Datapath         ovs.Datapath
+	UserspaceUplink  bool
 	// Underlay is an interface name or a CIDR, or "" for the node's address.
 	Underlay string
 	// MTU is the pods', or 0 to derive it from the underlay.
@@ -83,6 +87,8 @@ func defaults() Settings {
 		MigrateFrom:           NoNetwork,
 		WidestIPv4:            16,
 		WidestIPv6:            48,
+		SubnetLengthIPv4:      24,
+		SubnetLengthIPv6:      64,
 		Datapath:              AutoDatapath,
 		Masquerade:            true,
 		MasqueradeRandomPorts: true,
@@ -141,5 +147,5 @@ func (s Settings) check() error {
 	case hasIPv6 && s.MTU != 0 && s.MTU < MinIPv6MTU:
 		return fmt.Errorf("mtu is %d, but IPv6 needs at least %d", s.MTU, MinIPv6MTU)
 	}
-	return nil
+	return s.checkAllocation()
 }

@@ -1,0 +1,54 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Pool is where a node may take its subnet of one address family.
+type Pool struct {
+	// Ranges has the cluster CIDRs of that family.
+	Ranges []netip.Prefix
+	// Length is the prefix length of a new subnet, and Widest the shortest that peers accept.
+	Length, Widest int
+	// Family is IPv4 or IPv6, as the keys of the settings spell it.
+	Family string
+}
+
+// Pools returns one for each family that the cluster CIDRs have, IPv4 first.
+func (s Settings) Pools() []Pool {
+	ipv4 := Pool{Family: "IPv4", Length: s.SubnetLengthIPv4, Widest: s.WidestIPv4}
+	ipv6 := Pool{Family: "IPv6", Length: s.SubnetLengthIPv6, Widest: s.WidestIPv6}
+	for _, cidr := range s.ClusterCIDRs {
+		if cidr.Addr().Is4() {
+			ipv4.Ranges = append(ipv4.Ranges, cidr)
+		} else {
+			ipv6.Ranges = append(ipv6.Ranges, cidr)
+		}
+	}
+	return slices.DeleteFunc([]Pool{ipv4, ipv6}, func(p Pool) bool { return len(p.Ranges) == 0 })
+}
+
+// checkAllocation refuses settings with which allocateSubnets could never give a node a working subnet.
+func (s Settings) checkAllocation() error {
+	if !s.AllocateSubnets {
+		return nil
+	}
+	if len(s.ClusterCIDRs) == 0 {
+		return errors.New("allocateSubnets needs clusterCIDR, the range to take subnets from, such as 10.244.0.0/16")
+	}
+	for _, pool := range s.Pools() {
+		holdsASubnet := func(cidr netip.Prefix) bool { return cidr.Bits() <= pool.Length }
+		if !slices.ContainsFunc(pool.Ranges, holdsASubnet) {
+			return fmt.Errorf("subnetLength%s is %d, but clusterCIDR %s is too small for one subnet of that size",
+				pool.Family, pool.Length, formatPrefixes(pool.Ranges))
+		}
+		if pool.Length < pool.Widest {
+			return fmt.Errorf("subnetLength%s is %d, but widestSubnet%[1]s allows no subnet wider than /%[3]d",
+				pool.Family, pool.Length, pool.Widest)
+		}
+	}
+	return nil
+}
