@@ -17,7 +17,7 @@ COPY pkg pkg
 ARG VERSION=dev
 RUN --mount=type=cache,target=/root/.cache/go-build \
     CGO_ENABLED=0 GOARCH=$TARGETARCH go build -trimpath \
-    -ldflags "-s -w -X github.com/plait-net/plait/pkg/agent.release=$VERSION" -o /out/ ./cmd/...
+    -ldflags "-s -w -X github.com/plait-net/plait/pkg/internal/version.release=$VERSION" -o /out/ ./cmd/...
 
 FROM $BASE_IMAGE
 # nftables is left out on purpose: the sets that this release's nft writes crash the nft of older hosts.
@@ -28,4 +28,8 @@ RUN apt-get update \
 COPY --from=build /out/ /usr/local/bin/
 COPY --from=build /plugins/ /usr/local/lib/cni/
 COPY deploy/plait-ovs /usr/local/bin/
+ARG VERSION=dev
+LABEL org.opencontainers.image.title=plait \
+      org.opencontainers.image.version=$VERSION \
+      org.opencontainers.image.licenses=Apache-2.0
 ENTRYPOINT ["plaitd"]

@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 IMAGE ?= plait:dev
-VERSION ?= $(or $(shell git describe --always --dirty 2>/dev/null),dev)
+VERSION ?= $(shell deploy/release/version.sh)
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/plait
 export PATH := $(PATH):/usr/sbin:/sbin:$(CACHE)/bin
 # The programs are static. With tools and tests built alike, each package is compiled once.
@@ -16,7 +16,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
 
 build: ## Build the programs into bin
-	go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/agent.release=$(VERSION)" -o bin/ ./cmd/...
+	go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/internal/version.release=$(VERSION)" -o bin/ ./cmd/...
 
 install: build ## Copy the programs into PREFIX/bin (/usr/local/bin)
 	install -d $(DESTDIR)$(PREFIX)/bin

@@ -19,6 +19,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/kube"
 	"github.com/plait-net/plait/pkg/internal/nft"
 	"github.com/plait-net/plait/pkg/internal/server"
+	"github.com/plait-net/plait/pkg/internal/version"
 )
 
 // run returns once ctx has ended and all parts have stopped. It leaves the network as it is.
@@ -35,7 +36,7 @@ func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.At
 		return err
 	}
 	defer unlock()
-	log.Info("starting", zap.String("node", flags.NodeName), zap.String("version", version()))
+	log.Info("starting", zap.String("node", flags.NodeName), zap.String("version", version.String()))
 
 	// Listening comes before the first look, so that no change falls between them.
 	watcher, err := host.NewWatcher(&deps.Host.Routes)
@@ -92,7 +93,7 @@ func assemble(deps *feature.Deps) (*server.Server, error) {
 	deps.Engine.Use(deps.Bridge, made...)
 	return server.New(server.Deps{
 		Flags:     deps.Flags,
-		Version:   version(),
+		Version:   version.String(),
 		Log:       deps.Log,
 		Events:    deps.Events,
 		Journal:   journal,

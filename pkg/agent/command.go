@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"runtime/debug"
 
 	"github.com/go-logr/zapr"
 	"github.com/spf13/cobra"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/plait-net/plait/pkg/internal/config"
+	"github.com/plait-net/plait/pkg/internal/version"
 )
 
 const (
@@ -33,7 +33,7 @@ func Main(ctx context.Context, args []string) int {
 		Short: "The node agent of the Plait pod network",
 		Example: "  plaitd --node-name worker-1 --kubeconfig /etc/plait/kubeconfig\n" +
 			"  plaitd --node-name east --nodes-file /etc/plait/nodes.yaml --tunnel geneve",
-		Version:           version(),
+		Version:           version.String(),
 		Args:              cobra.NoArgs,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
@@ -81,14 +81,4 @@ func newLogger(level zap.AtomicLevel) *zap.Logger {
 	log := zap.New(zapcore.NewCore(zapcore.NewConsoleEncoder(format), zapcore.Lock(os.Stderr), level))
 	klog.SetLogger(zapr.NewLogger(log.Named("client-go")))
 	return log
-}
-
-// release is set by the linker where the build has no version control to ask.
-var release string
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && release == "" {
-		return info.Main.Version
-	}
-	return release
 }

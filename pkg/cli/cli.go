@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/plait-net/plait/pkg/internal/inspect"
+	"github.com/plait-net/plait/pkg/internal/version"
 )
 
 // The exit statuses.
@@ -103,6 +104,7 @@ In place of --namespace, put the namespace first: shop/web or shop/deploy/web.`,
 			"plaitctl trace shop/web shop/db --port 5432",
 			"plaitctl flows --node worker-1 --hit",
 		),
+		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 
@@ -140,6 +142,7 @@ In place of --namespace, put the namespace first: shop/web or shop/deploy/web.`,
 		o.pauseCommand(),
 		o.rotateKeyCommand(),
 		o.bundleCommand(),
+		o.versionCommand(),
 		answerCommand(),
 		streamCommand(),
 	)

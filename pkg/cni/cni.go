@@ -10,10 +10,11 @@ import (
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
-	"github.com/containernetworking/cni/pkg/version"
+	cniversion "github.com/containernetworking/cni/pkg/version"
 
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/ifb"
+	"github.com/plait-net/plait/pkg/internal/version"
 )
 
 const (
@@ -32,8 +33,8 @@ func Main() {
 		GC:     verb(collect),
 		Status: verb(status),
 	}
-	versions := version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
-	skel.PluginMainFuncs(verbs, versions, "CNI plugin of the Plait pod network")
+	versions := cniversion.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
+	skel.PluginMainFuncs(verbs, versions, "CNI plugin of the Plait pod network, version "+version.String())
 }
 
 // call is one run of the plugin.
