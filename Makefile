@@ -6,10 +6,13 @@ export PATH := $(PATH):/usr/sbin:/sbin:$(CACHE)/bin
 # The programs are static. With tools and tests built alike, each package is compiled once.
 export CGO_ENABLED := 0
 
+comma := ,
+PARTS := $(subst $(comma), ,$(ONLY))
+
 # The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
 RELEASES := d78b36c
 
-.PHONY: help build install image manifests demo test test-unit test-upgrade test-kernel test-kind test-conformance test-vm \
+.PHONY: help build install image release manifests demo test test-unit test-upgrade test-kernel test-kind test-conformance test-vm \
 	bench soak fuzz lint tools clean
 
 help: ## List the targets
@@ -27,6 +30,9 @@ install: build ## Copy the programs into PREFIX/bin (/usr/local/bin)
 image: ## Build the container image IMAGE (plait:dev); PLATFORM=linux/arm64 cross-builds
 	DOCKER_BUILDKIT=1 docker build --tag $(IMAGE) --build-arg VERSION=$(VERSION) $(if $(PLATFORM),--platform $(PLATFORM)) \
 		$(foreach name,BUILD_IMAGE BASE_IMAGE,$(if $($(name)),--build-arg $(name)=$($(name)))) .
+
+release: ## Build a release into dist; ONLY=archives,debs,image,chart picks parts; see docs/releases.md
+	VERSION='$(VERSION)' deploy/release/build.sh $(PARTS)
 
 manifests: ## Render deploy/plait.yaml and deploy/uninstall.yaml from the chart
 	@test/tools.sh helm
@@ -68,9 +74,6 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-comma := ,
-PARTS := $(subst $(comma), ,$(ONLY))
-
 bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,services,drops,cli,repair,flush,direct,wireguard picks parts; ARGS=--help lists more
 ifneq ($(PARTS),wireguard)
 	@test/tools.sh lab api test new-etcd
@@ -100,4 +103,4 @@ tools: ## Install what the tests need
 	@test/tools.sh lab api test helm promtool
 
 clean: ## Remove what the build made
-	rm -rf bin
+	rm -rf bin dist

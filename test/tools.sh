@@ -148,6 +148,7 @@ for group; do
 	vm) packages qemu-system-x86_64:qemu-system-x86 cpio:cpio depmod:kmod xz:xz-utils ;;
 	new-etcd) new_etcd ;;
 	helm) have helm || conda helm kubernetes-helm helm || go_tool helm.sh/helm/v3/cmd/helm v3.19.0 ;;
+	nfpm) go_tool github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;
 	kind)
 		packages tcpdump:tcpdump
 		go_tool sigs.k8s.io/kind v0.33.0
