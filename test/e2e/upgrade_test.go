@@ -260,7 +260,7 @@ func TestUpgradeAndRollbackLoseNoPacketAndNothingStored(t *testing.T) {
 		old := filepath.Dir(r.program("plaitd"))
 		s.underTraffic(func() {
 			s.switchAgent(s.west, old)
-			// A node with egress policies must have its policy table back first, as docs/stability.md says.
+			// A node with egress policies must have its policy table back first, as docs/upgrade.md says.
 			s.API.AllowServices(false)
 			s.switchAgent(s.east, "")
 			s.east.WaitWarning("Services are left to kube-proxy")

@@ -11,7 +11,7 @@ import (
 	"github.com/plait-net/plait/flows"
 )
 
-// The limits of a node on cluster policies, which docs/cluster-policy.md states.
+// The limits of a node on cluster policies, which docs/limits.md states.
 const (
 	// mostTierMatches counts each rule's subjects, networks, node addresses, namespaces, workloads and ports.
 	mostTierMatches = 500_000

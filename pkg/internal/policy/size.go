@@ -22,7 +22,7 @@ const (
 // size is how much a policy has of each measure, as it is written.
 type size [measures]int
 
-// limits are stated in docs/policy.md. A node's hold for all policies that select its pods together.
+// limits are stated in docs/limits.md. A node's hold for all policies that select its pods together.
 var limits = [measures]struct {
 	what         string
 	policy, node int

@@ -10,7 +10,7 @@ import (
 	"github.com/plait-net/plait/flows"
 )
 
-// The limits of one Service. docs/services.md states them.
+// The limits of one Service. docs/limits.md states them.
 const (
 	// mostFrontends counts a frontend once for each of its source ranges.
 	mostFrontends = 20_000
