@@ -36,8 +36,10 @@ type Manager struct {
 	usable bool
 	// refused says what is wrong with the latest file.
 	refused error
-	// started is true once the node's labels are known. From then on saved.Fixed stays as it is.
+	// started is true once the node's labels are known. From then on saved.Fixed changes only while idle.
 	started bool
+	// idle is true while the agent has yet to run a network, so that a restart would make no difference.
+	idle bool
 	// savedIsStale is true if saved.Fixed may not be what is in force. found is then what the bridge shows, if there is one.
 	savedIsStale bool
 	found        *Found
@@ -91,8 +93,15 @@ func (m *Manager) SetLabels(labels map[string]string) {
 	m.saved.Labels = labels
 }
 
+// SetIdle takes whether the agent has yet to run a network.
+func (m *Manager) SetIdle(idle bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.idle = idle
+}
+
 // State returns the settings in force. labelsKnown says that the node's labels are current.
-// Disruptive settings change only at the first call with labelsKnown set and a usable file.
+// Disruptive settings change only at the first call with labelsKnown set and a usable file, and while the agent is idle.
 func (m *Manager) State(labelsKnown bool) State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,7 +111,7 @@ func (m *Manager) State(labelsKnown bool) State {
 		m.correctFixed(state.Settings)
 	}
 	m.releaseNegotiated(wanted)
-	if labelsKnown && m.usable && !m.started {
+	if labelsKnown && m.usable && (!m.started || m.idle) {
 		m.started = true
 		m.fixDisruptive(wanted)
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
-// Kind reads Inputs.Pods, and sets Inputs.Settings and Inputs.Node.
+// Kind reads Inputs.Pods and the last step's Inputs.Plan, and sets Inputs.Settings and Inputs.Node.
 var Kind = feature.Kind{New: newFeature, Uninstall: uninstall}
 
 type settings struct {
@@ -71,6 +71,7 @@ func (s *settings) Step(in *engine.Inputs, _ *engine.Wants) {
 		return
 	}
 	s.hasPods = len(in.Pods) > 0
+	s.manager.SetIdle(!in.Plan.Valid())
 	labelsKnown := s.deps.Kube == nil || in.Node != nil
 	s.informed = labelsKnown && s.bridgeRead
 	in.Settings = s.manager.State(s.informed)
