@@ -29,6 +29,17 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  {{- $mayAllocate := .Values.admissionPolicy }}
+  {{- $settings := default dict .Values.settings }}
+  {{- range prepend (default list $settings.profiles) $settings }}
+  {{- $mayAllocate = or $mayAllocate .allocateSubnets }}
+  {{- end }}
+  {{- if $mayAllocate }}
+  # For allocateSubnets. The admission policy confines it to the podCIDRs of the agent's own Node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

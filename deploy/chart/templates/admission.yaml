@@ -33,12 +33,14 @@ spec:
       message: a Plait agent may change only Plait's annotations
     - expression: variables.conditions[0] == variables.conditions[1]
       message: a Plait agent may change only the NetworkUnavailable condition
+    # The API server itself lets no one change podCIDRs that are set.
     - expression: >-
-        object.spec == oldObject.spec && variables.both.all(a, variables.both.all(b,
+        variables.both.all(a, variables.both.all(b,
+        a.spec.all(key, key in ['podCIDR', 'podCIDRs'] || key in b.spec && b.spec[key] == a.spec[key]) &&
         a.status.all(key, key == 'conditions' || key in b.status && b.status[key] == a.status[key]) &&
         a.metadata.all(key, key in ['annotations', 'managedFields', 'resourceVersion'] ||
         key in b.metadata && b.metadata[key] == a.metadata[key])))
-      message: a Plait agent may change nothing but Plait's annotations and the NetworkUnavailable condition
+      message: a Plait agent may change nothing but Plait's annotations, the NetworkUnavailable condition and empty podCIDRs
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
