@@ -33,6 +33,8 @@ const (
 	AnnotationMTU = AnnotationPrefix + "mtu"
 	// AnnotationPaths has the other ways by which the node can be reached, if there are any.
 	AnnotationPaths = AnnotationPrefix + "paths"
+	// AnnotationSubnetClaim has the subnets that the agent is about to make its Node's podCIDRs.
+	AnnotationSubnetClaim = AnnotationPrefix + "subnet-claim"
 )
 
 // SocketName is the name of the agent's socket in its run directory.

@@ -17,6 +17,13 @@ type Pool struct {
 	Family string
 }
 
+// Holds reports whether one of the pool's ranges holds the whole of a subnet.
+func (p Pool) Holds(subnet netip.Prefix) bool {
+	return slices.ContainsFunc(p.Ranges, func(cidr netip.Prefix) bool {
+		return cidr.Bits() <= subnet.Bits() && cidr.Contains(subnet.Addr())
+	})
+}
+
 // Pools returns one for each family that the cluster CIDRs have, IPv4 first.
 func (s Settings) Pools() []Pool {
 	ipv4 := Pool{Family: "IPv4", Length: s.SubnetLengthIPv4, Widest: s.WidestIPv4}

@@ -59,8 +59,9 @@ func (d *doctor) checkNode() {
 	self := members[i]
 	switch {
 	case lacksSubnet(self):
-		d.fail("run kube-controller-manager with --allocate-node-cidrs and a --cluster-cidr that has room",
-			"the Node has no pod subnet")
+		d.fail("give it one from a range that has room, by the settings allocateSubnets and clusterCIDR "+
+			"or by kube-controller-manager's --allocate-node-cidrs; see docs/subnets.md",
+			"the Node has no pod subnet; its agent says: %s", d.agentStatus().Reason)
 	case self.Problem != "":
 		d.unknown("it is left out; see the check %q", CheckSubnets)
 	default:

@@ -21,6 +21,7 @@ type Self struct {
 	Annotations map[string]string
 	// NetworkAvailable is true if the NetworkUnavailable condition is False.
 	NetworkAvailable bool
+	HasSubnet        bool
 }
 
 const (
@@ -103,6 +104,7 @@ func decodeNode(d *decoder, b []byte, self string) (n node) {
 	}
 	if n.Name == self {
 		n.self = decodeSelf(d, meta, status)
+		n.self.HasSubnet = len(n.Subnets) > 0
 	}
 	return n
 }

@@ -57,6 +57,7 @@ func expected(o *corev1.Node) (n node) {
 	n.Offer = cluster.ParseOffer(o.Annotations[api.AnnotationPaths], o.Annotations[api.AnnotationSettings])
 	n.Flannel = expectedFlannel(o.Annotations)
 	n.self = &Self{UID: string(o.UID), Labels: map[string]string{}, Annotations: map[string]string{}}
+	n.self.HasSubnet = len(n.Subnets) > 0
 	maps.Copy(n.self.Labels, o.Labels)
 	maps.Copy(n.self.Annotations, o.Annotations)
 	maps.DeleteFunc(n.self.Annotations, func(key, _ string) bool { return !strings.HasPrefix(key, api.AnnotationPrefix) })
@@ -163,7 +164,7 @@ func FuzzDecodeNode(f *testing.F) {
 		f.Add(raw)
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		decodeNode(new(decoder), raw, "")
+		decodeHolder(new(decoder), raw)
 		// A server sends only what the official encoder writes.
 		if o := new(corev1.Node); o.Unmarshal(raw) == nil {
 			mustAgree(t, o)

@@ -21,6 +21,12 @@ func (p Plan) Labels() map[string]string {
 	return map[string]string{labelAddress: p.Underlay.Address.String(), labelSubnets: strings.Join(subnets, ",")}
 }
 
+// RecallSubnets returns those of the last plan that the bridge had, if it had one.
+func RecallSubnets(labels map[string]string) []netip.Prefix {
+	_, subnets, _ := recall(labels)
+	return subnets
+}
+
 // recall reads what Labels wrote.
 func recall(labels map[string]string) (address netip.Addr, subnets []netip.Prefix, ok bool) {
 	const families = 2

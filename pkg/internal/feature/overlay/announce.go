@@ -20,6 +20,7 @@ import (
 
 var annotations = []string{
 	api.AnnotationUnderlay, api.AnnotationSettings, api.AnnotationTunnel, api.AnnotationMTU, api.AnnotationPaths,
+	api.AnnotationSubnetClaim,
 }
 
 // announcer keeps what this node's Node says about Plait.

@@ -213,6 +213,10 @@ func (o *overlay) reportOnNodes(report *engine.Report) {
 }
 
 func (o *overlay) reportOnPlan(in *engine.Inputs, report *engine.Report) {
+	if in.Node != nil && errors.Is(o.planner.err, cluster.ErrNoSubnet) {
+		report.Fault(keep.Pending(o.planner.err.Error())) // the subnets feature gives the cause
+		return
+	}
 	report.Fault(o.planner.err)
 	if errors.Is(o.planner.err, plan.ErrUnannounced) {
 		_, err := o.announcer.reconciler.State()
