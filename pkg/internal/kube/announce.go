@@ -9,7 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-const conditionUnavailable = "NetworkUnavailable"
+const (
+	conditionUnavailable = "NetworkUnavailable"
+	// reasonUp marks that condition as Plait's.
+	reasonUp = "PlaitIsUp"
+)
 
 type nodePatch struct {
 	Metadata struct {
@@ -47,7 +51,7 @@ func (c *Client) Announce(ctx context.Context, name string, annotations map[stri
 		patch.Status.Conditions = []nodeCondition{{
 			Type:       conditionUnavailable,
 			Status:     "False",
-			Reason:     "PlaitIsUp",
+			Reason:     reasonUp,
 			Message:    "Plait serves pods on this node",
 			Heartbeat:  now,
 			Transition: now,

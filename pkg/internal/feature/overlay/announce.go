@@ -101,8 +101,8 @@ func (a *announcer) apply(ctx context.Context, n announcement, _ *keep.Outcome) 
 	return a.deps.Kube.Announce(ctx, a.deps.Flags.NodeName, changed, n.markAvailable)
 }
 
-// removeAnnotations does nothing where no API server is named.
-func removeAnnotations(ctx context.Context, flags *config.Flags) error {
+// withdraw removes what the Node says about Plait. It does nothing where no API server is named.
+func withdraw(ctx context.Context, flags *config.Flags) error {
 	const patience = 20 * time.Second
 	client, err := kube.Connect(flags.Kubeconfig, flags.APIServer)
 	if errors.Is(err, kube.ErrNoCluster) {
@@ -118,6 +118,9 @@ func removeAnnotations(ctx context.Context, flags *config.Flags) error {
 		none[key] = ""
 	}
 	err = client.Announce(ctx, flags.NodeName, none, false)
+	if err == nil {
+		err = client.RemoveCondition(ctx, flags.NodeName)
+	}
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

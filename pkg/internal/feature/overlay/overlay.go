@@ -249,6 +249,6 @@ func uninstall(ctx context.Context, flags *config.Flags) error {
 		wireguard.NewKeeper(flags.StateDir).Remove(new(keep.Outcome)),
 		host.RemovePolicyRules(),
 		host.RemoveDropIns(ctx, flags.HostRoot),
-		removeAnnotations(ctx, flags),
+		withdraw(ctx, flags),
 	)
 }
