@@ -143,6 +143,7 @@ In place of --namespace, put the namespace first: shop/web or shop/deploy/web.`,
 		o.rotateKeyCommand(),
 		o.bundleCommand(),
 		o.versionCommand(),
+		o.hookCommand(),
 		answerCommand(),
 		streamCommand(),
 	)
