@@ -14,19 +14,29 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-func renderCommand(args ...string) *exec.Cmd {
+// tool returns the path of a program that "make tools" installs.
+func tool(name string) string {
+	if path, err := exec.LookPath(name); err == nil {
+		return path
+	}
 	cache, _ := os.UserCacheDir()
+	return filepath.Join(cache, "plait", "bin", name)
+}
+
+func renderCommand(args ...string) *exec.Cmd {
 	cmd := exec.Command("./render.sh", args...)
-	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+filepath.Join(cache, "plait", "bin"))
+	cmd.Env = append(os.Environ(), "PATH="+os.Getenv("PATH")+":"+filepath.Dir(tool("helm")))
 	return cmd
 }
 
 func render(t *testing.T, args ...string) string {
 	t.Helper()
 	cmd := renderCommand(args...)
-	out, err := cmd.CombinedOutput()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
 	if err != nil {
-		t.Fatalf("%s: %v (\"make tools\" installs Helm)\n%s", cmd, err, out)
+		t.Fatalf("%s: %v (\"make tools\" installs Helm)\n%s", cmd, err, &stderr)
 	}
 	for document := range strings.SplitSeq(string(out), "\n---\n") {
 		if _, err := yaml.YAMLToJSONStrict([]byte(document)); err != nil {
@@ -60,6 +70,7 @@ func TestEachValueTakesEffect(t *testing.T) {
 		"settings.auditNamespaces={shop}":  "    auditNamespaces:\n    - shop",
 		"settings.tunnel=gre":              "    tunnel: gre",
 		"agent.updateOnDelete=true":        "RollingUpdate",
+		"agent.minReadySeconds=5":          "minReadySeconds: 5",
 		"image.tag=7":                      `"plait:7"`,
 	} {
 		if strings.Contains(render(t, "plait.yaml", "--set", values), text) == strings.Contains(plain, text) {

@@ -13,12 +13,7 @@ import (
 
 func promtool(t *testing.T, args ...string) {
 	t.Helper()
-	program, err := exec.LookPath("promtool")
-	if err != nil {
-		cache, _ := os.UserCacheDir()
-		program = filepath.Join(cache, "plait", "bin", "promtool")
-	}
-	if out, err := exec.Command(program, args...).CombinedOutput(); err != nil {
+	if out, err := exec.Command(tool("promtool"), args...).CombinedOutput(); err != nil {
 		t.Errorf("promtool %s: %v (\"make tools\" installs it)\n%s", args, err, out)
 	}
 }

@@ -117,10 +117,6 @@ spec:
             - --stock-plugins=/usr/local/lib/cni
             - --host-root=/host
             - "--health-address=127.0.0.1:9795"
-          env:
-            - name: NODE_NAME
-              valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
           readinessProbe:
             httpGet: {host: "127.0.0.1", port: 9795, path: /readyz}
             periodSeconds: 2
@@ -132,6 +128,10 @@ spec:
             requests:
               cpu: 20m
               memory: 96Mi
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
@@ -194,7 +194,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: plait
       app.kubernetes.io/component: ovs
-  # Restarting the switch holds up new connections, so that is left to the administrator.
+  # Restarting the switch holds up new connections, so by default that is left to the administrator.
   updateStrategy:
     type: OnDelete
   template:

@@ -7,4 +7,4 @@ flags=(--namespace kube-system --kube-version 1.34.0 "${@:2}")
 if [[ $1 == uninstall.yaml ]]; then flags+=(--set uninstall=true --show-only templates/agent.yaml); fi
 echo '# Rendered from deploy/chart by "make manifests".'
 # Helm's versions differ in the empty lines that they leave.
-helm template plait "$(dirname "$0")/chart" "${flags[@]}" | grep -v -e '^# Source: ' -e '^$'
+helm template plait "$(dirname "$0")/chart" --no-hooks "${flags[@]}" | grep -v -e '^# Source: ' -e '^ *$'

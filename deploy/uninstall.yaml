@@ -44,10 +44,6 @@ spec:
             - --stay
             - --host-root=/host
             - "--health-address=127.0.0.1:9795"
-          env:
-            - name: NODE_NAME
-              valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
           readinessProbe:
             httpGet: {host: "127.0.0.1", port: 9795, path: /readyz}
             periodSeconds: 2
@@ -55,6 +51,10 @@ spec:
             requests:
               cpu: 20m
               memory: 96Mi
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -1,8 +1,12 @@
+# docs/chart.md describes these values.
+
 image:
-  # No image is published: build one with "make image", and load or push it.
+  # The nodes must have this image, or be able to pull it. "make image" builds plait:dev.
   repository: plait
-  tag: dev
+  # Empty means the chart's appVersion.
+  tag: ""
   pullPolicy: IfNotPresent
+  # For example, [{name: registry}].
   pullSecrets: []
 
 # The settings file, as docs/settings.md describes it. Agents follow it as it changes.
@@ -17,6 +21,16 @@ replaceKubeProxy: false
 
 # Run only on the nodes with these labels, as when nodes move from flannel one at a time (docs/flannel.md).
 nodeSelector: {}
+
+# The taints that Plait's pods tolerate. They always tolerate a node that is not ready, as one without a network is.
+tolerations:
+  - operator: Exists
+
+# Further labels for all objects of the chart.
+labels: {}
+# Further labels and annotations for all its pods.
+podLabels: {}
+podAnnotations: {}
 
 cni:
   # The container runtime's directories on the node. Debian's containerd needs a binDir of /usr/lib/cni.
@@ -40,6 +54,10 @@ agent:
   maxUnavailable: 10%
   # Replace an agent only when its pod is deleted. With uninstall, nodes can then leave one at a time.
   updateOnDelete: false
+  # A DaemonSet's updateStrategy, in place of maxUnavailable. updateOnDelete and uninstall override it.
+  updateStrategy: {}
+  # How long a new agent must be ready before the next one is replaced.
+  minReadySeconds: 0
   resources:
     requests: {cpu: 20m, memory: 96Mi}
 
@@ -48,8 +66,43 @@ ovs:
   enabled: true
   # The directory of its sockets on the node.
   runDir: /run/openvswitch
+  # Restarting the switch holds up new connections, so that is left to the administrator.
+  updateStrategy:
+    type: OnDelete
   resources:
     requests: {cpu: 50m, memory: 128Mi}
+
+monitoring:
+  # For the Prometheus Operator. It needs a health.host of 0.0.0.0.
+  podMonitor:
+    enabled: false
+    # Empty means the release's namespace, here and below.
+    namespace: ""
+    # The labels by which your Prometheus selects it, such as {release: kube-prometheus-stack}.
+    labels: {}
+    # Empty means Prometheus's own interval.
+    interval: ""
+  # The alert rules, for the Prometheus Operator.
+  prometheusRule:
+    enabled: false
+    namespace: ""
+    labels: {}
+  # The dashboard, in a ConfigMap for Grafana's sidecar. It has the label grafana_dashboard: "1", unless labels sets that.
+  dashboard:
+    enabled: false
+    namespace: ""
+    labels: {}
+    annotations: {}
+
+# The pods that "helm test" and "helm uninstall" run.
+hooks:
+  # Clean the nodes before "helm uninstall" deletes the release.
+  uninstall: true
+  # A hook fails when no further node has got ready or clean for this long.
+  timeoutSeconds: 90
+  resources: {}
+  # Print the hooks in "helm template" too. NEVER give that output to kubectl: the uninstall hook would run at once.
+  inTemplate: false
 
 # Replace each agent with "plaitd uninstall", which cleans its node.
 uninstall: false

@@ -3,11 +3,13 @@ kind: ServiceAccount
 metadata:
   name: plait
   namespace: {{ .Release.Namespace }}
+  {{- include "plait.objectLabels" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: plait
+  {{- include "plait.objectLabels" . | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [nodes, namespaces, pods, services]
@@ -45,6 +47,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: plait
+  {{- include "plait.objectLabels" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: plait}
 subjects:
   - { kind: ServiceAccount, name: plait, namespace: {{ .Release.Namespace | quote }} }
@@ -55,6 +58,7 @@ kind: Role
 metadata:
   name: plait
   namespace: default
+  {{- include "plait.objectLabels" . | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [events]
@@ -65,6 +69,7 @@ kind: RoleBinding
 metadata:
   name: plait
   namespace: default
+  {{- include "plait.objectLabels" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: plait}
 subjects:
   - { kind: ServiceAccount, name: plait, namespace: {{ .Release.Namespace | quote }} }

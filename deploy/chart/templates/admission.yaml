@@ -3,6 +3,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: plait
+  {{- include "plait.objectLabels" . | nindent 2 }}
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -46,6 +47,7 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: plait
+  {{- include "plait.objectLabels" . | nindent 2 }}
 spec:
   policyName: plait
   validationActions: [Deny]

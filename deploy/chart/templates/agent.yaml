@@ -1,3 +1,4 @@
+{{- $strategy := default dict .Values.agent.updateStrategy -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -5,22 +6,28 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "plait.labels" "agent" | nindent 4 }}
+    {{- include "plait.ownLabels" .Values.labels | nindent 4 }}
 spec:
   selector:
     matchLabels:
       {{- include "plait.labels" "agent" | nindent 6 }}
+  {{- with .Values.agent.minReadySeconds }}
+  minReadySeconds: {{ . }}
+  {{- end }}
   updateStrategy:
-    {{- if .Values.agent.updateOnDelete }}
+    {{- if or .Values.agent.updateOnDelete (eq (default "" $strategy.type) "OnDelete") }}
     type: OnDelete
     {{- else }}
+    {{- $maxUnavailable := default .Values.agent.maxUnavailable ($strategy.rollingUpdate).maxUnavailable }}
     type: RollingUpdate
     rollingUpdate:
-      maxUnavailable: {{ ternary "100%" .Values.agent.maxUnavailable .Values.uninstall }}
+      maxUnavailable: {{ ternary "100%" $maxUnavailable .Values.uninstall }}
     {{- end }}
   template:
     metadata:
       labels:
         {{- include "plait.labels" "agent" | nindent 8 }}
+      {{- include "plait.podMetadata" . | nindent 6 }}
     spec:
       {{- include "plait.pod" . | nindent 6 }}
       serviceAccountName: plait
@@ -38,13 +45,11 @@ spec:
             {{- end }}
             - --host-root=/host
             - {{ printf (ternary "--health-address=[%s]:%v" "--health-address=%s:%v" (contains ":" .Values.health.host)) .Values.health.host .Values.health.port | quote }}
-            {{- with .Values.apiServer }}
-            - {{ printf "--api-server=%s" . | quote }}
-            {{- end }}
-          env:
-            - name: NODE_NAME
-              valueFrom:
-                fieldRef: {fieldPath: spec.nodeName}
+            {{- include "plait.apiServerFlag" . | nindent 12 }}
+          {{- if ((.Values.monitoring).podMonitor).enabled }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.health.port }}}
+          {{- end }}
           readinessProbe:
             httpGet: { {{- include "plait.probe" . }}, path: /readyz}
             periodSeconds: 2
@@ -56,42 +61,11 @@ spec:
           {{- end }}
           resources:
             {{- toYaml .Values.agent.resources | nindent 12 }}
-          securityContext:
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            seccompProfile: {type: RuntimeDefault}
-            {{- if .Values.hostDropIns }}
-            # The runtime's profile forbids the D-Bus call that makes a daemon read its drop-in.
-            appArmorProfile: {type: Unconfined}
-            {{- end }}
-            capabilities:
-              drop: [ALL]
-              # NET_RAW is for pings and legacy iptables, DAC_OVERRIDE for sockets and directories that are not root's.
-              add: [NET_ADMIN, NET_RAW, DAC_OVERRIDE]
-          {{- $mounts := list
-            (list "ovs" "/run/openvswitch" .Values.ovs.runDir "DirectoryOrCreate")
-            (list "run" "/run/plait" "/run/plait" "DirectoryOrCreate")
-            (list "state" "/var/lib/plait" "/var/lib/plait" "DirectoryOrCreate")
-            (list "leases" "/var/lib/cni/networks" "/var/lib/cni/networks" "DirectoryOrCreate")
-            (list "cni-conf" "/etc/cni/net.d" .Values.cni.confDir "DirectoryOrCreate")
-            (list "cni-bin" "/opt/cni/bin" .Values.cni.binDir "DirectoryOrCreate")
-            (list "sysctls" "/host/proc/sys/net" "/proc/sys/net" "Directory")
-            (list "xtables-lock" "/run/xtables.lock" "/run/xtables.lock" "FileOrCreate") }}
-          {{- if .Values.hostDropIns }}
-          {{- $mounts = concat $mounts (list
-            (list "network-manager" "/host/etc/NetworkManager/conf.d" "/etc/NetworkManager/conf.d" "DirectoryOrCreate")
-            (list "networkd" "/host/etc/systemd/network" "/etc/systemd/network" "DirectoryOrCreate")
-            (list "dbus" "/host/run/dbus" "/run/dbus" "DirectoryOrCreate")) }}
-          {{- end }}
+          {{- include "plait.nodeAccess" . | nindent 10 }}
           volumeMounts:
             - {name: settings, mountPath: /etc/plait, readOnly: true}
-            {{- range $mounts }}
-            - {name: {{ index . 0 }}, mountPath: {{ index . 1 }}}
-            {{- end }}
+            {{- include "plait.nodeMounts" . | trim | nindent 12 }}
       volumes:
         - name: settings
           configMap: {name: plait}
-        {{- range $mounts }}
-        - name: {{ index . 0 }}
-          hostPath: {path: {{ index . 2 | quote }}, type: {{ index . 3 }}}
-        {{- end }}
+        {{- include "plait.nodeVolumes" . | trim | nindent 8 }}

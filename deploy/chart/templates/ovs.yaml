@@ -6,17 +6,19 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "plait.labels" "ovs" | nindent 4 }}
+    {{- include "plait.ownLabels" .Values.labels | nindent 4 }}
 spec:
   selector:
     matchLabels:
       {{- include "plait.labels" "ovs" | nindent 6 }}
-  # Restarting the switch holds up new connections, so that is left to the administrator.
+  # Restarting the switch holds up new connections, so by default that is left to the administrator.
   updateStrategy:
-    type: OnDelete
+    {{- toYaml (merge (dict) (default dict .Values.ovs.updateStrategy) (dict "type" "OnDelete")) | nindent 4 }}
   template:
     metadata:
       labels:
         {{- include "plait.labels" "ovs" | nindent 8 }}
+      {{- include "plait.podMetadata" . | nindent 6 }}
     spec:
       {{- include "plait.pod" . | nindent 6 }}
       automountServiceAccountToken: false

@@ -1,0 +1,78 @@
+{{/*
+Not empty if the hooks are to be rendered. To kubectl a hook is an object like any other, so applying the output of
+"helm template" would uninstall Plait. That command asks no cluster, and lookup then finds nothing.
+*/}}
+{{- define "plait.hasHooks" -}}
+{{- if or (.Values.hooks).inTemplate (lookup "v1" "Namespace" "" "kube-system") }}true{{ end -}}
+{{- end -}}
+
+{{/* The metadata of a hook. It takes a dict of root, name, event and weight. Helm makes the lightest first. */}}
+{{- define "plait.hookMetadata" -}}
+name: {{ .name }}
+namespace: {{ .root.Release.Namespace }}
+labels:
+  app.kubernetes.io/name: {{ .name }}
+  {{- include "plait.ownLabels" .root.Values.labels | nindent 2 }}
+annotations:
+  helm.sh/hook: {{ .event }}
+  helm.sh/hook-weight: {{ quote .weight }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+  helm.sh/hook-output-log-policy: hook-succeeded,hook-failed
+{{- end -}}
+
+{{/*
+The pod that runs a hook. It needs no pod network, and no DNS.
+It may run on any node that is up. One that is down has the taint unreachable:NoExecute.
+*/}}
+{{- define "plait.runnerPod" -}}
+restartPolicy: Never
+hostNetwork: true
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+affinity:
+  # Plait's own nodes have the image.
+  podAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+      - weight: 100
+        podAffinityTerm:
+          topologyKey: kubernetes.io/hostname
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: plait}
+tolerations:
+  - {operator: Exists, effect: NoSchedule}
+  - {key: node.kubernetes.io/not-ready, operator: Exists}
+  - {key: CriticalAddonsOnly, operator: Exists}
+  # This matches no taint. Without it, the API server would add one that tolerates a node that is down.
+  - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
+  {{- range .Values.tolerations }}
+  {{- if .key }}
+  - {{ toJson . }}
+  {{- end }}
+  {{- end }}
+enableServiceLinks: false
+{{ include "plait.pullSecrets" . }}
+{{- end -}}
+
+{{- define "plait.runnerFlags" -}}
+- --namespace={{ .Release.Namespace }}
+- --patience={{ int (default 90 (.Values.hooks).timeoutSeconds) }}s
+{{ include "plait.apiServerFlag" . }}
+{{- end -}}
+
+{{- define "plait.hookContainer" -}}
+{{ include "plait.image" . }}
+resources: {{ toJson (default dict (.Values.hooks).resources) }}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- end -}}
+
+{{- define "plait.unprivileged" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65534
+  runAsGroup: 65534
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  seccompProfile: {type: RuntimeDefault}
+  capabilities: {drop: [ALL]}
+{{- end -}}
