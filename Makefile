@@ -12,7 +12,7 @@ PARTS := $(subst $(comma), ,$(ONLY))
 # The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
 RELEASES := d78b36c
 
-.PHONY: help build install image release manifests demo test test-unit test-upgrade test-kernel test-kind test-conformance test-vm \
+.PHONY: help build install image release manifests demo test test-unit test-upgrade test-kernel test-kind test-chart test-conformance test-vm \
 	bench soak fuzz lint tools clean
 
 help: ## List the targets
@@ -66,6 +66,9 @@ test-kernel: tools ## Run the traffic tests on the kernel datapath, in QEMU if n
 test-kind: ## Install the image and deploy/plait.yaml on a kind cluster, and test them
 	@test/tools.sh helm
 	test/kind/run.sh
+
+test-chart: ## Install, test, upgrade and uninstall the packaged chart on kind; it replaces dist
+	test/kind/chart.sh $(firstword $(RELEASES))
 
 test-conformance: ## Run ClusterNetworkPolicy's conformance suite on a kind cluster; TESTS=REGEXP picks some
 	test/conformance/run.sh

@@ -21,6 +21,7 @@ jobs:
           - test-kernel
           - test-kernel PLAIT_LAB_OVS=3.5
           - test-kind
+          - test-chart
           - test-conformance
     steps:
       - uses: actions/checkout@v4

@@ -30,6 +30,8 @@ type cluster struct {
 type shape struct {
 	// workers has the ends of their names.
 	workers []string
+	// controlPlane has further fields of that node's configuration, each after a comma.
+	controlPlane string
 	// networking is a further line of that section of kind's configuration.
 	networking string
 	// patchVariable is the environment variable that may name a file with the rest of the configuration.
@@ -40,6 +42,12 @@ var (
 	withKubeProxy    = shape{workers: []string{"-worker", "-worker2"}, patchVariable: "KIND_PATCH"}
 	withOneWorker    = shape{workers: []string{"-worker"}, patchVariable: "KIND_PATCH"}
 	withoutKubeProxy = shape{networking: "kubeProxyMode: none", patchVariable: "KIND_PATCH_WITHOUT_PROXY"}
+	// This is what kubeadm makes without --pod-network-cidr.
+	withoutSubnets = shape{
+		workers:       []string{"-worker", "-worker2"},
+		controlPlane:  `, kubeadmConfigPatches: ['{kind: ClusterConfiguration, networking: {podSubnet: ""}}']`,
+		patchVariable: "KIND_PATCH",
+	}
 )
 
 func newCluster(t *testing.T, shape shape) *cluster {
@@ -61,13 +69,34 @@ func newCluster(t *testing.T, shape shape) *cluster {
 	})
 	config := fmt.Sprintf(`kind: Cluster
 apiVersion: kind.x-k8s.io/v1alpha4
-nodes: [{role: control-plane}%s]
+nodes: [{role: control-plane%s}%s]
 networking:
   disableDefaultCNI: true
   %s
-%s`, strings.Repeat(", {role: worker}", len(shape.workers)), shape.networking, patch)
+%s`, shape.controlPlane, strings.Repeat(", {role: worker}", len(shape.workers)), shape.networking, patch)
 	c.feed(config, `kind create cluster --name %s --image "$NODE_IMAGE" --config -`, c.name)
 	return c
+}
+
+// step is a part of a test that builds on the parts before.
+type step struct {
+	name string
+	run  func()
+}
+
+// runSteps stops at the first step that fails.
+func (c *cluster) runSteps(steps []step) {
+	t := c.t
+	for _, step := range steps {
+		passed := t.Run(step.name, func(t *testing.T) {
+			c.t = t
+			step.run()
+		})
+		c.t = t
+		if !passed {
+			t.FailNow()
+		}
+	}
 }
 
 // patience is how long any one script may take. The longest is a ping that spans two rollouts.
@@ -191,4 +220,35 @@ func (c *cluster) waitDropped(from, address, server string) {
 	const terminated = "status 143" // by busybox's timeout. A refusal gives 1.
 	c.wait(terminated, "kubectl exec %s -- sh -c 'timeout 2 wget -q -O /dev/null http://%s; echo status $?'", from, address)
 	c.fetch(server, address, server)
+}
+
+// on returns the pod of a component on a node.
+func (c *cluster) on(node, component string) string {
+	return c.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=%s --field-selector spec.nodeName=%s -o name",
+		component, node)
+}
+
+// asAgent returns a function that tries a patch of a Node, or of its status, with the rights of one node's agent.
+// The function changes nothing, and returns the API server's answer.
+func (c *cluster) asAgent(node string) func(path, body string) string {
+	pod := strings.TrimPrefix(c.on(node, "agent"), "pod/")
+	token := c.run("kubectl -n kube-system create token plait --bound-object-kind Pod --bound-object-name %s", pod)
+	server := c.run("kubectl config view -o jsonpath={.clusters[0].cluster.server}")
+	return func(path, body string) string {
+		return c.run(`curl -sSk --noproxy '*' -X PATCH -H 'Authorization: Bearer %s' \
+			-H 'Content-Type: application/strategic-merge-patch+json' \
+			-d '%s' '%s/api/v1/nodes/%s?dryRun=All'`, token, body, server, path)
+	}
+}
+
+// cutTunnel makes tunnel packets from a node to an address go astray. Dropped, they would fail the sender's whole batch.
+func (c *cluster) cutTunnel(node, to string) (mend func()) {
+	const cut = "type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 udp dport set 9;"
+	c.run("docker exec %s nft 'table netdev cut { chain c { "+cut+" }; }'", node, to)
+	return func() { c.run("docker exec %s nft delete table netdev cut", node) }
+}
+
+// address returns a node's own address.
+func (c *cluster) address(node string) string {
+	return c.run("docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' %s", node)
 }

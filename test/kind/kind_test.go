@@ -3,17 +3,11 @@
 package kind
 
 import (
-	"bufio"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/plait-net/plait/test/lab"
 )
@@ -22,10 +16,7 @@ import (
 func TestLifeOfACluster(t *testing.T) {
 	c := newCluster(t, withKubeProxy)
 	s := &story{cluster: c, dir: t.TempDir()}
-	for _, step := range []struct {
-		name string
-		run  func()
-	}{
+	c.runSteps([]step{
 		{"one apply makes all nodes Ready", s.install},
 		{"pods reach each other over VXLAN", s.podToPod},
 		{"a Service and a host port work", s.serviceAndHostPort},
@@ -41,12 +32,7 @@ func TestLifeOfACluster(t *testing.T) {
 		{"a good change of settings applies, and a bad one does not", s.settings},
 		{"pods reach each other over GRE", s.switchToGRE},
 		{"uninstalling cleans every node", s.uninstall},
-	} {
-		passed := t.Run(step.name, func(t *testing.T) { c.t = t; step.run() })
-		if c.t = t; !passed {
-			t.FailNow()
-		}
-	}
+	})
 }
 
 // web ── worker ══ tunnel ══ worker2 ── db
@@ -96,14 +82,11 @@ func (s *story) workstation() {
 	s.wait(s.nodes[1]+"/agent.log",
 		"kubectl plait bundle %s/b.tgz; tar tf %[1]s/b.tgz; ! tar xOf %[1]s/b.tgz | grep -e 'PRIVATE KEY' -e eyJhbGci", dir)
 
-	// Tunnel packets from one worker to the other go astray. Dropped, they would fail the sender's whole batch.
-	far := s.run("kubectl get pod db -o jsonpath={.status.hostIP}")
-	const cut = "type filter hook egress device eth0 priority 0; ip daddr %s udp dport 4789 udp dport set 9;"
-	s.run("docker exec %s nft 'table netdev cut { chain c { "+cut+" }; }'", s.nodes[1], far)
+	mend := s.cutTunnel(s.nodes[1], s.address(s.nodes[2]))
 	report := s.run("! kubectl plait doctor")
 	pair := s.nodes[1] + " > " + s.nodes[2]
 	lab.Must(s.t, lab.Holds(report, "Pairs of nodes that fail", pair, "works, but the tunnel does not", "on 3 nodes: 2."))
-	s.run("docker exec %s nft delete table netdev cut", s.nodes[1])
+	mend()
 }
 
 func (s *story) policy() {
@@ -122,22 +105,10 @@ spec:
 	s.run("kubectl delete networkpolicy db")
 }
 
-// on returns the pod of a component on a node.
-func (s *story) on(node, component string) string {
-	return s.run("kubectl -n kube-system get pods -l app.kubernetes.io/component=%s --field-selector spec.nodeName=%s -o name",
-		component, node)
-}
-
 func (s *story) admission() {
 	own := s.nodes[1]
-	pod := strings.TrimPrefix(s.on(own, "agent"), "pod/")
-	token := s.run("kubectl -n kube-system create token plait --bound-object-kind Pod --bound-object-name %s", pod)
-	server := s.run("kubectl config view -o jsonpath={.clusters[0].cluster.server}")
-	patch := func(node, body string) string {
-		return s.run(`curl -sSk --noproxy '*' -X PATCH -H 'Authorization: Bearer %s' \
-			-H 'Content-Type: application/strategic-merge-patch+json' \
-			-d '%s' '%s/api/v1/nodes/%s/status?dryRun=All'`, token, body, server, node)
-	}
+	asAgent := s.asAgent(own)
+	patch := func(node, body string) string { return asAgent(node+"/status", body) }
 	const ours = `{"metadata":{"annotations":{"plait-net.github.io/mtu":"1"}}}`
 	lab.Must(s.t, lab.Holds(patch(own, ours), `"kind": "Node"`))
 	lab.Must(s.t, lab.Holds(patch(s.nodes[2], ours), "only its own Node"))
@@ -171,20 +142,7 @@ func (s *story) buildNext() {
 
 func (s *story) upgrade() {
 	s.buildNext()
-	ping := s.command("kubectl exec web -- sh -c 'echo $$ >/tmp/ping.pid; exec ping -i 0.01 -w 900 " + s.db + "'")
-	pipe, output, err := os.Pipe()
-	lab.Must(s.t, err)
-	defer pipe.Close()
-	ping.Stdout = output
-	lab.Must(s.t, errors.Join(ping.Start(), output.Close(), pipe.SetDeadline(time.Now().Add(patience))))
-	replies, log := bufio.NewReader(pipe), make(chan []byte, 1)
-	_, err = replies.Peek(200) // the first replies
-	lab.Must(s.t, err)
-	go func() {
-		text, _ := io.ReadAll(replies)
-		log <- text
-	}()
-
+	stopPing := s.startPing("web", s.db)
 	switchPod := s.on(s.nodes[1], "ovs")
 	s.run("sed 's/plait:dev/plait:next/' deploy/plait.yaml | kubectl apply -l app.kubernetes.io/name=plait -f -")
 	s.rollout()
@@ -194,25 +152,7 @@ func (s *story) upgrade() {
 	if flows := s.flows(); strings.Contains(flows, "table=45") || s.on(s.nodes[1], "ovs") != switchPod {
 		s.t.Errorf("the switch's pod was replaced, or the rollback left:\n%s", flows)
 	}
-
-	s.run("kubectl exec web -- sh -c 'ping -c 1 %s && kill -INT $(cat /tmp/ping.pid)'", s.db)
-	text := string(lab.Receive(s.t, "the ping ends", log))
-	lab.Must(s.t, ping.Wait())
-	// The last request may have been on its way when the ping was stopped.
-	sent, _ := strconv.Atoi(regexp.MustCompile(`(\d+) packets transmitted`).FindStringSubmatch(text)[1])
-	answered := map[string]bool{}
-	for _, match := range regexp.MustCompile(`seq=(\d+) `).FindAllStringSubmatch(text, -1) {
-		answered[match[1]] = true
-	}
-	s.t.Logf("%d pings were sent, and %d answered", sent, len(answered))
-	for i := range sent - 1 {
-		if !answered[strconv.Itoa(i)] {
-			s.t.Fatalf("ping %d of %d was lost", i, sent)
-		}
-	}
-	if sent < 100 {
-		s.t.Error("that is too few to span the upgrade")
-	}
+	stopPing()
 }
 
 func (s *story) restartOVS() {

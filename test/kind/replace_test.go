@@ -13,7 +13,7 @@ import (
 func TestClusterWithoutKubeProxy(t *testing.T) {
 	c := newCluster(t, withoutKubeProxy)
 	node := c.nodes[0]
-	address := c.run("docker inspect --format '{{.NetworkSettings.Networks.kind.IPAddress}}' %s", node)
+	address := c.address(node)
 	values := "replaceKubeProxy=true,apiServer=https://" + address + ":6443"
 	if _, err := os.Stat("/sys/module/openvswitch"); err != nil {
 		values += ",settings.userspaceUplink=true"

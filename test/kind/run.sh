@@ -2,7 +2,7 @@
 # Builds the image from the Dockerfile, and runs a command that tests it on kind.
 # With a Docker engine that can pull, it uses the stock images. Otherwise offline/
 # starts an engine of its own, and assembles stand-ins for them.
-# Usage: run.sh [COMMAND...]   The default runs the tests in this directory, except for the conformance suite.
+# Usage: run.sh [COMMAND...]   The default runs the tests in this directory, except for conformance and the chart's.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -20,4 +20,4 @@ else
 fi
 make --no-print-directory image IMAGE=plait:dev
 if (($#)); then exec "$@"; fi
-go test -tags kind -count=1 -timeout 25m -v -skip '^TestConformance$' ./test/kind
+go test -tags kind -count=1 -timeout 25m -v -skip '^TestConformance$|^TestChart' ./test/kind
