@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -15,140 +14,216 @@ import (
 // maxNameLength is the longest name that Kubernetes allows a Node.
 const maxNameLength = 253
 
-// fileLimits has room for 50,000 nodes with two subnets each.
-var fileLimits = yamlfile.Limits{Size: yamlfile.MaxSize, Values: 500_000}
+// The keys of a node in a nodes file.
+const (
+	keyName      = "name"
+	keyAddress   = "address"
+	keySubnets   = "subnets"
+	keyTunnels   = "tunnels"
+	keyMAC       = "mac"
+	keyPublicKey = "publicKey"
+)
 
-// ParseFile reads a nodes file, which must list the node named self. Nodes
-// that come earlier in it count as older.
+// fileFormat has room for 50,000 nodes with two subnets each.
+var fileFormat = yamlfile.Format{
+	Limits:       yamlfile.Limits{Size: yamlfile.MaxSize, Values: 500_000},
+	ConfigMapKey: "nodes.yaml",
+}
+
+// entry is a node of a nodes file, and where it stands there.
+type entry struct {
+	Node
+	line        int
+	addressLine int
+	subnetLines []subnetLine
+	// refused has the keys whose values could not be read.
+	refused []string
+}
+
+type subnetLine struct {
+	subnet netip.Prefix
+	line   int
+}
+
+// ParseFile reads a nodes file, which must list the node named self, in any letter case.
+// That node gets the name as it is given here. Nodes that come earlier in the file count as older.
 func ParseFile(data []byte, self string) ([]Node, error) {
-	root, err := yamlfile.Parse(data, fileLimits)
-	if err != nil {
+	entries, faults := parseEntries(data, self)
+	if err := faults.Err(); err != nil {
 		return nil, err
 	}
-	items, err := root.List("the file")
-	if err != nil {
-		return nil, fmt.Errorf("%w of nodes, each with a name, an address and subnets", err)
-	}
-	if len(items) == 0 {
-		return nil, errors.New("it lists no nodes")
-	}
-	nodes := make([]Node, len(items))
-	seen := map[string]bool{}
-	for i, item := range items {
-		n, err := parseNode(item)
-		if err != nil {
-			return nil, err
-		}
-		if seen[n.Name] {
-			return nil, item.Errorf("node %q is listed twice", n.Name)
-		}
-		seen[n.Name] = true
-		n.Created = int64(i)
-		nodes[i] = n
-	}
-	if !seen[self] {
-		return nil, unknownNodeError(self, maps.Keys(seen))
-	}
+	nodes := nodesOf(entries)
+	nodes[findSelf(entries, self)].Name = self
 	return nodes, nil
 }
 
-func parseNode(item yamlfile.Value) (Node, error) {
-	fields, err := item.Fields("a node", "name", "address", "subnets", "tunnels", "mac", "publicKey")
-	if err != nil {
-		return Node{}, err
+// SpellingInFile returns a node's name as a nodes file has it, or else as it is given.
+func SpellingInFile(data []byte, name string) string {
+	entries, _ := parseEntries(data, name)
+	if index := findSelf(entries, name); index >= 0 {
+		return entries[index].Name
 	}
-	var n Node
+	return name
+}
+
+func nodesOf(entries []entry) []Node {
+	nodes := make([]Node, len(entries))
+	for i, e := range entries {
+		nodes[i] = e.Node
+	}
+	return nodes
+}
+
+// findSelf returns the index of the entry with a name, or else of the only one that differs from it in letter case, or -1.
+func findSelf(entries []entry, self string) int {
+	self = yamlfile.Plain(self)
+	var alike []int
+	for i, e := range entries {
+		if e.Name == self {
+			return i
+		}
+		if strings.EqualFold(e.Name, self) {
+			alike = append(alike, i)
+		}
+	}
+	if len(alike) != 1 {
+		return -1
+	}
+	return alike[0]
+}
+
+// parseEntries returns what can be read, and the faults for which an agent refuses the file. self may be "" for no node.
+func parseEntries(data []byte, self string) ([]entry, yamlfile.Faults) {
+	document := yamlfile.Parse(data, fileFormat)
+	items := document.Root.List("the file")
+	entries := make([]entry, 0, len(items))
+	lineOfName := map[string]int{}
+	for _, item := range items {
+		e, ok := parseEntry(item)
+		if !ok {
+			continue
+		}
+		if line, seen := lineOfName[e.Name]; seen {
+			item.Refuse(fmt.Sprintf("node %q is listed twice", e.Name), fmt.Sprintf("keep this one or that in line %d", line))
+		} else if e.Name != "" {
+			lineOfName[e.Name] = e.line
+		}
+		e.Created = int64(len(entries))
+		entries = append(entries, e)
+	}
+
+	switch {
+	case len(entries) == 0 && len(document.Faults()) == 0:
+		document.Add(yamlfile.Fault{Problem: "it lists no nodes", Hint: "list each with its name, address and subnets"})
+	case len(lineOfName) > 0 && self != "" && findSelf(entries, self) < 0:
+		document.Add(unknownNodeError(self, maps.Keys(lineOfName)))
+	}
+	return entries, document.Faults()
+}
+
+// parseEntry reports false if the item is not even a mapping.
+func parseEntry(item yamlfile.Value) (entry, bool) {
+	fields, ok := item.Fields("a node", keyName, keyAddress, keySubnets, keyTunnels, keyMAC, keyPublicKey)
+	if !ok {
+		return entry{}, false
+	}
+	e := entry{line: item.Line()}
 	var offer Offer
 	for _, field := range fields {
 		switch field.Key {
-		case "name":
-			n.Name, err = field.Text("name")
-		case "address":
-			n.Underlay, err = parseAddress(field.Value)
-		case "subnets":
-			n.Subnets, err = parseSubnets(field.Value)
-		case "tunnels":
-			n.Tunnel, offer.Receives, err = parseTunnelList(field.Value)
+		case keyName:
+			e.Name, ok = field.Text(keyName)
+		case keyAddress:
+			e.Underlay, ok = parseField(field, parseAddress, "write one such as 192.0.2.10, without a prefix length or a port")
+			e.addressLine = field.Line()
+		case keySubnets:
+			ok = e.addSubnets(field.Value)
+		case keyTunnels:
+			e.Tunnel, offer.Receives, ok = parseTunnelList(field.Value)
 			offer.Sends = offer.Receives
-		case "mac":
-			offer.MAC, err = parseText(field, ParseMAC)
-		case "publicKey":
-			offer.Key, err = parseText(field, parseKey)
+		case keyMAC:
+			offer.MAC, ok = parseField(field, ParseMAC, "copy it from plaitctl status on that node")
+		case keyPublicKey:
+			offer.Key, ok = parseField(field, parseKey, "copy all 44 characters from that node")
 		}
-		if err != nil {
-			return Node{}, err
+		if !ok {
+			e.refused = append(e.refused, field.Key)
 		}
 	}
-	if n.Name == "" || len(n.Name) > maxNameLength {
-		return Node{}, item.Errorf("a node needs a name of 1 to %d characters", maxNameLength)
+	badLength := e.Name == "" || len(e.Name) > maxNameLength
+	if badLength && !slices.Contains(e.refused, keyName) {
+		item.Refuse(fmt.Sprintf("a node needs a name of 1 to %d characters", maxNameLength),
+			"give it its host name, such as name: east")
+		e.Name = ""
 	}
 	if offer != (Offer{}) {
-		n.Offer = new(offer)
+		e.Offer = new(offer)
 	}
-	if n.Underlay.IsValid() {
-		n.Addresses = []netip.Addr{n.Underlay}
+	if e.Underlay.IsValid() {
+		e.Addresses = []netip.Addr{e.Underlay}
 	}
-	return n, nil
+	return e, true
 }
 
-func parseAddress(v yamlfile.Value) (netip.Addr, error) {
-	text, err := v.Text("address")
-	if err != nil || text == "" {
-		return netip.Addr{}, err
+// parseField returns the zero value for an empty field.
+func parseField[T any](field yamlfile.Field, parse func(string) (T, error), hint string) (value T, ok bool) {
+	text, ok := field.Text(field.Key)
+	if text == "" {
+		return value, ok
 	}
-	addr, err := netip.ParseAddr(strings.TrimSpace(text))
+	value, err := parse(text)
+	if err != nil {
+		field.Refuse(err.Error(), hint)
+	}
+	return value, err == nil
+}
+
+func parseAddress(text string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(text)
 	if err != nil || addr.Zone() != "" {
-		return netip.Addr{}, v.Errorf("%.80q is not an IP address such as 192.0.2.10", text)
+		return netip.Addr{}, fmt.Errorf("%.80q is not an IP address", text)
 	}
 	return addr.Unmap(), nil
 }
 
-// parseSubnets returns the subnets with IPv4 first.
-func parseSubnets(v yamlfile.Value) ([]netip.Prefix, error) {
-	texts, err := v.Texts("subnets")
-	if err != nil {
-		return nil, err
-	}
-	var subnets []netip.Prefix
-	for _, text := range texts {
-		subnet, err := netip.ParsePrefix(strings.TrimSpace(text))
-		if err != nil {
-			return nil, v.Errorf("%.80q is not a subnet such as 10.244.1.0/24", text)
+// addSubnets adds those that are good, with IPv4 first, and reports whether all are.
+func (e *entry) addSubnets(v yamlfile.Value) bool {
+	words, ok := v.Words(keySubnets)
+	for _, word := range words {
+		// As in the settings, a list may lack its brackets.
+		for text := range strings.SplitSeq(word.Text, ",") {
+			subnet, err := netip.ParsePrefix(strings.TrimSpace(text))
+			if err != nil {
+				word.Refuse(fmt.Sprintf("%.80q is not a subnet", word.Text), "write a CIDR such as 10.244.1.0/24")
+				ok = false
+				break
+			}
+			e.Subnets = append(e.Subnets, subnet.Masked())
+			e.subnetLines = append(e.subnetLines, subnetLine{subnet: subnet.Masked(), line: word.Line()})
 		}
-		subnets = append(subnets, subnet.Masked())
 	}
-	slices.SortFunc(subnets, netip.Prefix.Compare)
-	return subnets, nil
-}
-
-// parseText returns the zero value for an empty field.
-func parseText[T any](field yamlfile.Field, parse func(string) (T, error)) (value T, err error) {
-	text, err := field.Text(field.Key)
-	if err != nil || text == "" {
-		return value, err
-	}
-	value, err = parse(strings.TrimSpace(text))
-	if err != nil {
-		return value, field.Errorf("%w", err)
-	}
-	return value, nil
+	slices.SortFunc(e.Subnets, netip.Prefix.Compare)
+	return ok
 }
 
 // parseTunnelList returns the first tunnel, which is the one that the node wants to be reached by, and all of them.
-func parseTunnelList(v yamlfile.Value) (first string, all Tunnels, err error) {
-	texts, err := v.Texts("tunnels")
-	if err != nil || len(texts) == 0 {
-		return "", Tunnels{}, err
+func parseTunnelList(v yamlfile.Value) (first string, all Tunnels, ok bool) {
+	words, ok := v.Words(keyTunnels)
+	if len(words) > MostTunnels {
+		v.Refuse(fmt.Sprintf("a node can have %d tunnels at most", MostTunnels), "finish one change before the next")
+		return "", Tunnels{}, false
 	}
-	if len(texts) > MostTunnels {
-		return "", Tunnels{}, v.Errorf("a node can have %d tunnels at most", MostTunnels)
-	}
-	list := make([]config.Encapsulation, len(texts))
-	for i, text := range texts {
-		list[i], err = config.ParseEncapsulation(strings.TrimSpace(text))
+	var list []config.Encapsulation
+	for _, word := range words {
+		tunnel, err := config.ParseEncapsulation(word.Text)
 		if err != nil {
-			return "", Tunnels{}, v.Errorf("%w", err)
+			word.Refuse(err.Error(), "write the type, and for vxlan or geneve perhaps a colon and a port")
+			ok = false
 		}
+		list = append(list, tunnel)
 	}
-	return list[0].String(), TunnelsOf(list...), nil
+	if !ok || len(list) == 0 {
+		return "", Tunnels{}, ok
+	}
+	return list[0].String(), TunnelsOf(list...), true
 }

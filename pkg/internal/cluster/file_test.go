@@ -23,6 +23,7 @@ func TestNodesFileReadsTheSameInEachSpelling(t *testing.T) {
 	}
 	for _, text := range []string{
 		nodesFile, "\ufeff" + nodesFile, strings.ReplaceAll(nodesFile, "\n", "\r\n"), "---\n" + nodesFile + "---\n",
+		strings.Replace(nodesFile, `["fd00:1::/64", 10.244.1.7/24]`, "fd00:1::/64, 10.244.1.0/24", 1),
 		"\t[\n\t{\"name\":\"east\",\"address\":\"192.0.2.11\",\"subnets\":[\"10.244.1.0\\/24\",\"fd00:1::/64\"]},\n" +
 			"\t{\"name\":\"west\",\"address\":\"2001:db8::12\",\"subnets\":[\"10.244.2.0/24\"]}\n]\n\t",
 	} {
@@ -37,6 +38,9 @@ func FuzzParseFile(f *testing.F) {
 	f.Add([]byte("- &a {name: east, subnets: [10.0.0.0/8]}\n- {<<: *a, name: b}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		nodes, err := ParseFile(data, "east")
+		if _, faults := CheckFile(data, "east", checkSettings); err != nil && len(faults) == 0 {
+			t.Fatalf("the check passes a file that the agent refuses: %v", err)
+		}
 		if err != nil {
 			return
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/plait-net/plait/pkg/internal/nearest"
+	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
 // Node is what the overlay needs to know about a node.
@@ -73,8 +74,10 @@ func hostPrefix(addr netip.Addr) netip.Prefix {
 }
 
 // unknownNodeError says that no node has a name, and suggests some of the known ones.
-func unknownNodeError(name string, known iter.Seq[string]) error {
+func unknownNodeError(name string, known iter.Seq[string]) yamlfile.Fault {
 	const suggestions = 3
-	closest := nearest.Names(name, slices.Collect(known), suggestions)
-	return fmt.Errorf("no node is named %q; the closest names are %s", name, closest)
+	return yamlfile.Fault{
+		Problem: fmt.Sprintf("no node is named %q", name),
+		Hint:    "the closest names are " + nearest.Names(name, slices.Collect(known), suggestions),
+	}
 }

@@ -129,7 +129,7 @@ func TestBadOfferInANodesFileIsRefusedWithItsLine(t *testing.T) {
 		"mac: [02:00:00:00:00:01]":     "mac",
 		"publicKey: AAAA":              `"AAAA" is not a public key`,
 		"publicKey: not-base64":        "is not a public key",
-		"publickey: " + keyText:        "publicKey",
+		"pubkey: " + keyText:           "publicKey",
 	} {
 		_, err := ParseFile(entryWith(fields), "east")
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || !strings.Contains(text, "line 4") {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/plait-net/plait/pkg/internal/config"
 )
 
 // Rules limit the subnets that a node may claim, so that none can capture the hosts' routes.
@@ -16,6 +18,16 @@ type Rules struct {
 	WidestIPv6 int
 	// APIServer has the addresses through which this node reaches the API.
 	APIServer []netip.Addr
+}
+
+// RulesOf returns the rules that some settings make.
+func RulesOf(settings config.Settings, apiServer []netip.Addr) Rules {
+	return Rules{
+		ClusterCIDRs: settings.ClusterCIDRs,
+		WidestIPv4:   settings.WidestIPv4,
+		WidestIPv6:   settings.WidestIPv6,
+		APIServer:    apiServer,
+	}
 }
 
 func (r Rules) equal(other Rules) bool {
@@ -43,24 +55,58 @@ var reservedRanges = []struct {
 	{netip.MustParsePrefix("ff00::/8"), "multicast"},
 }
 
-// check returns what is wrong with a node whatever its peers claim.
-func (r Rules) check(n, self Node) error {
+// flaw is a reason to leave a node out of the overlay.
+type flaw struct {
+	err error
+	// key is the field of a nodes file that it is about. subnet is valid if it is about one of the subnets.
+	key    string
+	subnet netip.Prefix
+	// hint says how to put a nodes file right.
+	hint string
+}
+
+func addressFlaw(err error, hint string) flaw {
+	return flaw{err: err, key: keyAddress, hint: hint}
+}
+
+// subnetFlaw takes a problem that continues a sentence about the subnet.
+func subnetFlaw(subnet netip.Prefix, problem, hint string) flaw {
+	return flaw{err: fmt.Errorf("its subnet %s %s", subnet, problem), key: keySubnets, subnet: subnet, hint: hint}
+}
+
+// firstError returns nil if there is no flaw.
+func firstError(flaws []flaw) error {
+	if len(flaws) == 0 {
+		return nil
+	}
+	return flaws[0].err
+}
+
+const (
+	hintOwnAddress  = "give it the address at which the other nodes reach it, such as address: 192.0.2.10"
+	hintAvoidsNodes = "keep the pods' subnets apart from the nodes' own network"
+)
+
+// flaws returns what is wrong with a node whatever its peers claim.
+func (r Rules) flaws(n, self Node) []flaw {
+	var flaws []flaw
 	switch {
 	case len(n.Subnets) == 0:
-		return ErrNoSubnet
+		flaws = append(flaws, flaw{err: ErrNoSubnet, key: keySubnets, hint: "give it one, such as subnets: [10.244.1.0/24]"})
 	case repeatsFamily(n.Subnets):
-		return fmt.Errorf("it has more than one subnet of an address family: %v", n.Subnets)
+		err := fmt.Errorf("it has more than one subnet of an address family: %v", n.Subnets)
+		flaws = append(flaws, flaw{err: err, key: keySubnets, hint: "keep one for IPv4, one for IPv6, or one of each"})
+	}
+	switch {
 	case !n.Underlay.IsValid():
-		return errors.New("it has no address")
+		flaws = append(flaws, addressFlaw(errors.New("it has no address"), hintOwnAddress))
 	case !n.Underlay.IsGlobalUnicast():
-		return fmt.Errorf("its address %s cannot be the end of a tunnel", n.Underlay)
+		flaws = append(flaws, addressFlaw(fmt.Errorf("its address %s cannot be the end of a tunnel", n.Underlay), hintOwnAddress))
 	}
 	for _, subnet := range n.Subnets {
-		if err := r.checkSubnet(subnet, n, self); err != nil {
-			return fmt.Errorf("its subnet %s %w", subnet, err)
-		}
+		flaws = append(flaws, r.subnetFlaws(subnet, n, self)...)
 	}
-	return nil
+	return flaws
 }
 
 func repeatsFamily(subnets []netip.Prefix) bool {
@@ -70,44 +116,48 @@ func repeatsFamily(subnets []netip.Prefix) bool {
 	return len(subnets) > 2
 }
 
-// checkSubnet returns an error that continues a sentence about one of n's subnets.
-func (r Rules) checkSubnet(subnet netip.Prefix, n, self Node) error {
-	if err := r.checkSize(subnet); err != nil {
-		return err
+// subnetFlaws returns what is wrong with one of n's subnets.
+func (r Rules) subnetFlaws(subnet netip.Prefix, n, self Node) []flaw {
+	var flaws []flaw
+	add := func(problem, hint string) { flaws = append(flaws, subnetFlaw(subnet, problem, hint)) }
+
+	widest, setting := r.widest(subnet)
+	if subnet.Bits() < widest {
+		add(fmt.Sprintf("is wider than /%d, the widest that the settings allow", widest), "narrow it, or lower "+setting)
+	}
+	const minHostBits = 2
+	if narrowest := subnet.Addr().BitLen() - minHostBits; subnet.Bits() > narrowest {
+		add("has no room for a gateway and a pod", fmt.Sprintf("make it a /%d or wider", narrowest))
 	}
 	if !r.withinClusterCIDRs(subnet) {
-		return fmt.Errorf("lies outside the cluster CIDR %v", r.ClusterCIDRs)
+		add(fmt.Sprintf("lies outside the cluster CIDR %v", r.ClusterCIDRs), "take one from within, or add to clusterCIDR")
 	}
 	for _, reserved := range reservedRanges {
 		if reserved.prefix.Overlaps(subnet) {
-			return fmt.Errorf("covers %s addresses", reserved.name)
+			add(fmt.Sprintf("covers %s addresses", reserved.name), "take one from a private range, such as 10.244.0.0/16")
 		}
 	}
 	for _, addr := range r.APIServer {
 		if subnet.Contains(addr) {
-			return fmt.Errorf("covers the API server's address %s", addr)
+			add(fmt.Sprintf("covers the API server's address %s", addr), hintAvoidsNodes)
 		}
 	}
-	if err := checkAvoidsNode(subnet, n); err != nil {
-		return err
+	for _, node := range []Node{n, self} {
+		for host := range node.hostPrefixes {
+			if subnet.Overlaps(host) {
+				add(fmt.Sprintf("covers the address %s of node %q", host.Addr(), node.Name), hintAvoidsNodes)
+			}
+		}
 	}
-	return checkAvoidsNode(subnet, self)
+	return flaws
 }
 
-func (r Rules) checkSize(subnet netip.Prefix) error {
-	widest := r.WidestIPv6
+// widest returns the shortest prefix length for a subnet's family, and the key of that setting.
+func (r Rules) widest(subnet netip.Prefix) (bits int, setting string) {
 	if subnet.Addr().Is4() {
-		widest = r.WidestIPv4
+		return r.WidestIPv4, "widestSubnetIPv4"
 	}
-	if subnet.Bits() < widest {
-		return fmt.Errorf("is wider than /%d, the widest that the settings allow", widest)
-	}
-	const minHostBits = 2
-	hostBits := subnet.Addr().BitLen() - subnet.Bits()
-	if hostBits < minHostBits {
-		return errors.New("has no room for a gateway and a pod")
-	}
-	return nil
+	return r.WidestIPv6, "widestSubnetIPv6"
 }
 
 // withinClusterCIDRs is true of every subnet if there are no cluster CIDRs.
@@ -120,23 +170,16 @@ func (r Rules) withinClusterCIDRs(subnet netip.Prefix) bool {
 	return len(r.ClusterCIDRs) == 0
 }
 
-func checkAvoidsNode(subnet netip.Prefix, n Node) error {
-	for host := range n.hostPrefixes {
-		if subnet.Overlaps(host) {
-			return fmt.Errorf("covers the address %s of node %q", host.Addr(), n.Name)
-		}
+// unreachable returns why one node cannot tunnel to a peer, though other nodes may be able to.
+func unreachable(peer, from Node) []flaw {
+	if from.Underlay.IsValid() && peer.Underlay.Is4() != from.Underlay.Is4() {
+		err := fmt.Errorf("its address %s is of another family than %s of node %q", peer.Underlay, from.Underlay, from.Name)
+		return []flaw{addressFlaw(err, "give all nodes an IPv4 address, or all an IPv6 one")}
 	}
-	return nil
-}
-
-// checkReachable returns why this node cannot tunnel to a peer, though other nodes may be able to.
-func checkReachable(peer, self Node) error {
-	if self.Underlay.IsValid() && peer.Underlay.Is4() != self.Underlay.Is4() {
-		return fmt.Errorf("its address %s is of another family than this node's, %s", peer.Underlay, self.Underlay)
-	}
-	for host := range self.hostPrefixes {
+	for host := range from.hostPrefixes {
 		if host.Addr() == peer.Underlay {
-			return fmt.Errorf("it claims the address %s of node %q", peer.Underlay, self.Name)
+			err := fmt.Errorf("it claims the address %s of node %q", peer.Underlay, from.Name)
+			return []flaw{addressFlaw(err, "give each node its own address")}
 		}
 	}
 	return nil

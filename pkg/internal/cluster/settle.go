@@ -125,16 +125,16 @@ func (v *View) evaluate(m *Member, update *Update) {
 	}
 
 	m.contested = false
-	problem := v.rules.check(m.Node, self)
+	problem := firstError(v.rules.flaws(m.Node, self))
 	if problem == nil {
-		problem = v.findConflict(m)
+		problem = firstError(v.conflicts(m))
 		m.contested = problem != nil
 	}
 	m.ownsSubnets = problem == nil
 	v.addToIndexes(m)
 
 	if m.ownsSubnets && m.Name != v.self {
-		problem = checkReachable(m.Node, self)
+		problem = firstError(unreachable(m.Node, self))
 	}
 	previous := m.Problem
 	m.Problem = problem
@@ -204,20 +204,24 @@ func (v *View) withdrawRoutes(m *Member, update *Update) {
 	}
 }
 
-// findConflict returns an error if a member's subnets or address collide with those of an older one.
-func (v *View) findConflict(m *Member) error {
+// conflicts returns how a member's subnets or address collide with those of older ones.
+func (v *View) conflicts(m *Member) []flaw {
+	var flaws []flaw
 	for _, subnet := range m.Subnets {
 		if other, owner := findOverlap(v.subnets, subnet); owner != nil {
-			return fmt.Errorf("its subnet %s overlaps %s of the older node %q", subnet, other, owner.Name)
+			problem := fmt.Sprintf("overlaps %s of the older node %q", other, owner.Name)
+			flaws = append(flaws, subnetFlaw(subnet, problem, "give each node a subnet of its own"))
 		}
 		if host, owner := findOverlap(v.addresses, subnet); owner != nil {
-			return fmt.Errorf("its subnet %s covers the address %s of the older node %q", subnet, host.Addr(), owner.Name)
+			problem := fmt.Sprintf("covers the address %s of the older node %q", host.Addr(), owner.Name)
+			flaws = append(flaws, subnetFlaw(subnet, problem, hintAvoidsNodes))
 		}
 	}
 	if owner, ok := v.subnets.Lookup(m.Underlay); ok {
-		return fmt.Errorf("its address %s lies in the subnet of the older node %q", m.Underlay, owner.Name)
+		err := fmt.Errorf("its address %s lies in the subnet of the older node %q", m.Underlay, owner.Name)
+		flaws = append(flaws, addressFlaw(err, hintAvoidsNodes))
 	}
-	return nil
+	return flaws
 }
 
 // findOverlap returns the first entry of an index that lies within a prefix, or else one that holds it.

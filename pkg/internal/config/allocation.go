@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -38,24 +37,39 @@ func (s Settings) Pools() []Pool {
 	return slices.DeleteFunc([]Pool{ipv4, ipv6}, func(p Pool) bool { return len(p.Ranges) == 0 })
 }
 
-// checkAllocation refuses settings with which allocateSubnets could never give a node a working subnet.
-func (s Settings) checkAllocation() error {
+// allocationConflicts returns why allocateSubnets could never give a node a working subnet.
+func (s Settings) allocationConflicts() []conflict {
 	if !s.AllocateSubnets {
 		return nil
 	}
 	if len(s.ClusterCIDRs) == 0 {
-		return errors.New("allocateSubnets needs clusterCIDR, the range to take subnets from, such as 10.244.0.0/16")
+		return []conflict{{
+			keys:    []string{"allocateSubnets", "clusterCIDR"},
+			problem: "allocateSubnets needs clusterCIDR",
+			hint:    "set that to the range to take subnets from, such as 10.244.0.0/16",
+		}}
 	}
+	var all []conflict
 	for _, pool := range s.Pools() {
+		lengthKey := "subnetLength" + pool.Family
+		widestKey := "widestSubnet" + pool.Family
 		holdsASubnet := func(cidr netip.Prefix) bool { return cidr.Bits() <= pool.Length }
 		if !slices.ContainsFunc(pool.Ranges, holdsASubnet) {
-			return fmt.Errorf("subnetLength%s is %d, but clusterCIDR %s is too small for one subnet of that size",
-				pool.Family, pool.Length, formatPrefixes(pool.Ranges))
+			all = append(all, conflict{
+				keys: []string{lengthKey, "clusterCIDR", "allocateSubnets"},
+				problem: fmt.Sprintf("%s is %d, but clusterCIDR %s is too small for one subnet of that size",
+					lengthKey, pool.Length, formatPrefixes(pool.Ranges)),
+				hint: "widen clusterCIDR, or raise " + lengthKey,
+			})
 		}
 		if pool.Length < pool.Widest {
-			return fmt.Errorf("subnetLength%s is %d, but widestSubnet%[1]s allows no subnet wider than /%[3]d",
-				pool.Family, pool.Length, pool.Widest)
+			all = append(all, conflict{
+				keys: []string{lengthKey, widestKey, "allocateSubnets"},
+				problem: fmt.Sprintf("%s is %d, but %s allows no subnet wider than /%d",
+					lengthKey, pool.Length, widestKey, pool.Widest),
+				hint: fmt.Sprintf("raise %s, or lower %s", lengthKey, widestKey),
+			})
 		}
 	}
-	return nil
+	return all
 }

@@ -12,17 +12,17 @@ func TestAllocationIsRefusedWhereItCouldNeverWork(t *testing.T) {
 		`{allocateSubnets: true, clusterCIDR: [10.244.0.0/16, "fd00::/80"]}`:     "subnetLengthIPv6 is 64, but",
 		`{allocateSubnets: true, clusterCIDR: 10.0.0.0/8, subnetLengthIPv4: 15}`: "widestSubnetIPv4 allows no",
 	} {
-		if _, err := new(Flags).parse([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+		if err := new(Flags).Check([]byte(text)).Faults.Err(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s gives %v", text, err)
 		}
 	}
 
 	const good = `{allocateSubnets: true, clusterCIDR: [10.244.0.0/24, 10.245.0.0/25, "fd00::/48"]}`
-	if _, err := new(Flags).parse([]byte(good)); err != nil {
+	if err := new(Flags).Check([]byte(good)).Faults.Err(); err != nil {
 		t.Error(err)
 	}
 	withNodesFile := Flags{NodesFile: "nodes.yaml"}
-	if _, err := withNodesFile.parse([]byte(good)); err == nil || !strings.Contains(err.Error(), "--nodes-file") {
+	if err := withNodesFile.Check([]byte(good)).Faults.Err(); err == nil || !strings.Contains(err.Error(), "--nodes-file") {
 		t.Errorf("with a nodes file it gives %v", err)
 	}
 }

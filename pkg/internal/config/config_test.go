@@ -78,14 +78,14 @@ func TestBadFileIsRefusedWithItsLineAndTheLastGoodOneStays(t *testing.T) {
 	_, good := start(t, flags, true, example)
 	for text, want := range map[string]string{
 		"mtu: 1400\nmasqerade: no":         `line 2: unknown key "masqerade" in the file; the nearest is "masquerade"`,
-		"mtu: 14":                          `line 1: mtu cannot be "14": it must be a whole number from 576`,
+		"mtu: 14":                          `line 1: mtu cannot be "14"; it must be a whole number from 576`,
 		"mtu: [1400]":                      "line 1: mtu must be a single value",
 		"mtu: 1400\nmtu: 1300":             `line 2: key "mtu" appears twice`,
 		"mtu: 1400\n---\nmtu: 1300":        "line 3: a second document",
 		"tunnel: gre\ntunnelPort: 4000":    "GRE has no port",
 		"underlay: 'eth0; reboot'":         "must be an interface name",
 		"confirm: [mtu=1400]":              "confirm takes entries such as tunnel=gre",
-		"auditNamespaces: [shop, Ops]":     `line 1: auditNamespaces cannot be "shop,Ops": "Ops" is not the name of a namespace`,
+		"auditNamespaces: [shop, Ops]":     `line 1: auditNamespaces cannot be "Ops"; "Ops" is not the name of a namespace`,
 		"auditNamespaces: ['*']":           `"*" is not the name of a namespace`,
 		"- mtu":                            "must be a mapping",
 		"mtu: 'a\n":                        "unexpected end of stream",
@@ -183,9 +183,19 @@ func FuzzSettingsFile(f *testing.F) {
 		`"profiles": [&p {name: a, nodeSelector: {a: b}}, {<<: *p, name: b}]}`))
 	flags := parseFlags(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		parsed, err := flags.parse(data)
-		if err != nil {
+		parsed, faults := flags.parse(data)
+		for _, fault := range faults {
+			if fault.Problem == "" || fault.Hint == "" || fault.Line < 0 {
+				t.Fatalf("a fault is incomplete: %+v", fault)
+			}
+		}
+		if len(faults) > 0 {
 			return
+		}
+		for _, p := range parsed.profiles {
+			if conflicts := flags.conflicts(flags.layOver(parsed, p)); len(conflicts) > 0 {
+				t.Fatalf("profile %q is accepted with %v", p.name, conflicts)
+			}
 		}
 		settings, _ := flags.resolve(parsed, nil)
 		var again Settings
@@ -214,7 +224,10 @@ func TestHugeFileIsRefusedBeforeItTakesMemory(t *testing.T) {
 	} {
 		data := []byte(text)
 		var err error
-		allocated := allocatedMiB(func() { _, err = parseFile(data) })
+		allocated := allocatedMiB(func() {
+			_, faults := parseFile(data)
+			err = faults.Err()
+		})
 		if err == nil || !strings.Contains(err.Error(), want) || allocated > 8 {
 			t.Errorf("%.30q takes %d MiB and gives %.200v, where it should be refused with %q", text, allocated, err, want)
 		}
@@ -227,7 +240,7 @@ func TestFileWithAProfileForEachOf5000NodesIsAccepted(t *testing.T) {
 	for i := range 5000 {
 		fmt.Fprintf(&text, "- <<: *first\n  name: node-%d # a comment\n  nodeSelector: {kubernetes.io/hostname: node-%[1]d}\n", i)
 	}
-	if _, err := parseFile([]byte(text.String())); err != nil {
-		t.Error(err)
+	if _, faults := new(Flags).parse([]byte(text.String())); len(faults) > 0 {
+		t.Error(faults.Err())
 	}
 }

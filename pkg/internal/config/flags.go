@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -80,7 +81,7 @@ func (f *Flags) Register(set *pflag.FlagSet) {
 	}
 }
 
-// Complete fills in the node's name, and checks that the flags fit together.
+// Complete fills in the node's name, and validates the flags.
 func (f *Flags) Complete() error {
 	if f.NodeName == "" {
 		f.NodeName = os.Getenv("NODE_NAME")
@@ -92,50 +93,25 @@ func (f *Flags) Complete() error {
 		}
 		f.NodeName = strings.ToLower(name)
 	}
+	return f.Validate()
+}
+
+// Validate checks that the flags fit together.
+func (f *Flags) Validate() error {
 	namesKubernetes := f.Kubeconfig != "" || f.APIServer != ""
 	if f.NodesFile != "" && namesKubernetes {
 		return errors.New("--nodes-file takes the place of Kubernetes, so it cannot go with --kubeconfig or --api-server")
 	}
-	_, err := f.resolve(file{}, nil)
-	return err
-}
-
-// resolve lays the file, its profiles that match labels, and the flags over the defaults.
-func (f *Flags) resolve(from file, labels map[string]string) (Settings, error) {
-	s := defaults()
-	from.settings.applyTo(&s)
-	for _, p := range from.matchingProfiles(labels) {
-		p.settings.applyTo(&s)
+	isLeftToTheFile := func(key string) bool {
+		_, given := f.settings[key]
+		return !given && f.ConfigFile != ""
 	}
-	f.settings.applyTo(&s)
-	if f.NodesFile != "" && s.Underlay != "" {
-		return s, errors.New("underlay cannot go with --nodes-file: put the address into that file, where peers can read it")
-	}
-	if f.NodesFile != "" && s.MigrateFrom != NoNetwork {
-		return s, errors.New("migrateFrom cannot go with --nodes-file: flannel's nodes are known by their Node annotations")
-	}
-	if f.NodesFile != "" && s.AllocateSubnets {
-		return s, errors.New("allocateSubnets cannot go with --nodes-file: give each node its subnets in that file")
-	}
-	return s, s.check()
-}
-
-// parse refuses a file that is wrong for any group of nodes, so that all agents agree on it.
-func (f *Flags) parse(data []byte) (file, error) {
-	parsed, err := parseFile(data)
-	if err != nil {
-		return file{}, err
-	}
-	if _, err := f.resolve(parsed, nil); err != nil {
-		return file{}, err
-	}
-	for _, p := range parsed.profiles {
-		withOneProfile := file{settings: parsed.settings, profiles: []profile{p}}
-		if _, err := f.resolve(withOneProfile, p.labels); err != nil {
-			return file{}, fmt.Errorf("profile %.80q: %w", p.name, err)
+	for _, c := range f.conflicts(f.layOver(file{})) {
+		if !slices.ContainsFunc(c.keys, isLeftToTheFile) {
+			return c
 		}
 	}
-	return parsed, nil
+	return nil
 }
 
 // flagValue is the pflag.Value of an option. It records the option in a layer, if the command line gives it.

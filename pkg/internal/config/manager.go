@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+
+	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
 // State is the settings in force, and why they may differ from the file.
@@ -18,6 +20,8 @@ type State struct {
 	TunnelConfirmed bool
 	// Refused says why the file is not in force.
 	Refused error
+	// Tolerated says what is wrong with the file that is in force.
+	Tolerated error
 	// Usable is false while no good file has ever been read.
 	Usable bool
 }
@@ -69,7 +73,9 @@ func NewManager(flags *Flags, hasPods func() bool) (*Manager, error) {
 func (m *Manager) SetFile(data []byte, err error) {
 	var parsed file
 	if err == nil {
-		parsed, err = m.flags.parse(data)
+		var faults yamlfile.Faults
+		parsed, faults = m.flags.parse(data)
+		err = faults.Err()
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -125,15 +131,19 @@ func (m *Manager) State(labelsKnown bool) State {
 // wantedState returns the state as if every change took effect at once.
 func (m *Manager) wantedState() State {
 	state := State{Refused: m.refused, Usable: m.usable}
+	if err := m.file.tolerated.Sorted().Err(); err != nil {
+		state.Tolerated = fmt.Errorf("settings file %s: %w", m.flags.ConfigFile, err)
+	}
 	settings, err := m.flags.resolve(m.file, m.saved.Labels)
-	if err != nil {
+	profiles := m.file.matchingProfiles(m.saved.Labels)
+	if err != nil && len(profiles) > 0 {
 		// Each profile was checked alone, so these are wrong only together. The node does without them.
 		state.Refused = fmt.Errorf("settings file %s: the profiles of this node do not fit together: %w", m.flags.ConfigFile, err)
 		state.Settings, _ = m.flags.resolve(m.file, nil)
 		return state
 	}
 	state.Settings = settings
-	for _, p := range m.file.matchingProfiles(m.saved.Labels) {
+	for _, p := range profiles {
 		state.Profiles = append(state.Profiles, p.name)
 	}
 	return state

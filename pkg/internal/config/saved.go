@@ -31,28 +31,37 @@ type saved struct {
 // SavedFile returns where the last good settings are kept.
 func (p Paths) SavedFile() string { return filepath.Join(p.StateDir, "settings.json") }
 
-// load reads what an earlier agent has saved, if there is anything.
+// readSaved returns what an earlier agent has saved, and its text.
+func readSaved(path string) (saved, []byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return saved{}, nil, err
+	}
+	var stored saved
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return saved{}, nil, err
+	}
+	if stored.Version != savedVersion {
+		return saved{}, nil, fmt.Errorf("its format is version %d, and this release reads %d", stored.Version, savedVersion)
+	}
+	return stored, data, nil
+}
+
+// load starts from what an earlier agent has saved, if there is anything.
 func (m *Manager) load() error {
-	data, err := os.ReadFile(m.flags.SavedFile())
+	stored, data, err := readSaved(m.flags.SavedFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	var stored saved
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return err
-	}
-	if stored.Version != savedVersion {
-		return fmt.Errorf("its format is version %d, and this release reads %d", stored.Version, savedVersion)
-	}
 	// The labels and fixed values count even if the file does not parse.
 	// A later release may have saved it, with keys that this one does not know.
 	m.saved = stored
 	m.onDisk = data
-	parsed, err := parseFile(stored.File)
-	if err != nil {
+	parsed, faults := parseFile(stored.File)
+	if err := faults.Err(); err != nil {
 		return err
 	}
 	m.file = parsed

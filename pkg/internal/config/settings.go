@@ -4,7 +4,6 @@ package config
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/plait-net/plait/ovs"
-	"github.com/plait-net/plait/pkg/api"
 )
 
 // Encryption says how packets between nodes are protected.
@@ -134,18 +132,5 @@ const (
 	MinIPv6MTU = 1280
 )
 
-// check refuses settings that contradict each other.
-func (s Settings) check() error {
-	hasIPv6 := slices.ContainsFunc(s.ClusterCIDRs, func(cidr netip.Prefix) bool { return cidr.Addr().Is6() })
-	switch {
-	case s.Tunnel == GRE && s.TunnelPort != 0:
-		return errors.New("tunnelPort is set, but GRE has no port")
-	case s.Encryption == WireGuard && s.TunnelPort == api.WireGuardPort:
-		return fmt.Errorf("tunnelPort is %d, which WireGuard needs", s.TunnelPort)
-	case s.UserspaceUplink && s.Datapath == ovs.Kernel:
-		return errors.New("userspaceUplink needs the netdev datapath, but datapath is system")
-	case hasIPv6 && s.MTU != 0 && s.MTU < MinIPv6MTU:
-		return fmt.Errorf("mtu is %d, but IPv6 needs at least %d", s.MTU, MinIPv6MTU)
-	}
-	return s.checkAllocation()
-}
+// TooSmallForIPv6 reports whether the mtu setting rules out IPv6.
+func (s Settings) TooSmallForIPv6() bool { return s.MTU != 0 && s.MTU < MinIPv6MTU }

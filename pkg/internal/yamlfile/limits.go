@@ -18,32 +18,38 @@ type Limits struct {
 	Values int
 }
 
+const shortenHint = "make sure that it is the right file, or shorten it"
+
 func tooLarge(limit int) error {
-	return fmt.Errorf("it is larger than the limit of %d MiB", limit>>20)
+	return Fault{Problem: fmt.Sprintf("it is larger than the limit of %d MiB", limit>>20), Hint: shortenHint}
 }
 
-// checkText must come before the parser, which builds the whole document at once.
-func (l Limits) checkText(data []byte) error {
+// checkedText must come before the parser, which builds the whole document at once.
+func (l Limits) checkedText(data []byte) (string, error) {
 	if len(data) > l.Size {
-		return tooLarge(l.Size)
+		return "", tooLarge(l.Size)
 	}
-	if estimateValues(data) > l.Values {
-		return fmt.Errorf("it holds too many values; the limit is about %d", l.Values)
+	text, err := plainText(data, l.Size)
+	if err != nil {
+		return "", err
 	}
-	return nil
+	if estimateValues(text) > l.Values {
+		return "", Fault{Problem: fmt.Sprintf("it holds too many values, over about %d", l.Values), Hint: shortenHint}
+	}
+	return text, nil
 }
 
 // estimateValues counts the characters that can begin a list item, a mapping's entry or a comment.
 // The parser makes at most three values for each of them.
-func estimateValues(data []byte) int {
+func estimateValues(text string) int {
 	count := 0
-	for i, char := range data {
-		switch char {
+	for i := range len(text) {
+		switch text[i] {
 		case ',', '[', '{', '?', '#':
 			count++
 		case '-', ':':
 			// These two also stand within names and IPv6 addresses.
-			if i+1 == len(data) || !continuesWord(data[i+1]) {
+			if i+1 == len(text) || !continuesWord(text[i+1]) {
 				count++
 			}
 		}
@@ -61,7 +67,10 @@ func continuesWord(char byte) bool {
 func (l Limits) checkAliases(document *yaml.Node) error {
 	budget := aliasBudget{left: l.Values}
 	if !budget.spend(document, false, 0) {
-		return fmt.Errorf("its aliases expand to more than %d values", l.Values)
+		return Fault{
+			Problem: fmt.Sprintf("its aliases expand to more than %d values", l.Values),
+			Hint:    "use fewer aliases, and none within the value that it stands for",
+		}
 	}
 	return nil
 }

@@ -1,77 +1,121 @@
-// Package yamlfile reads the YAML or JSON files that users write, strictly and
-// with line numbers in its errors, and follows them as they change.
+// Package yamlfile reads the YAML or JSON files that users write, finds their
+// faults with line numbers, and follows them as they change.
 package yamlfile
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
-const byteOrderMark = "\ufeff"
+// maxManifestDepth allows for a ConfigMap that was pasted into a ConfigMap.
+const maxManifestDepth = 2
 
-// Parse reads one document. That of an empty file is absent.
-func Parse(data []byte, limits Limits) (Value, error) {
-	if err := limits.checkText(data); err != nil {
-		return Value{}, err
-	}
-	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
-	if json.Valid(data) {
-		data = fromJSON(data)
-	}
+// Format describes a kind of file.
+type Format struct {
+	Limits
+	// ConfigMapKey is the file's name in a ConfigMap. A manifest that has such a ConfigMap stands for that file.
+	ConfigMapKey string
+}
 
-	var root Value
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+// Document is a file's content. Its values record their faults in it as they are read, so that one fault hides no other.
+type Document struct {
+	// Root is absent if the file is empty or cannot be parsed.
+	Root Value
+	// entries has the entries of the ConfigMaps that the content was found in, the outermost first.
+	entries []*yaml.Node
+	faults  Faults
+}
+
+// Faults returns the faults so far, by line.
+func (d *Document) Faults() Faults { return d.faults.Sorted() }
+
+// Add records a fault whose line is a line of the file, as Value.Line gives it.
+func (d *Document) Add(fault Fault) { d.faults = append(d.faults, fault) }
+
+// fileLine turns the number of a line of the content into that of a line of the file.
+func (d *Document) fileLine(line int) int {
+	for _, entry := range slices.Backward(d.entries) {
+		line = outerLine(entry, line)
+	}
+	return line
+}
+
+// Parse reads a file that has one document.
+func Parse(data []byte, format Format) *Document {
+	d := &Document{}
+	for _, fault := range d.load(data, format) {
+		fault.Line = d.fileLine(fault.Line)
+		d.Add(fault)
+	}
+	return d
+}
+
+// load sets the root. The lines of its faults are those of the innermost content.
+func (d *Document) load(data []byte, format Format) Faults {
+	text, err := format.checkedText(data)
+	if err != nil {
+		return FaultsOf(err)
+	}
+	roots, err := decode(text)
+	if err != nil {
+		return syntaxFaults(text, err)
+	}
+	if len(roots) == 0 {
+		return nil
+	}
+	if isManifest(roots[0]) && len(d.entries) < maxManifestDepth {
+		entry, faults := configMapEntry(roots, format.ConfigMapKey)
+		if entry == nil {
+			return faults
+		}
+		d.entries = append(d.entries, entry)
+		return d.load([]byte(entry.Value), format)
+	}
+	if err := format.checkAliases(roots[0]); err != nil {
+		return FaultsOf(err)
+	}
+	d.Root = d.valueOf(roots[0])
+
+	var faults Faults
+	for _, extra := range roots[1:] {
+		faults = append(faults, Fault{
+			Line:    extra.Line,
+			Problem: "a second document begins here",
+			Hint:    "the file must hold one, so remove the --- above",
+		})
+	}
+	return faults
+}
+
+// decode returns the root of each document that is not empty, as the one after a final "---" is.
+func decode(text string) ([]*yaml.Node, error) {
+	// With an empty line in front, the parser's errors for the first line have the same form as all others.
+	decoder := yaml.NewDecoder(io.MultiReader(strings.NewReader("\n"), strings.NewReader(text)))
+	var roots []*yaml.Node
 	for {
 		var document yaml.Node
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
-			return root, nil
+			return roots, nil
 		}
 		if err != nil {
-			return Value{}, explain(err, data)
+			return nil, err
 		}
-		if err := limits.checkAliases(&document); err != nil {
-			return Value{}, err
+		root := document.Content[0]
+		if root.Tag != nullTag {
+			moveUpOneLine(root)
+			roots = append(roots, root)
 		}
-		value := valueOf(document.Content[0])
-		if value.Absent() {
-			continue // an empty document, such as the one after a final "---"
-		}
-		if !root.Absent() {
-			return Value{}, value.Errorf("a second document begins here; the file must hold one")
-		}
-		root = value
 	}
 }
 
-// commonMistakes are what users paste or type, and the parser's errors do not name.
-var commonMistakes = []struct {
-	pattern     *regexp.Regexp
-	description string
-}{
-	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab"},
-	{regexp.MustCompile("\u00a0"), "has a no-break space"},
-	{regexp.MustCompile("(?m)^```"), "is a Markdown fence"},
-}
-
-// explain adds the common mistakes that a file has to the parser's error.
-func explain(err error, data []byte) error {
-	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	for _, mistake := range commonMistakes {
-		match := mistake.pattern.FindIndex(data)
-		if match == nil {
-			continue
-		}
-		before := data[:match[0]]
-		line := 1 + bytes.Count(before, []byte("\n"))
-		text += fmt.Sprintf("; line %d %s", line, mistake.description)
+func moveUpOneLine(node *yaml.Node) {
+	node.Line--
+	for _, inner := range node.Content {
+		moveUpOneLine(inner)
 	}
-	return errors.New(text)
 }

@@ -3,6 +3,8 @@ package yamlfile
 import (
 	"fmt"
 	"slices"
+	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -16,74 +18,98 @@ const (
 )
 
 // Value is a scalar, list or mapping of a document. The zero Value is absent.
-// The parameter "what" of its methods names the value in errors.
+//
+// If a value is not what one of its methods asks for, the method records a fault in the
+// document, and returns false or nothing. The parameter "what" names the value in that fault.
 type Value struct {
-	node *yaml.Node
+	node     *yaml.Node
+	document *Document
 }
 
 // valueOf returns the value of a node, or the one that it is an alias of.
-func valueOf(node *yaml.Node) Value {
+func (d *Document) valueOf(node *yaml.Node) Value {
 	if node.Alias != nil {
-		return Value{node: node.Alias}
+		node = node.Alias
 	}
-	return Value{node: node}
+	return Value{node: node, document: d}
 }
 
 // Absent reports whether the value is missing or null.
 func (v Value) Absent() bool { return v.node == nil || v.node.Tag == nullTag }
 
-// Errorf returns an error that names the value's line.
-func (v Value) Errorf(format string, args ...any) error {
-	err := fmt.Errorf(format, args...)
+// Line returns the value's line in the file, or 0 if it is missing.
+func (v Value) Line() int {
 	if v.node == nil {
-		return err
+		return 0
 	}
-	return fmt.Errorf("line %d: %w", v.node.Line, err)
+	return v.document.fileLine(v.node.Line)
 }
 
-// Text returns a scalar as it is written, or "" if it is absent.
-func (v Value) Text(what string) (string, error) {
+// Refuse records a fault of a value that is not missing.
+func (v Value) Refuse(problem, hint string) {
+	v.document.Add(Fault{Line: v.Line(), Problem: problem, Hint: hint})
+}
+
+// Text returns a scalar, or "" if it is absent.
+func (v Value) Text(what string) (string, bool) {
 	switch {
 	case v.Absent():
-		return "", nil
+		return "", true
 	case v.node.Kind != yaml.ScalarNode:
-		return "", v.Errorf("%s must be a single value", what)
+		v.Refuse(what+" must be a single value", "write it on the line of its key, without brackets, braces or a dash")
+		return "", false
+	case strings.ContainsRune(v.node.Value, utf8.RuneError):
+		v.Refuse(what+" has bytes that are not UTF-8", "save the file as UTF-8")
+		return "", false
 	}
-	return v.node.Value, nil
+	return Plain(v.node.Value), true
 }
 
 // List returns the items of a list.
-func (v Value) List(what string) ([]Value, error) {
+func (v Value) List(what string) []Value {
 	switch {
 	case v.Absent():
-		return nil, nil
+		return nil
 	case v.node.Kind != yaml.SequenceNode:
-		return nil, v.Errorf("%s must be a list", what)
+		hint := "begin each item with a dash and a space"
+		if inner := v.node.Content; len(inner) == 2 && inner[1].Kind == yaml.SequenceNode {
+			hint = fmt.Sprintf("remove the key %.80q above it", inner[0].Value)
+		}
+		v.Refuse(what+" must be a list", hint)
+		return nil
 	}
 	items := make([]Value, len(v.node.Content))
 	for i, n := range v.node.Content {
-		items[i] = valueOf(n)
+		items[i] = v.document.valueOf(n)
 	}
-	return items, nil
+	return items
 }
 
-// Texts returns a list of scalars. A lone scalar counts as a list of one.
-func (v Value) Texts(what string) ([]string, error) {
-	if !v.Absent() && v.node.Kind == yaml.ScalarNode {
-		return []string{v.node.Value}, nil
+// Word is a scalar in a list.
+type Word struct {
+	Text string
+	Value
+}
+
+// Words returns the scalars of a list, and whether it has nothing else. A lone scalar counts as a list of one.
+func (v Value) Words(what string) (words []Word, ok bool) {
+	switch {
+	case v.Absent():
+		return nil, true
+	case v.node.Kind == yaml.MappingNode:
+		v.Refuse(what+" must be a list", "write it as [first, second]")
+		return nil, false
 	}
-	items, err := v.List(what)
-	if err != nil {
-		return nil, err
+	items := []Value{v}
+	if v.node.Kind == yaml.SequenceNode {
+		items = v.List(what)
 	}
-	texts := make([]string, len(items))
-	for i, item := range items {
-		texts[i], err = item.Text("each item of " + what)
-		if err != nil {
-			return nil, err
+	for _, item := range items {
+		if text, isText := item.Text("an item of " + what); isText {
+			words = append(words, Word{Text: text, Value: item})
 		}
 	}
-	return texts, nil
+	return words, len(words) == len(items)
 }
 
 // Field is one entry of a mapping.
@@ -92,65 +118,86 @@ type Field struct {
 	Value
 }
 
-// Fields returns the entries of a mapping in order, followed by those that it
-// merges in with "<<". If any keys are given, no others are allowed.
-func (v Value) Fields(what string, keys ...string) ([]Field, error) {
+// Fields returns the entries of a mapping in order, followed by those that it merges in with "<<".
+// If any keys are given, no others are allowed, and the file may have them in any letter case.
+func (v Value) Fields(what string, keys ...string) (fields []Field, ok bool) {
 	switch {
 	case v.Absent():
-		return nil, nil
+		return nil, true
 	case v.node.Kind != yaml.MappingNode:
-		return nil, v.Errorf("%s must be a mapping of keys to values", what)
+		v.Refuse(what+" must be a mapping of keys to values", "write key: value, with a space after the colon")
+		return nil, false
 	}
-	var fields, merged []Field
-	seen := map[string]bool{}
+	var merged []Field
+	seenAt := map[string]int{}
 	// The parser lists each key followed by its value.
 	for pair := range slices.Chunk(v.node.Content, 2) {
-		key := valueOf(pair[0])
-		value := valueOf(pair[1])
-		name, err := key.Text("a key")
-		if err != nil {
-			return nil, err
-		}
-		if seen[name] {
-			return nil, key.Errorf("key %.80q appears twice", name)
-		}
-		seen[name] = true
-
-		if key.node.Tag == mergeTag {
-			merged, err = value.mergedFields(what, keys)
-			if err != nil {
-				return nil, err
-			}
+		key := v.document.valueOf(pair[0])
+		value := v.document.valueOf(pair[1])
+		written, isText := key.Text("a key")
+		if !isText {
 			continue
 		}
-		if len(keys) > 0 && !slices.Contains(keys, name) {
-			return nil, key.Errorf("unknown key %.80q in %s; the nearest is %s", name, what, nearest.Names(name, keys, 1))
+		name, known := spelling(written, keys)
+		if !known && key.node.Tag != mergeTag {
+			key.Refuse(fmt.Sprintf("unknown key %.80q in %s", name, what), unknownKeyHint(name, value, keys))
+			continue
 		}
-		fields = append(fields, Field{Key: name, Value: value})
+		if line, seen := seenAt[name]; seen {
+			key.Refuse(fmt.Sprintf("key %.80q appears twice", name), fmt.Sprintf("keep this one or that in line %d", line))
+			continue
+		}
+		seenAt[name] = key.Line()
+
+		if key.node.Tag == mergeTag {
+			merged = value.mergedFields(what, keys)
+		} else {
+			fields = append(fields, Field{Key: name, Value: value})
+		}
 	}
 	// The mapping's own entries win over merged ones, and earlier merged ones over later.
 	for _, field := range merged {
-		if !seen[field.Key] {
-			seen[field.Key] = true
+		if _, seen := seenAt[field.Key]; !seen {
+			seenAt[field.Key] = field.Line()
 			fields = append(fields, field)
 		}
 	}
-	return fields, nil
+	return fields, true
+}
+
+// spelling returns a key as it is spelled among the allowed ones, and whether it is allowed. Without any, all are.
+func spelling(written string, allowed []string) (string, bool) {
+	for _, key := range allowed {
+		if strings.EqualFold(key, written) {
+			return key, true
+		}
+	}
+	return written, len(allowed) == 0
+}
+
+func unknownKeyHint(name string, value Value, allowed []string) string {
+	wrapsAllowedKey := slices.ContainsFunc(allowed, func(key string) bool { return child(value.node, key) != nil })
+	switch {
+	case wrapsAllowedKey || value.node.Style == yaml.LiteralStyle:
+		return "remove this key: what is below it belongs one level up"
+	case strings.HasPrefix(name, "//"):
+		return "begin a comment with #"
+	case strings.ContainsAny(name, ":="):
+		return "write key: value, with a space after the colon"
+	}
+	return "the nearest is " + nearest.Names(name, allowed, 1)
 }
 
 // mergedFields returns the entries behind a "<<", whose value is a mapping or a list of mappings.
-func (v Value) mergedFields(what string, keys []string) ([]Field, error) {
-	mappings, err := v.List(what)
-	if err != nil {
-		mappings = []Value{v}
+func (v Value) mergedFields(what string, keys []string) []Field {
+	mappings := []Value{v}
+	if v.node.Kind == yaml.SequenceNode {
+		mappings = v.List(what)
 	}
 	var fields []Field
 	for _, mapping := range mappings {
-		more, err := mapping.Fields(what, keys...)
-		if err != nil {
-			return nil, err
-		}
+		more, _ := mapping.Fields(what, keys...)
 		fields = append(fields, more...)
 	}
-	return fields, nil
+	return fields
 }

@@ -67,12 +67,7 @@ func (p *peers) step(in *engine.Inputs) []cluster.Route {
 		return nil
 	}
 	now := time.Now()
-	update, loaded := p.source.view.Settle(cluster.Rules{
-		ClusterCIDRs: in.Settings.ClusterCIDRs,
-		WidestIPv4:   in.Settings.WidestIPv4,
-		WidestIPv6:   in.Settings.WidestIPv6,
-		APIServer:    p.source.apiServer(),
-	})
+	update, loaded := p.source.view.Settle(cluster.RulesOf(in.Settings.Settings, p.source.apiServer()))
 	if !loaded {
 		return nil
 	}

@@ -116,6 +116,9 @@ func (s *settings) Report(in *engine.Inputs, result engine.Result) engine.Report
 	case state.Refused != nil:
 		report.Warn("SettingsRefused", fmt.Sprintf("%v; the last good settings stay in force", state.Refused))
 	}
+	if state.Tolerated != nil {
+		report.Warn("SettingsSuspect", state.Tolerated.Error())
+	}
 	// Until then, a change that is about to be made would seem to wait.
 	if s.informed {
 		for _, pending := range state.Pending {
