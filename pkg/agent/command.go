@@ -34,7 +34,7 @@ func Main(ctx context.Context, args []string) int {
 		Example: "  plaitd --node-name worker-1 --kubeconfig /etc/plait/kubeconfig\n" +
 			"  plaitd --node-name east --nodes-file /etc/plait/nodes.yaml --tunnel geneve",
 		Version:           version.String(),
-		Args:              cobra.NoArgs,
+		Args:              noArguments(args),
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
@@ -42,6 +42,10 @@ func Main(ctx context.Context, args []string) int {
 			if err := flags.Complete(); err != nil {
 				return err
 			}
+			if err := refuseHarmfulFlags(ctx, &flags, log); err != nil {
+				return err
+			}
+			adoptSpelling(&flags)
 			status = exitFailure
 			return run(ctx, &flags, log, level)
 		},

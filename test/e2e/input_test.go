@@ -21,6 +21,9 @@ func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
 		"--tunnel ipip":                           "must be one of vxlan, gre, geneve",
 		"--tunnel gre --tunnel-port 4000":         "GRE has no port",
 		"--tunnel-port 70000":                     "from 1 to 65535",
+		"--tunnel-port 53":                        "--tunnel-port 53 is the port of a well-known service",
+		"--cni-conf x.conf":                       `"x.conf" must end in .conflist`,
+		"--masquerade false":                      "write --masquerade=false",
 		"--cluster-cidr 10.244.0.0":               "not a CIDR",
 		"--datapath dpdk":                         "must be one of auto, system, netdev",
 		"--mtu 1200 --cluster-cidr fd00::/48":     "IPv6 needs at least 1280",
@@ -36,6 +39,38 @@ func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
 	if links := n.Run("ip -br link"); strings.Contains(links, "plait") {
 		t.Errorf("a refused agent made links:\n%s", links)
 	}
+}
+
+func TestWorkingNodeRefusesAHarmfulFlagThatIsNewToIt(t *testing.T) {
+	_, east := single(t, lab.Spec{})
+	east.Agent.Stop(syscall.SIGTERM)
+	const foreign = `{"cniVersion": "1.0.0", "name": "other", "type": "bridge"}`
+	east.WriteFile("/etc/cni/net.d/99-other.conf", foreign)
+	for flag, want := range map[string]string{
+		"--tunnel-port=53":                        "well-known service",
+		"--cni-conf=/etc/cni/net.d/99-other.conf": "must end in .conflist",
+	} {
+		// An agent that took the flag would run on.
+		_, err := east.Try("timeout", append([]string{"30", lab.Program("plaitd")}, east.AgentArgs(flag)...)...)
+		mustFail(t, err, want)
+	}
+	lab.Must(t, lab.Holds(east.Run("cat /etc/cni/net.d/99-other.conf"), foreign))
+}
+
+func TestHostFindsItselfInTheNodesFileInAnyLetterCase(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{})
+	east, west := l.AddNode("east"), l.AddNode("WEST-01")
+	l.Register(east.Member, west.Member)
+	east.StartAgent()
+	// The host name is the process's own, and no flag names the node.
+	const script = `hostname WEST-01 && exec "$0" --nodes-file "$1"`
+	west.Agent = west.Start("unshare", "--uts", "sh", "-c", script, lab.Program("plaitd"), l.NodesFile)
+	if name := west.WaitPeers(1).Node; name != "WEST-01" {
+		t.Errorf("the agent calls its node %q, and its peers do not", name)
+	}
+	east.WaitPeers(1)
+	east.Pod("web").MustReach(west.Pod("db").Addresses...)
 }
 
 func TestSecondAgentOnANodeIsRefused(t *testing.T) {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -97,4 +98,38 @@ func TestSelectorThatNoNodeCanMatchIsAFaultThatTheAgentTolerates(t *testing.T) {
 	if _, s := start(t, parseFlags(t), false, text); s.MTU != 1400 || !strings.Contains(fmt.Sprint(s.Tolerated), want) {
 		t.Errorf("the agent has %+v", s)
 	}
+}
+
+func TestTunnelPortOfAWellKnownServiceIsRefusedUnlessConfirmedOrInForce(t *testing.T) {
+	const cause = "line 1: tunnelPort 53 is the port of a well-known service"
+	// This is what the first release saves for the file "tunnelPort: 53".
+	const savedByFirstRelease = `{"version":1,"file":"dHVubmVsUG9ydDogNTM=","labels":{},"fixed":{"tunnelPort":"53"}}`
+	for name, c := range map[string]struct {
+		text, saved        string
+		bridgePort         int
+		refused, tolerated bool
+	}{
+		"on a new node":         {text: "tunnelPort: 53", refused: true},
+		"in place of another":   {text: "tunnelPort: 53", bridgePort: 4789, refused: true},
+		"confirmed":             {text: "tunnelPort: 53\nconfirm: tunnelPort=53"},
+		"saved":                 {text: "tunnelPort: 53", saved: savedByFirstRelease, tolerated: true},
+		"only the bridge knows": {text: "tunnelPort: 53", bridgePort: 53, tolerated: true},
+	} {
+		flags := parseFlags(t)
+		flags.BridgeHasPort = func(port int) bool { return port == c.bridgePort }
+		if c.saved != "" {
+			if err := os.WriteFile(flags.SavedFile(), []byte(c.saved), 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		_, s := start(t, flags, true, c.text)
+		refused := strings.Contains(fmt.Sprint(s.Refused), cause)
+		tolerated := strings.Contains(fmt.Sprint(s.Tolerated), cause)
+		inForce := s.Usable && s.Port() == 53
+		if refused != c.refused || tolerated != c.tolerated || inForce == c.refused {
+			t.Errorf("%s: the agent has %+v", name, s)
+		}
+	}
+	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 53")).Faults, cause)
+	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 1024")).Faults)
 }

@@ -96,6 +96,7 @@ func (f *Flags) parse(data []byte) (file, yamlfile.Faults) {
 			faults = append(faults, yamlfile.Fault{Line: line, Problem: problem, Hint: c.hint})
 		}
 	}
+	faults = append(faults, f.portFaults(&parsed)...)
 	return parsed, faults.Sorted()
 }
 

@@ -33,6 +33,8 @@ type Flags struct {
 	HealthAddress string
 	// StockPlugins is a directory of CNI plugins to install where the node lacks them.
 	StockPlugins string
+	// BridgeHasPort reports whether the node's bridge has a tunnel on a UDP port. While it is nil, nothing on the node is read.
+	BridgeHasPort func(port int) bool
 
 	// settings has the options that the command line gives.
 	settings layer

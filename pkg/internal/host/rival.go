@@ -49,6 +49,18 @@ func ConfsOf(dir, pluginType string) []string {
 	})
 }
 
+// CheckConfName returns an error unless runtimes read a file of this name as a list of plugins, which is what Plait writes.
+func CheckConfName(path string) error {
+	if filepath.Ext(path) == ".conflist" {
+		return nil
+	}
+	return fmt.Errorf("--cni-conf %q must end in .conflist: Plait writes a list of plugins, "+
+		"and container runtimes read no other file as such a list", path)
+}
+
+// IsOwnConf reports whether a file exists and gives pods Plait's network.
+func IsOwnConf(path string) bool { return startsWithPlait(readObject(path)) }
+
 // confExtensions are those of the files that a runtime loads.
 var confExtensions = []string{".conf", ".conflist", ".json"}
 
