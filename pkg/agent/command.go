@@ -53,6 +53,11 @@ func Main(ctx context.Context, args []string) int {
 	flags.Register(root.Flags())
 	flags.RegisterShared(root.PersistentFlags())
 
+	check := newCheckCommand(&flags, func() { status = exitFailure })
+	check.Args = noArguments(args)
+	check.Flags().AddFlagSet(root.Flags())
+	root.AddCommand(check)
+
 	var stay bool
 	remove := &cobra.Command{
 		Use:   "uninstall",
