@@ -361,6 +361,8 @@ func TestAuditOnlyCountsAndOffDoesNothing(t *testing.T) {
 	counted(t, east, `plait_audited_packets_total{reason="ingress_policy"}`)
 	ctl(t, east.Host, "trace web db", 0, "only because networkPolicy is set to audit")
 	ctl(t, east.Host, "status", 0, "audit mode", "all namespaces")
+	doctor, _ := east.Plaitctl("doctor")
+	lab.Must(t, lab.Holds(doctor, "audit mode", "set networkPolicy to enforce"))
 	lab.Must(t, lab.Holds(metrics(east), "plait_policy_audit 1\n"))
 
 	configure(east, "networkPolicy: off")
