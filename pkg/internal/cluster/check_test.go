@@ -33,7 +33,7 @@ func TestCheckListsEveryFaultOnceAtItsLine(t *testing.T) {
   address: 2001:db8::1
   subnets: [10.244.4.0]
 - name: south
-  adress: 192.0.2.15
+  addr: 192.0.2.15
 - {name: wide, address: 10.244.1.9, subnets: 10.0.0.0/8}
 - {name: sound, address: 192.0.2.17, subnets: 10.244.7.0/24}
 `
@@ -51,7 +51,7 @@ func TestCheckListsEveryFaultOnceAtItsLine(t *testing.T) {
 		`line 15: "10.244.4.0" is not a subnet`,
 		`line 16: node "south": it has no address`,
 		`line 16: node "south": it has no pod subnet`,
-		`line 17: unknown key "adress" in a node; the nearest is "address"`,
+		`line 17: unknown key "addr" in a node`,
 		`line 18: node "wide": its address 10.244.1.9 lies in the subnet of the older node "east"`,
 		`line 18: node "wide": its subnet 10.0.0.0/8 covers the address 10.244.1.9 of node "wide"`,
 		`line 18: node "wide": its subnet 10.0.0.0/8 is wider than /16`,

@@ -87,6 +87,12 @@ func TestFilesAsPeopleSaveThemReadLikeCleanOnes(t *testing.T) {
 	}
 }
 
+func TestValueThatBeginsWithSlashesIsNoComment(t *testing.T) {
+	if got, faults := readSample("name:\n  //8A"); got != "2:name=//8A" || len(faults) > 0 {
+		t.Errorf("read %q: %v", got, faults.Err())
+	}
+}
+
 func TestWhatCannotBeReadIsNamedAtItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"ranges:\n  - a\n\t- b\n\t- c":              "line 3: the line is indented with a tab, and others with spaces",

@@ -17,7 +17,8 @@ const curlyQuotes = "“”„‘’‚«»"
 
 var (
 	// noContent begins the lines that say nothing: a Markdown fence, the version of YAML, and a comment in JSON.
-	noContent = []string{"```", "%YAML ", "//"}
+	// A key in base64 may begin with two slashes, but has no space after them.
+	noContent = []string{"```", "%YAML ", "// "}
 	// oddDashes begin a list item with a tab after the dash, or with what word processors make of a dash.
 	oddDashes = []string{"-\t", "– ", "— ", "• ", "•\t"}
 )
