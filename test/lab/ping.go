@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -131,6 +132,7 @@ type Flood struct {
 	sent         []time.Time
 	answered     map[int]bool
 	latestAnswer int
+	sendErr      error
 }
 
 // Flood starts a ping every millisecond, or every ten on an emulated processor.
@@ -183,9 +185,13 @@ func (f *Flood) next() func() error {
 	number := len(f.sent)
 	f.sent = append(f.sent, time.Now())
 	f.mu.Unlock()
-	if err := f.pinger.send(number, 100); errors.Is(err, net.ErrClosed) {
+	err := f.pinger.send(number, 100)
+	if errors.Is(err, net.ErrClosed) {
 		return nil
 	}
+	f.mu.Lock()
+	f.sendErr = cmp.Or(f.sendErr, err)
+	f.mu.Unlock()
 	return func() error {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -205,6 +211,8 @@ type Loss struct {
 	Gap time.Duration
 	// FirstLost is when the first ping was sent that got no answer, in the form of the programs' logs.
 	FirstLost string
+	// SendErr is the first error that the sender's own kernel gave. Such a ping counts as lost.
+	SendErr error
 }
 
 // Stop waits until the address answers again, and counts what was lost before.
@@ -223,6 +231,7 @@ func (f *Flood) Stop() Loss {
 	_ = f.pinger.conn.Close()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	loss.SendErr = f.sendErr
 	first := -1
 	for i, sent := range f.sent {
 		switch {
