@@ -39,11 +39,12 @@ func waitAllocated(t *testing.T, l *lab.Lab, n *lab.Node) []netip.Prefix {
 // holdAllocations makes the API server refuse podCIDRs for Nodes with the label "held", so that their agents stop halfway.
 func holdAllocations(t *testing.T, l *lab.Lab, nodes []*lab.Node) {
 	t.Helper()
-	const group = "admissionregistration.k8s.io/v1"
-	lab.Must(t, l.API.Apply("/apis/"+group+"/validatingadmissionpolicies", "hold", group, "ValidatingAdmissionPolicy",
+	const group, kind = "admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicy"
+	lab.Must(t, l.API.Apply("/apis/"+group+"/validatingadmissionpolicies", "hold", group, kind,
 		`metadata: {name: hold}, spec: {validations: [{expression: "!has(object.spec.podCIDRs)", message: held}],
-			matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]}}`))
-	lab.Must(t, l.API.Apply("/apis/"+group+"/validatingadmissionpolicybindings", "hold", group, "ValidatingAdmissionPolicyBinding",
+			matchConstraints: {resourceRules: [
+				{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}]}}`))
+	lab.Must(t, l.API.Apply("/apis/"+group+"/validatingadmissionpolicybindings", "hold", group, kind+"Binding",
 		`metadata: {name: hold}, spec: {policyName: hold, validationActions: [Deny],
 			matchResources: {objectSelector: {matchLabels: {held: "yes"}}}}`))
 	for _, n := range nodes {
@@ -184,7 +185,8 @@ func TestSubnetsAreRefusedWhenFullAndUsedAgainWhenFree(t *testing.T) {
 	mustFail(t, tryPatch(l, "east", `{"spec": {"taints": null}}`, "east"), "nothing but")
 
 	t.Log("a Windows node and a claim fill the range")
-	l.API.Create("/api/v1/nodes", `{metadata: {name: win, labels: {kubernetes.io/os: windows}}, spec: {podCIDR: 10.244.200.0/24}}`)
+	l.API.Create("/api/v1/nodes",
+		`{metadata: {name: win, labels: {kubernetes.io/os: windows}}, spec: {podCIDR: 10.244.200.0/24}}`)
 	l.API.Patch("/api/v1/nodes/new", `{"metadata": {"annotations": {%q: "10.244.0.0/17"}}}`, api.AnnotationSubnetClaim)
 	useShippedAccount(t, l, east)
 	east.StartAgent()
