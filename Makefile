@@ -12,8 +12,8 @@ PARTS := $(subst $(comma), ,$(ONLY))
 # The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
 RELEASES := d78b36c
 
-.PHONY: help build install image release manifests demo test test-unit test-upgrade test-kernel test-kind test-chart test-conformance test-vm \
-	bench soak fuzz lint tools clean
+.PHONY: help build install image release manifests demo test test-unit test-upgrade test-kernel test-kind test-chart \
+	test-conformance test-vm bench soak fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
@@ -21,17 +21,22 @@ help: ## List the targets
 build: ## Build the programs into bin
 	go build -trimpath -ldflags "-X github.com/plait-net/plait/pkg/internal/version.release=$(VERSION)" -o bin/ ./cmd/...
 
-install: build ## Copy the programs into PREFIX/bin (/usr/local/bin)
-	install -d $(DESTDIR)$(PREFIX)/bin
+# After "make build" this has nothing to do, so "sudo make install" needs no Go on root's PATH.
+bin/plaitd: go.mod go.sum $(shell find cmd flows ovs pkg -name '*.go')
+	@$(MAKE) --no-print-directory build
+
+install: bin/plaitd ## Copy the programs and a systemd unit under PREFIX (/usr/local)
+	install -d $(DESTDIR)$(PREFIX)/bin $(DESTDIR)$(PREFIX)/lib/systemd/system
 	install -m 755 bin/plait* $(DESTDIR)$(PREFIX)/bin
 	ln -sf plaitctl $(DESTDIR)$(PREFIX)/bin/kubectl-plait
 	ln -sf plaitctl $(DESTDIR)$(PREFIX)/bin/kubectl_complete-plait
+	sed 's|/usr/local/bin/|$(PREFIX)/bin/|' deploy/host/plait.service >$(DESTDIR)$(PREFIX)/lib/systemd/system/plait.service
 
 image: ## Build the container image IMAGE (plait:dev); PLATFORM=linux/arm64 cross-builds
 	DOCKER_BUILDKIT=1 docker build --tag $(IMAGE) --build-arg VERSION=$(VERSION) $(if $(PLATFORM),--platform $(PLATFORM)) \
 		$(foreach name,BUILD_IMAGE BASE_IMAGE,$(if $($(name)),--build-arg $(name)=$($(name)))) .
 
-release: ## Build a release into dist; ONLY=archives,debs,image,chart picks parts; see docs/releases.md
+release: ## Build a release into dist; ONLY=chart,image,archives,debs,plaitctl picks parts; see docs/releases.md
 	VERSION='$(VERSION)' deploy/release/build.sh $(PARTS)
 
 manifests: ## Render deploy/plait.yaml and deploy/uninstall.yaml from the chart

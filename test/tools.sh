@@ -149,6 +149,11 @@ for group; do
 	new-etcd) new_etcd ;;
 	helm) have helm || conda helm kubernetes-helm helm || go_tool helm.sh/helm/v3/cmd/helm v3.19.0 ;;
 	nfpm) go_tool github.com/goreleaser/nfpm/v2/cmd/nfpm v2.48.0 ;;
+	zip) packages zip:zip ;;
+	artifacts)
+		packages mmdebstrap:mmdebstrap /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
+		go_tool sigs.k8s.io/krew/cmd/krew v0.4.3
+		;;
 	kind)
 		packages tcpdump:tcpdump
 		go_tool sigs.k8s.io/kind v0.33.0
