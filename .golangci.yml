@@ -1,7 +1,7 @@
 version: "2"
 run:
   tests: true
-  build-tags: [bench, kind, upgrade, vm]
+  build-tags: [artifacts, bench, kind, upgrade, vm]
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable: [bodyclose, copyloopvar, depguard, errorlint, forbidigo, lll, misspell, nolintlint, unconvert, usestdlibvars]

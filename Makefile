@@ -13,7 +13,7 @@ PARTS := $(subst $(comma), ,$(ONLY))
 RELEASES := d78b36c
 
 .PHONY: help build install image release manifests demo test test-unit test-upgrade test-kernel test-kind test-chart \
-	test-conformance test-vm bench soak fuzz lint tools clean
+	test-conformance test-release test-vm bench soak fuzz lint tools clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-16s %s\n", $$1, $$2}' Makefile
@@ -77,6 +77,10 @@ test-chart: ## Install, test, upgrade and uninstall the packaged chart on kind; 
 
 test-conformance: ## Run ClusterNetworkPolicy's conformance suite on a kind cluster; TESTS=REGEXP picks some
 	test/conformance/run.sh
+
+test-release: ## Check the files in dist, and run a network on the archive, on the Debian package and on an install from git
+	@test/tools.sh lab helm artifacts
+	VERSION='$(VERSION)' test/artifacts/run.sh $(ARGS)
 
 test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datapath, in Debian 13 guests
 	@test/tools.sh helm
