@@ -133,3 +133,11 @@ func TestTunnelPortOfAWellKnownServiceIsRefusedUnlessConfirmedOrInForce(t *testi
 	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 53")).Faults, cause)
 	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 1024")).Faults)
 }
+
+func TestSettingOnTheLineOfAMarkdownFenceIsNotLost(t *testing.T) {
+	for _, text := range []string{"```encryption: wireguard\nmtu: 1400\n```\n", "```encryption: wireguard```"} {
+		if checked := parseFlags(t).Check([]byte(text)); len(checked.Faults) == 0 {
+			t.Errorf("%q passes with the encryption %s", text, checked.Settings.Encryption)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"io"
+	"regexp"
 	"strings"
 	"unicode"
 
@@ -16,9 +17,11 @@ import (
 const curlyQuotes = "“”„‘’‚«»"
 
 var (
-	// noContent begins the lines that say nothing: a Markdown fence, the version of YAML, and a comment in JSON.
+	// fence is the line before or after code in Markdown. With a setting on it, it is no fence, and the parser refuses it.
+	fence = regexp.MustCompile("^```+[a-zA-Z]* *$")
+	// noContent begins the lines that say nothing: the version of YAML, and a comment in JSON.
 	// A key in base64 may begin with two slashes, but has no space after them.
-	noContent = []string{"```", "%YAML ", "// "}
+	noContent = []string{"%YAML ", "// "}
 	// oddDashes begin a list item with a tab after the dash, or with what word processors make of a dash.
 	oddDashes = []string{"-\t", "– ", "— ", "• ", "•\t"}
 )
@@ -81,6 +84,9 @@ func plainLines(text string) string {
 
 // plainContent takes a line without its indentation and its end.
 func plainContent(content string) string {
+	if fence.MatchString(content) {
+		return ""
+	}
 	for _, prefix := range noContent {
 		if strings.HasPrefix(content, prefix) {
 			return ""
