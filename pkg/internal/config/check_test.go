@@ -131,7 +131,7 @@ func TestTunnelPortOfAWellKnownServiceIsRefusedUnlessConfirmedOrInForce(t *testi
 		}
 	}
 	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 53")).Faults, cause)
-	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 1024")).Faults)
+	mustBe(t, parseFlags(t).Check([]byte("tunnelPort: 443")).Faults)
 }
 
 func TestSettingOnTheLineOfAMarkdownFenceIsNotLost(t *testing.T) {

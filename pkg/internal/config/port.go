@@ -8,20 +8,21 @@ import (
 	"github.com/plait-net/plait/pkg/internal/yamlfile"
 )
 
-// firstUserPort is the first port that is not set aside for a well-known service.
-const firstUserPort = 1024
+// hostServices names the UDP ports that a host cannot do without. Other low ports, such as 443, serve to pass firewalls.
+var hostServices = map[int]string{53: "DNS", 67: "DHCP", 68: "DHCP", 123: "NTP", 546: "DHCPv6", 547: "DHCPv6"}
 
-// systemPortFault explains why a tunnel should not have the port of a well-known service, if a layer gives it one.
+// systemPortFault explains why a tunnel should not have the port of such a service, if a layer gives it one.
 func systemPortFault(l layer, setting string) (port int, fault yamlfile.Fault, found bool) {
 	port, _ = strconv.Atoi(l["tunnelPort"])
-	if port == 0 || port >= firstUserPort {
+	service, found := hostServices[port]
+	if !found {
 		return 0, yamlfile.Fault{}, false
 	}
 	return port, yamlfile.Fault{
-		Problem: fmt.Sprintf("%s %d is the port of a well-known service, such as DNS or NTP, "+
-			"and the tunnel would take that service's packets on every node", setting, port),
-		Hint: fmt.Sprintf("use a port from %d up, or insist on it in the settings file with "+
-			"tunnelPort: %d and confirm: [tunnelPort=%[2]d]", firstUserPort, port),
+		Problem: fmt.Sprintf("%s %d is the port of a well-known service, %s, "+
+			"and the tunnel would take that service's packets on every node", setting, port, service),
+		Hint: fmt.Sprintf("use another port, or insist on it in the settings file with "+
+			"tunnelPort: %d and confirm: [tunnelPort=%[1]d]", port),
 	}, true
 }
 
