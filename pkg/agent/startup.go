@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,8 +23,9 @@ func noArguments(commandLine []string) cobra.PositionalArgs {
 			name, isFlag := strings.CutPrefix(commandLine[i-1], "--")
 			flag := command.Flags().Lookup(name)
 			isSwitch := isFlag && flag != nil && flag.NoOptDefVal != ""
-			if value := commandLine[i]; isSwitch && slices.Contains(args, value) && looksBoolean(value) {
-				return fmt.Errorf("--%s takes its value after an equals sign; write --%[1]s=%s", name, value)
+			value, isBoolean := booleans[strings.ToLower(commandLine[i])]
+			if isSwitch && isBoolean && slices.Contains(args, commandLine[i]) {
+				return fmt.Errorf("--%s takes its value after an equals sign; write --%[1]s=%t", name, value)
 			}
 		}
 		if len(args) > 0 && command.HasParent() {
@@ -35,9 +35,9 @@ func noArguments(commandLine []string) cobra.PositionalArgs {
 	}
 }
 
-func looksBoolean(text string) bool {
-	_, err := strconv.ParseBool(text)
-	return err == nil || slices.Contains([]string{"yes", "no", "on", "off"}, strings.ToLower(text))
+var booleans = map[string]bool{
+	"true": true, "yes": true, "on": true, "1": true,
+	"false": false, "no": false, "off": false, "0": false,
 }
 
 // refuseHarmfulFlags returns an error for a flag that would break the node. The first release

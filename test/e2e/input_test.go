@@ -23,6 +23,7 @@ func TestBadFlagsAreRefusedWithTheCause(t *testing.T) {
 		"--tunnel-port 70000":                     "from 1 to 65535",
 		"--tunnel-port 53":                        "--tunnel-port 53 is the port of a well-known service",
 		"--cni-conf x.conf":                       `"x.conf" must end in .conflist`,
+		"--masquerade 0":                          "write --masquerade=false",
 		"--masquerade false":                      "write --masquerade=false",
 		"--cluster-cidr 10.244.0.0":               "not a CIDR",
 		"--datapath dpdk":                         "must be one of auto, system, netdev",
