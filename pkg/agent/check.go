@@ -113,11 +113,15 @@ func (c *checkRun) checkNodes(settings config.Settings) {
 }
 
 func (c *checkRun) read(path string) ([]byte, error) {
-	if path == standardInput {
-		// One byte more than any file may have is enough to refuse it.
-		return io.ReadAll(io.LimitReader(c.in, yamlfile.MaxSize+1))
+	if path != standardInput {
+		return yamlfile.Read(path)
 	}
-	return yamlfile.Read(path)
+	// One byte more than any file may have is enough to refuse it.
+	data, err := io.ReadAll(io.LimitReader(c.in, yamlfile.MaxSize+1))
+	if err == nil && len(data) == 0 {
+		return nil, yamlfile.Fault{Problem: "it is empty", Hint: "see whether the command before the pipe has failed"}
+	}
+	return data, err
 }
 
 // report prints a file's faults, or else its summary.

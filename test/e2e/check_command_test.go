@@ -104,3 +104,10 @@ func TestCheckCommandPrintsFilesAsText(t *testing.T) {
 		t.Errorf("it ends with %d and prints %q", status, output)
 	}
 }
+
+func TestCheckCommandFailsWhenItsPipeIsEmpty(t *testing.T) {
+	t.Parallel()
+	out, err := exec.Command(lab.Program("plaitd"), "check", "--config", "-").CombinedOutput()
+	mustFail(t, err, "exit status 1")
+	lab.Must(t, lab.Holds(string(out), "stdin: it is empty"))
+}
