@@ -49,7 +49,8 @@ func (r request) choose(self kube.Holder, all []kube.Holder, random *rand.Rand) 
 		free := lowestFree(room, pool, choices)
 		if len(free) == 0 {
 			return nil, fmt.Errorf("the Node %q can get no pod subnet: clusterCIDR %v has no free /%d left; "+
-				"delete the Nodes that are gone for good, or add a range to clusterCIDR", self.Name, pool.Ranges, pool.Length)
+				"delete the Nodes that are gone for good, or see docs/subnets.md for the steps to add a range",
+				self.Name, pool.Ranges, pool.Length)
 		}
 		chosen = append(chosen, free[random.IntN(len(free))])
 	}
