@@ -1,9 +1,18 @@
 package kube
 
 import (
+	"encoding/json"
 	"slices"
 	"testing"
 )
+
+// Without the version, a write that was held up on its way could take subnets whose claim has been withdrawn since.
+func TestSubnetPatchAppliesOnlyToTheVersionThatWasRead(t *testing.T) {
+	const want = `{"metadata":{"resourceVersion":"7","annotations":{"plait-net.github.io/subnet-claim":null}}}`
+	if body, err := json.Marshal(patchWithoutClaim(Holder{Version: "7"})); string(body) != want {
+		t.Errorf("the patch is %s: %v", body, err)
+	}
+}
 
 func FuzzClaim(f *testing.F) {
 	f.Add("10.244.1.0/24,fd00:244:0:1::/64")
