@@ -40,7 +40,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # For allocateSubnets. The admission policy confines it to the podCIDRs of the agent's own Node.
+  # For allocateSubnets. The admission policy, if it is on, confines this to the podCIDRs of the agent's own Node.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]

@@ -108,3 +108,8 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 host: {{ .Values.health.host | quote }}, {{ end -}}
 port: {{ .Values.health.port }}
 {{- end -}}
+
+{{/* Not empty if a setting's value means true, as the agent reads it. */}}
+{{- define "plait.isOn" -}}
+{{- if has (lower (toString .)) (list "true" "yes" "on") }}true{{ end -}}
+{{- end -}}

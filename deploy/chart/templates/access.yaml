@@ -34,10 +34,10 @@ rules:
   {{- $mayAllocate := .Values.admissionPolicy }}
   {{- $settings := default dict .Values.settings }}
   {{- range prepend (default list $settings.profiles) $settings }}
-  {{- $mayAllocate = or $mayAllocate .allocateSubnets }}
+  {{- $mayAllocate = or $mayAllocate (include "plait.isOn" .allocateSubnets) }}
   {{- end }}
   {{- if $mayAllocate }}
-  # For allocateSubnets. The admission policy confines it to the podCIDRs of the agent's own Node.
+  # For allocateSubnets. The admission policy, if it is on, confines this to the podCIDRs of the agent's own Node.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]

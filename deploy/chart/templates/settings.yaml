@@ -1,15 +1,15 @@
 {{- $settings := deepCopy (default dict .Values.settings) }}
 {{- if .Values.replaceKubeProxy }}
-  {{- if not (dig "replaceKubeProxy" true $settings) }}
+  {{- if not (include "plait.isOn" (dig "replaceKubeProxy" true $settings)) }}
     {{- fail "replaceKubeProxy is true, but settings.replaceKubeProxy is false; remove the latter" }}
   {{- end }}
   {{- $_ := set $settings "replaceKubeProxy" true }}
 {{- end }}
 {{- range $layer := prepend (default list $settings.profiles) $settings }}
-  {{- if and $layer.replaceKubeProxy (not $.Values.apiServer) }}
+  {{- if and (include "plait.isOn" $layer.replaceKubeProxy) (not $.Values.apiServer) }}
     {{- fail "replaceKubeProxy needs apiServer, such as https://192.0.2.1:6443: without kube-proxy, the agent cannot reach the API server at its Service address" }}
   {{- end }}
-  {{- if and (has (lower (toString $layer.allocateSubnets)) (list "true" "yes" "on")) (not $settings.clusterCIDR) }}
+  {{- if and (include "plait.isOn" $layer.allocateSubnets) (not $settings.clusterCIDR) }}
     {{- fail "allocateSubnets needs settings.clusterCIDR, such as 10.244.0.0/16, to take the subnets from" }}
   {{- end }}
 {{- end }}
