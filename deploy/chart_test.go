@@ -328,6 +328,7 @@ func TestUpdateStrategies(t *testing.T) {
 		{"{agent: {" + three + "}, ovs: {" + three + "}}", "RollingUpdate 3", "RollingUpdate 3"},
 		{"agent: {updateStrategy: {type: OnDelete}}", "OnDelete", "OnDelete"},
 		{"agent: {updateOnDelete: true, " + three + "}", "OnDelete", "OnDelete"},
+		{"{uninstall: true, agent: {updateStrategy: {type: OnDelete}}}", "RollingUpdate 100%", "OnDelete"},
 		{"{uninstall: true, agent: {" + three + "}}", "RollingUpdate 100%", "OnDelete"},
 	} {
 		all := template(t, "chart", c.values)

@@ -15,7 +15,8 @@ spec:
   minReadySeconds: {{ . }}
   {{- end }}
   updateStrategy:
-    {{- if or .Values.agent.updateOnDelete (eq (default "" $strategy.type) "OnDelete") }}
+    {{- $strategyIsOnDelete := eq (default "" $strategy.type) "OnDelete" }}
+    {{- if or .Values.agent.updateOnDelete (and $strategyIsOnDelete (not .Values.uninstall)) }}
     type: OnDelete
     {{- else }}
     {{- $maxUnavailable := default .Values.agent.maxUnavailable ($strategy.rollingUpdate).maxUnavailable }}
