@@ -24,6 +24,7 @@ func (o *options) hookCommand() *cobra.Command {
 	flags.DurationVar(&patience, "patience", time.Minute, "how long to wait while no node makes progress")
 	flags.StringVar(&release.Name, "release", "plait", "`name` of the Helm release")
 	flags.IntVar(&release.Revision, "revision", 1, "revision of the Helm release")
+	flags.BoolVar(&release.HelmOnly, "helm-only", false, "refuse to uninstall agents that Helm did not install")
 
 	root.AddCommand(&cobra.Command{
 		Use:   "test",

@@ -181,6 +181,28 @@ func TestChartOnOneNodeWithoutKubeProxy(t *testing.T) {
 	node := h.nodes[0]
 	values := "replaceKubeProxy=true,apiServer=https://" + h.address(node) + ":6443"
 	h.runSteps([]step{
+		{"kubectl can apply what helm template prints with a cluster at hand, and the agents stay", func() {
+			render := fmt.Sprintf("helm template plait %s -n kube-system --dry-run=server --skip-tests %s --set %s",
+				h.chart, h.datapath, values)
+			first := h.run("%s", render)
+			h.feed(first, "kubectl apply -f -")
+			h.wait("Helm did not install these agents", "kubectl -n kube-system logs job/plait-uninstall")
+			h.rollout()
+			h.run("kubectl wait node/%s --for condition=Ready --timeout 2m", node)
+			h.waitEmpty("kubectl -n kube-system get daemonset plait-uninstall --ignore-not-found")
+			for _, flags := range []string{"", "--is-upgrade"} {
+				if strings.Contains(h.run("%s %s", render, flags), "helm.sh/hook") {
+					h.t.Errorf("with running agents, %s %s prints hooks", render, flags)
+				}
+			}
+			h.run("kubectl -n kube-system delete job,rolebinding,role,serviceaccount -l app.kubernetes.io/name=plait-uninstall")
+
+			const adopt = "install plait %s --take-ownership %s --set %s"
+			lab.Must(h.t, lab.Holds(h.helm(adopt, h.chart, h.datapath, values), "This revision has no hooks"))
+			h.helm("upgrade plait %s --reuse-values", h.chart)
+			h.helm("uninstall plait")
+			h.mustBeGone()
+		}},
 		{"helm test passes, with few tolerations and agents that update on delete", func() {
 			h.install(values + ",agent.updateOnDelete=true,tolerations[0].key=node-role.kubernetes.io/control-plane")
 			lab.Must(h.t, lab.Holds(h.helm("test plait"), "The agent is ready"))

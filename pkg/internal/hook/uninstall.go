@@ -9,13 +9,20 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Release names a release of the chart, for the commands that messages suggest.
+// helmOwner is the annotation that Helm puts on what it installs, and that "helm template" does not print.
+const helmOwner = "meta.helm.sh/release-name"
+
+// Release is the release of the chart that is being uninstalled.
 type Release struct {
+	// Name and Revision are for the commands that messages suggest.
 	Name     string
 	Revision int
+	// HelmOnly is true unless another tool is meant to run the hook.
+	HelmOnly bool
 }
 
 // Uninstall stops the agents, and waits until each of their nodes is clean.
@@ -23,6 +30,30 @@ type Release struct {
 // The cleaning is done by a DaemonSet that Helm has made. The scheduler keeps its pods, the cleaners, off a node
 // while an agent's pod is there. A cleaner is ready when its node is clean.
 func Uninstall(ctx context.Context, c *Client, release Release, patience time.Duration, out io.Writer) error {
+	err := checkOwner(ctx, c, release)
+	if err == nil {
+		err = cleanNodes(ctx, c, release, patience, out)
+	}
+	// A Helm that was interrupted would leave the cleaners, which keep agents off their nodes.
+	return errors.Join(err, c.delete(ctx, appsAPI, "daemonsets", uninstallName))
+}
+
+// checkOwner keeps the hook from running where kubectl has applied it along with the agents.
+func checkOwner(ctx context.Context, c *Client, release Release) error {
+	agents, err := c.daemonSet(ctx, plaitName)
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil // an earlier try has deleted it
+	case err != nil:
+		return fmt.Errorf("nothing was changed: read the agents' DaemonSet: %w", err)
+	case release.HelmOnly && agents.Annotations[helmOwner] == "":
+		return errors.New(`nothing was changed: Helm did not install these agents, so this is no "helm uninstall"; ` +
+			`add --no-hooks to "helm template"`)
+	}
+	return nil
+}
+
+func cleanNodes(ctx context.Context, c *Client, release Release, patience time.Duration, out io.Writer) error {
 	pods, err := c.pods(ctx)
 	if err != nil {
 		return fmt.Errorf("nothing was changed: list Plait's pods: %w", err)

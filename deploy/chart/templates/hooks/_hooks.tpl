@@ -1,9 +1,13 @@
 {{/*
 Not empty if the hooks are to be rendered. To kubectl a hook is an object like any other, so applying the output of
-"helm template" would uninstall Plait. That command asks no cluster, and lookup then finds nothing.
+"helm template" would start the uninstall. That command asks no cluster as a rule, and lookup then finds nothing.
+With --validate or --dry-run=server it does ask, and is recognised by agents that this release did not install.
 */}}
 {{- define "plait.hasHooks" -}}
-{{- if or (.Values.hooks).inTemplate (lookup "v1" "Namespace" "" "kube-system") }}true{{ end -}}
+{{- $seesCluster := lookup "v1" "Namespace" "" "kube-system" -}}
+{{- $agents := lookup "apps/v1" "DaemonSet" .Release.Namespace "plait" -}}
+{{- $upgradesThem := and .Release.IsUpgrade (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $agents) -}}
+{{- if or (.Values.hooks).inTemplate (and $seesCluster (or (not $agents) $upgradesThem)) }}true{{ end -}}
 {{- end -}}
 
 {{/* The metadata of a hook. It takes a dict of root, name, event and weight. Helm makes the lightest first. */}}

@@ -11,8 +11,7 @@ kind: Role
 metadata:
   {{- include "plait.hookMetadata" $hook | nindent 2 }}
 rules:
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [plait], verbs: [delete]}
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [plait-uninstall], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [plait, plait-uninstall], verbs: [get, delete]}
   - {apiGroups: [""], resources: [pods], resourceNames: [plait-test], verbs: [delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
@@ -112,6 +111,9 @@ spec:
             - hook
             - uninstall
             - --release={{ .Release.Name }}
+            {{- if not (.Values.hooks).inTemplate }}
+            - --helm-only
+            {{- end }}
             - --revision={{ .Release.Revision }}
             {{- include "plait.runnerFlags" . | nindent 12 }}
           {{- include "plait.unprivileged" . | nindent 10 }}
