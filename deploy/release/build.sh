@@ -105,10 +105,11 @@ build_chart() {
 	done
 }
 
-parts=${*:-chart image archives debs plaitctl}
+all_parts='chart image archives debs plaitctl'
+parts=${*:-$all_parts}
 deploy/release/version.sh "${VERSION:-}"
 for part in $parts; do
-	[[ $(type -t "build_$part") == function ]] || fail "there is no part \"$part\"; there are chart, image, archives, debs and plaitctl"
+	[[ " $all_parts " == *" $part "* ]] || fail "there is no part \"$part\"; the parts are: $all_parts"
 done
 
 work=$(mktemp -d)

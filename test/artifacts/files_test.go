@@ -54,7 +54,8 @@ func checkHostPrograms(t *testing.T, dir, arch string) {
 func TestChecksumsCoverEveryFile(t *testing.T) {
 	dist := released(t, "")
 	run(t, dist, "sha256sum --check --strict SHA256SUMS")
-	mustEqual(t, "the list of checksums", run(t, dist, "cut -c 67- SHA256SUMS | sort"), run(t, dist, "ls -A -I SHA256SUMS | sort"))
+	listed := run(t, dist, "cut -c 67- SHA256SUMS | sort")
+	mustEqual(t, "the list of checksums", listed, run(t, dist, "ls -A -I SHA256SUMS | sort"))
 }
 
 func TestArchivesHoldWhatAHostNeeds(t *testing.T) {
