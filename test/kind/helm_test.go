@@ -5,9 +5,11 @@ package kind
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/plait-net/plait/test/lab"
 )
@@ -30,7 +32,9 @@ func newHelmCluster(t *testing.T, shape shape) *helmCluster {
 		h.datapath = "--set settings.userspaceUplink=true"
 	}
 	t.Log("Helm is", h.run("helm version --short"))
-	h.run("kind load image-archive --name %s dist/plait-image-%s-linux-%s.tar.gz", h.name, version, runtime.GOARCH)
+	archive := filepath.Join(t.TempDir(), "image.tar")
+	h.run("gunzip <dist/plait-image-%s-linux-%s.tar.gz >%s", version, runtime.GOARCH, archive)
+	h.run("kind load image-archive --name %s %s", h.name, archive)
 	h.run(`kind load docker-image --name %s "$WORKLOAD_IMAGE"`, h.name)
 	h.wait("default", "kubectl get serviceaccount default") // no pod is admitted before that exists
 	return h
@@ -40,8 +44,9 @@ func newHelmCluster(t *testing.T, shape shape) *helmCluster {
 func (h *helmCluster) helm(format string, args ...any) string {
 	h.t.Helper()
 	command := "helm " + fmt.Sprintf(format, args...) + " -n kube-system"
+	start := time.Now()
 	out := h.run("%s 2>&1", command)
-	h.t.Logf("%s\n%s", command, out)
+	h.t.Logf("%s took %s:\n%s", command, time.Since(start).Round(time.Second), out)
 	return out
 }
 
