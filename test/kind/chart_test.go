@@ -104,8 +104,8 @@ func (s chartStory) nodeDown() {
 	failToUninstall := func() {
 		s.wait("unreachable:NoExecute", "kubectl get node %s -o jsonpath='{range .spec.taints[*]}{.key}:{.effect} {end}'", down)
 		out := s.helmFails("uninstall plait", down+": its agent's pod has not stopped", "--no-hooks", "helm rollback plait 1")
-		if strings.Contains(out, up+":") {
-			s.t.Errorf("%s is named too", up)
+		if strings.Contains(out, up+":") || strings.Contains(out, s.nodes[0]+":") {
+			s.t.Error("a node that is up is named too")
 		}
 		s.waitNoObjects("plait-uninstall")
 		s.run("! docker exec %s test -e /etc/cni/net.d/10-plait.conflist", up)
@@ -140,8 +140,9 @@ func (s chartStory) upgrade() {
 	stopPing := s.startPing("web", db)
 	s.helm("upgrade plait %s --reuse-values --set image.tag=%s", s.chart, s.version)
 	s.rollout()
-	s.helm("test plait")
+	// The ping ends before the test starts its pods. On the userspace datapath, a new link can itself lose a packet.
 	stopPing()
+	s.helm("test plait")
 
 	if now := s.run(versions); strings.Contains(now, "\n") || !strings.Contains(now, s.version) {
 		s.t.Errorf("the agents are of: %s", now)
