@@ -2,10 +2,13 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
 
+	"github.com/plait-net/plait/ovs"
+	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -39,4 +42,31 @@ func TestUninstallTakesOnlyPlaitsConditionOffTheNode(t *testing.T) {
 	t.Log("a Node that is gone is no obstacle")
 	l.Unregister(east.Name)
 	uninstall()
+}
+
+func TestUninstallRemovesLinksThatALostDatabaseHasLeft(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{})
+	east := l.AddNode("east")
+	l.Register(east.Member)
+	east.StartAgent()
+	kernel := east.WaitReady().Datapath == string(ovs.Kernel)
+	east.Agent.Stop(syscall.SIGTERM)
+	east.Vswitchd.Stop(syscall.SIGKILL)
+	east.Database.Stop(syscall.SIGKILL)
+	lab.Must(t, os.Remove(east.Outside(lab.DatabaseFile)))
+	east.StartDatabase()
+	east.StartVswitchd()
+	lab.Must(t, lab.Holds(east.Run("ip -br link"), api.Gateway, api.Bridge))
+
+	_, err := east.Try("env", "-u", "KUBECONFIG", lab.Program("plaitd"), "uninstall")
+	if kernel && err != nil {
+		// The kernel lets only Open vSwitch delete these links, so saying that they are left is all that can be done.
+		mustFail(t, err, "a reboot removes it")
+		return
+	}
+	lab.Must(t, err)
+	if links := east.Run("ip -br link"); strings.Contains(links, "plait") {
+		t.Errorf("the node still has:\n%s", links)
+	}
 }

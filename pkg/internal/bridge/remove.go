@@ -38,5 +38,15 @@ func Remove(ctx context.Context, runDir string) error {
 			return fmt.Errorf("removing bridge %s needs ovs-vswitchd to run", api.Bridge)
 		}
 	}
+	return removeStrayLinks()
+}
+
+// removeStrayLinks deletes the bridges' links that are still there, as they are if Open vSwitch has lost its database.
+func removeStrayLinks() error {
+	for _, name := range []string{api.Gateway, api.Bridge, api.Uplink} {
+		if err := host.DeleteLink(name); err != nil {
+			return fmt.Errorf("link %s is left, though Open vSwitch no longer knows it; a reboot removes it: %w", name, err)
+		}
+	}
 	return nil
 }
