@@ -73,6 +73,8 @@ func Main(ctx context.Context, args []string) int {
 	}
 	remove.Flags().BoolVar(&stay, "stay", false,
 		"wait for the agent to stop, and stay running afterwards, as a DaemonSet's pod must")
+	// It takes the agent's whole command line, so that a package can pass on a service's flags.
+	remove.Flags().AddFlagSet(root.Flags())
 	root.AddCommand(remove)
 
 	root.SetArgs(args)

@@ -36,7 +36,7 @@ func TestDebianPackageRunsANetwork(t *testing.T) {
 	mustEqual(t, "systemd's complaints", east.run("systemd-analyze verify plait.service"), "")
 	east.run("plaitd check --config /etc/plait/settings.yaml --nodes-file /usr/share/doc/plait/examples/nodes.yaml")
 
-	west.run(`echo 'PLAITD_FLAGS="--node-name west --state-dir /var/lib/plait-elsewhere"' >>/etc/default/plait`)
+	west.run(`echo 'PLAITD_FLAGS="--node-name west --state-dir /var/lib/plait-elsewhere --mtu 1400"' >>/etc/default/plait`)
 	n.start(version)
 	west.run("test -d /var/lib/plait-elsewhere")
 
