@@ -14,7 +14,8 @@ if ! grep -qF "image: \"$image\"" plait.yaml; then
 	exit 1
 fi
 sha256sum --check --quiet SHA256SUMS
-if gh release view "$tag" >/dev/null 2>&1; then
+published=$(gh release list --limit 1000 --json tagName --jq '.[].tagName')
+if grep -qxF "$tag" <<<"$published"; then
 	echo "$tag is published already, and its image must not change: release the next version instead" >&2
 	exit 1
 fi
