@@ -227,6 +227,10 @@ func TestChartOnOneNodeWithoutKubeProxy(t *testing.T) {
 		{"a node that the nodeSelector leaves out is not touched", func() {
 			h.install(values + ",nodeSelector.network=plait")
 			h.helmFails("upgrade plait "+h.chart+" --reuse-values --set nodeSelecter.network=plait", "nodeSelecter")
+			// This is the last step of docs/flannel.md.
+			widened := h.run("helm upgrade plait %s -n kube-system --reset-then-reuse-values --set nodeSelector.network=null "+
+				"--dry-run=server", h.chart)
+			lab.Must(h.t, lab.Expect(!strings.Contains(widened, "network: plait"), "the selector stays:\n%s", widened))
 			lab.Must(h.t, lab.Holds(h.helm("uninstall plait"), "Nodes cleaned: 0."))
 			h.mustBeGone()
 		}},
