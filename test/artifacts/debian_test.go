@@ -86,3 +86,16 @@ func TestRemovingAnUnusedPackageLeavesAnotherAgentsFilesAlone(t *testing.T) {
 	h.run("apt-get purge -y plait")
 	h.run("cat "+lab.ConfFile, "theirs")
 }
+
+func TestFirstInstallStartsNoSecondAgent(t *testing.T) {
+	h := newHost(t, lab.New(t, lab.Spec{}), "east", []string{released(t, "plait_VERSION_amd64.deb")})
+	h.run(`dpkg-deb --extract plait_*.deb own
+		install -D own/usr/share/doc/plait/examples/nodes.yaml /etc/plait/nodes.yaml
+		systemd-run --unit by-hand own/usr/bin/plaitd --nodes-file /etc/plait/nodes.yaml`)
+	lab.Eventually(t, "the operator's own agent answers", func() error {
+		_, err := h.Client.Status(lab.Context(t))
+		return err
+	})
+	h.run(manual(t, "From the Debian package", 1)[0], "the service was not started")
+	mustEqual(t, "the service", h.property("ActiveState"), "inactive")
+}
