@@ -75,7 +75,8 @@ func TestChoiceAvoidsAllThatIsTaken(t *testing.T) {
 			request{pools: pools(24, "10.0.0.0/25", "10.0.0.128/25", "10.0.1.0/24")}, self, owner("10.0.1.0/24"), "no free /24",
 		},
 		"its previous subnet": {
-			request{pools: wide.pools, previous: prefixes("10.9.8.0/23")}, claimant("self", "10.0.0.0/24"), owner(), "[10.9.8.0/23]",
+			request{pools: wide.pools, previous: prefixes("10.9.8.0/23")},
+			claimant("self", "10.0.0.0/24"), owner(), "[10.9.8.0/23]",
 		},
 		"a previous subnet that is taken": {
 			request{pools: two.pools, previous: prefixes("10.0.0.0/24")}, self, owner("10.0.0.0/24"), "[10.0.1.0/24]",
