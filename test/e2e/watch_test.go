@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
@@ -60,6 +63,21 @@ func sending(t *testing.T, from *lab.Host, to netip.AddrPort, count int) func() 
 		for range count {
 			_, _ = conn.Write([]byte("a secret")) // an earlier one may have been refused
 		}
+	}
+}
+
+// inOneBurst keeps the programs that handle the packets from slowing their sender.
+// On an emulated processor they would, to less than the rate that a meter lets through.
+func inOneBurst(t *testing.T, send func()) func() {
+	if !lab.Slow() {
+		return send
+	}
+	return func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		lab.Must(t, unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1}, 0))
+		send()
+		lab.Must(t, unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_NORMAL}, 0))
 	}
 }
 
@@ -165,7 +183,7 @@ func TestTrafficIsWatchedByNameWithItsVerdictAndReason(t *testing.T) {
 	ctl(t, s.east.Host, "pause 0", 0)
 
 	t.Log("a pod that floods hides no other pod's drops")
-	flood := sending(t, s.probe.Host, unused, 300)
+	flood := inOneBurst(t, sending(t, s.probe.Host, unused, 300))
 	w.await(`^# \S+  east  \d+ from ops/probe left out: more packets were dropped`, flood)
 	for port := uint16(100); port < 110; port++ {
 		flood()
