@@ -186,12 +186,14 @@ func TestChartOnOneNodeWithoutKubeProxy(t *testing.T) {
 			render := fmt.Sprintf("helm template plait %s -n kube-system --dry-run=server --skip-tests %s --set %s",
 				h.chart, h.datapath, values)
 			first := h.run("%s", render)
-			h.feed(first, "kubectl apply -f -")
+			// Under another manager's name, Helm 4 could not take these objects over below.
+			h.feed(first, "kubectl apply --server-side --field-manager helm -f -")
 			h.wait("Helm did not install these agents", "kubectl -n kube-system logs job/plait-uninstall")
 			h.rollout()
 			h.run("kubectl wait node/%s --for condition=Ready --timeout 2m", node)
 			h.waitEmpty("kubectl -n kube-system get daemonset plait-uninstall --ignore-not-found")
-			for _, flags := range []string{"", "--is-upgrade"} {
+			// Without --take-ownership, Helm 4 itself refuses to render a chart whose objects exist.
+			for _, flags := range []string{"--take-ownership", "--take-ownership --is-upgrade"} {
 				if strings.Contains(h.run("%s %s", render, flags), "helm.sh/hook") {
 					h.t.Errorf("with running agents, %s %s prints hooks", render, flags)
 				}
@@ -207,6 +209,7 @@ func TestChartOnOneNodeWithoutKubeProxy(t *testing.T) {
 		{"helm test passes, with few tolerations and agents that update on delete", func() {
 			h.install(values + ",agent.updateOnDelete=true,tolerations[0].key=node-role.kubernetes.io/control-plane")
 			lab.Must(h.t, lab.Holds(h.helm("test plait"), "The agent is ready"))
+			h.wait(node+"  "+h.version, "go run ./cmd/plaitctl version")
 		}},
 		{"a pod that is deleted after an uninstall goes when the node has a network again", func() {
 			h.pod("web", node)
