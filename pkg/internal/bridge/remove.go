@@ -8,6 +8,7 @@ import (
 	"github.com/plait-net/plait/ovs"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/host"
+	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
 // Remove deletes Plait's bridges, and waits until ovs-vswitchd has acted on that.
@@ -44,7 +45,7 @@ func Remove(ctx context.Context, runDir string) error {
 // removeStrayLinks deletes the bridges' links that are still there, as they are if Open vSwitch has lost its database.
 func removeStrayLinks() error {
 	for _, name := range []string{api.Gateway, api.Bridge, api.Uplink} {
-		if err := host.DeleteLink(name); err != nil {
+		if err := pods.DeleteLink(name); err != nil {
 			return fmt.Errorf("link %s is left, though Open vSwitch no longer knows it; a reboot removes it: %w", name, err)
 		}
 	}

@@ -52,18 +52,6 @@ func HasLink(name string) bool {
 	return !errors.As(err, new(netlink.LinkNotFoundError))
 }
 
-// DeleteLink does nothing if there is no such link.
-func DeleteLink(name string) error {
-	link, err := netlink.LinkByName(name)
-	if errors.As(err, new(netlink.LinkNotFoundError)) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	return netlink.LinkDel(link)
-}
-
 func hostPrefix(addr netip.Addr) netip.Prefix {
 	return netip.PrefixFrom(addr, addr.BitLen())
 }

@@ -67,7 +67,7 @@ func findLink(name string) (netlink.Link, error) {
 	return link, nil
 }
 
-// DeleteLink deletes a pod's veth, if it exists.
+// DeleteLink deletes a link, such as a pod's veth, if it exists.
 func DeleteLink(name string) error {
 	link, err := findLink(name)
 	if err == nil {
