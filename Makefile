@@ -103,6 +103,9 @@ fuzz: ## Run each fuzz target for FUZZTIME (20s)
 	@set -e; grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(or $(FUZZTIME),20s) "$$(dirname "$$file")"; done
 
+# golangci-lint caches its findings with their files' paths. With one cache for all checkouts, it reports a finding
+# under the path of another checkout, and once that is deleted no longer sees the nolint comment that excuses it.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.work/lint
 lint: ## Run golangci-lint, with go vet and staticcheck, on all code, and apidiff against each release; cross-build plaitctl
 	@test/tools.sh lint
 	$(CACHE)/bin/golangci-lint run ./...
