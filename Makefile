@@ -8,6 +8,8 @@ export CGO_ENABLED := 0
 
 comma := ,
 PARTS := $(subst $(comma), ,$(ONLY))
+# The parts of the benchmark that need the kernel datapath.
+KERNEL_PARTS := packets wireguard
 
 # The commits that count as released. Programs and stored state of each must keep working; see docs/stability.md.
 RELEASES := d78b36c
@@ -86,10 +88,14 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,pods,traffic,policy,limits,services,drops,cli,repair,flush,direct,wireguard picks parts; ARGS=--help lists more
-ifneq ($(PARTS),wireguard)
+bench: ## Measure the agent beside baselines; ONLY=joins,api,packets picks parts; ARGS=--help lists them, and more
+ifneq ($(filter-out $(KERNEL_PARTS),$(or $(PARTS),all)),)
 	@test/tools.sh lab api test new-etcd
-	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(filter-out wireguard,$(PARTS))' --chart '$(CHART)' $(ARGS)
+	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(filter-out $(KERNEL_PARTS),$(PARTS))' --chart '$(CHART)' $(ARGS)
+endif
+ifneq ($(filter packets,$(or $(PARTS),packets)),)
+	@printf '\n== packets\n'
+	GOFLAGS=-tags=bench SUITE=test/bench ICOUNT=1 test/kernel/run.sh '^TestPackets$$'
 endif
 ifneq ($(filter wireguard,$(or $(PARTS),wireguard)),)
 	@printf '\n== wireguard\n'

@@ -76,9 +76,15 @@ func (b *bench) logged(n *lab.Node, offset int, pattern string) time.Time {
 	return time.Time{}
 }
 
-// busy returns the processor time that a process has used, in milliseconds.
-func (b *bench) busy(p *lab.Process) (total float64) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+// busy returns the processor time that some processes have used, in milliseconds. It leaves out those that are nil.
+func (b *bench) busy(processes ...*lab.Process) (total float64) {
+	var threads []string
+	for _, p := range processes {
+		if p != nil {
+			found, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))
+			threads = append(threads, found...)
+		}
+	}
 	for _, path := range threads {
 		if text, err := os.ReadFile(path); err == nil {
 			total += b.number(string(text), `^(\d+)`) / 1e6
@@ -89,18 +95,14 @@ func (b *bench) busy(p *lab.Process) (total float64) {
 
 // quiet waits until the node's daemons have finished the work of the last round.
 func (b *bench) quiet(n *lab.Node, others ...*lab.Process) {
-	busy := func() (total float64) {
-		for _, p := range append(others, n.Vswitchd, n.Agent) {
-			if p != nil {
-				total += b.busy(p)
-			}
-		}
-		return total
-	}
+	b.awaitIdle(append(others, n.Vswitchd, n.Agent)...)
+}
+
+func (b *bench) awaitIdle(processes ...*lab.Process) {
 	lab.Eventually(b, "the node is idle", func() error {
-		before := busy()
+		before := b.busy(processes...)
 		time.Sleep(100 * time.Millisecond)
-		return lab.Expect(busy()-before < 8, "it is busy")
+		return lab.Expect(b.busy(processes...)-before < 8, "it is busy")
 	})
 }
 
@@ -136,15 +138,18 @@ func (b *bench) verify(n *lab.Node, members []lab.Member, routes bool) {
 
 // verifyWire checks that the switch sends to so many peers by a wire.
 func (b *bench) verifyWire(n *lab.Node, wire flows.Wire, want int) {
-	var held []openflow.Flow
-	for _, e := range n.Entries() {
-		held = append(held, e.Flow)
-	}
 	count := 0
-	for _, path := range flows.PathsOf(held) {
+	for _, path := range flows.PathsOf(heldFlows(n)) {
 		if path.Wire == wire {
 			count++
 		}
 	}
 	lab.Must(b, lab.Expect(count == want, "the switch sends to %d peers by wire %d, and not to %d", count, wire, want))
+}
+
+func heldFlows(n *lab.Node) (held []openflow.Flow) {
+	for _, e := range n.Entries() {
+		held = append(held, e.Flow)
+	}
+	return held
 }

@@ -35,8 +35,8 @@ func (b *bench) api() {
 
 	n.Agent.Stop(syscall.SIGTERM)
 	floor := show("a one-peer bundle among 5,000, pre-encoded", "ms", b.onePeerBundles(n))
-	b.report.atMost("one join among 5,000, times a one-peer bundle", amongMany/floor, 3)
-	b.report.atMost("one join among 5,000, times the same among 50", amongMany/amongFew, 1.5)
+	b.report.ratioAtMost("one join among 5,000, ms, over a one-peer bundle", amongMany, floor, 1.5)
+	b.report.ratioAtMost("one join among 5,000, ms, over the same among 50", amongMany, amongFew, 1.5)
 }
 
 func (b *bench) loneJoins(l *lab.Lab, present int) (took samples) {
@@ -50,17 +50,18 @@ func (b *bench) loneJoins(l *lab.Lab, present int) (took samples) {
 	return took
 }
 
-func (b *bench) list(l *lab.Lab) (took float64) {
+// list returns the milliseconds that it takes to download a collection, which must have at least so many bytes.
+func (b *bench) list(l *lab.Lab, path string, least int64) (took float64) {
 	b.quiet(l.Nodes[0], l.API.Server)
 	ctx := lab.Context(b)
 	return timed(func() {
-		request := l.API.Client.Get().AbsPath("/api/v1/nodes").Param("resourceVersion", "0")
+		request := l.API.Client.Get().AbsPath(path).Param("resourceVersion", "0")
 		stream, err := request.SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
 		lab.Must(b, err)
 		defer stream.Close()
 		size, err := io.Copy(io.Discard, stream)
 		lab.Must(b, err)
-		lab.Must(b, lab.Expect(size > 8000*peers, "the list has only %d bytes", size))
+		lab.Must(b, lab.Expect(size >= least, "the list has only %d bytes", size))
 	})
 }
 
@@ -101,7 +102,7 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 	var cold, coldReady, memory, again, againMemory [2]samples
 	changed := 0
 	for range b.rounds {
-		floor, list = append(floor, floorOnce()), append(list, b.list(l))
+		floor, list = append(floor, floorOnce()), append(list, b.list(l, "/api/v1/nodes", 8000*peers))
 		for i, watchList := range []bool{false, true} {
 			n.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
 			took := b.start(l, watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
@@ -118,12 +119,11 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 	least := show("reading the protobuf list of 5,000 Nodes", "ms", list) + show("5,000 peers: the floor", "ms", floor)
 	for i, how := range []string{"with a list", "with WatchList"} {
 		inSwitch := show("cold start "+how+", from exec until in the switch", "ms", cold[i])
-		b.report.atMost("cold start "+how+", times (list + floor)", inSwitch/least, 2)
+		b.report.ratioAtMost("cold start "+how+", ms, over list + floor", inSwitch, least, 1.25)
 		ready := show("cold start "+how+", until ready", "ms", coldReady[i])
-		b.report.atMost("restart "+how+", times a cold start", show("restart "+how+", until ready", "ms", again[i])/ready, 1)
-		coldPeak := show("cold start "+how+", peak memory", "MiB", memory[i])
-		peak := max(coldPeak, show("restart "+how+", peak memory", "MiB", againMemory[i]))
-		b.report.atMost("peak memory "+how+", MiB", peak, 50)
+		b.report.ratioAtMost("restart "+how+", ms, over a cold start", show("restart "+how+", until ready", "ms", again[i]), ready, 1)
+		b.report.atMost("cold start "+how+", peak memory, MiB", show("cold start "+how+", peak memory", "MiB", memory[i]), 35)
+		b.report.atMost("restart "+how+", peak memory, MiB", show("restart "+how+", peak memory", "MiB", againMemory[i]), 50)
 	}
 	b.report.atMost("restart, flows changed", float64(changed), 0)
 }

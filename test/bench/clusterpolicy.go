@@ -99,10 +99,10 @@ func (b *bench) clusterPolicies(l *lab.Lab, pods int) {
 		}
 	})
 	b.report.atMost("with 100 cluster policies, peak memory, MiB", mixed.peak, 100)
-	b.report.atMost("with them, a remote pod's label, times a one-peer bundle", mixed.remote/mixed.floor, 10)
-	b.report.atMost("with them, a local pod's label, times a one-peer bundle", mixed.local/mixed.floor, 10)
+	b.report.ratioAtMost("with them, a remote pod's label, ms, over a one-peer bundle", mixed.remote, mixed.floor, 10)
+	b.report.ratioAtMost("with them, a local pod's label, ms, over a one-peer bundle", mixed.local, mixed.floor, 10)
 	for _, c := range changes {
-		b.report.atMost(c.what+", times a one-peer bundle", show(name+": "+c.what, "ms", c.took)/mixed.floor, 10)
+		b.report.ratioAtMost(c.what+", ms, over a one-peer bundle", show(name+": "+c.what, "ms", c.took), mixed.floor, 10)
 	}
 
 	l.API.RemoveClusterPolicyCRD()

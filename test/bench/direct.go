@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
@@ -122,14 +123,21 @@ func (b *bench) nodeOnPhantomsLink(spec lab.Spec) (*lab.Lab, *lab.Node) {
 
 // announce makes Nodes with the annotations of an agent that routes directly.
 func (b *bench) announce(l *lab.Lab, members ...lab.Member) {
-	var requests errgroup.Group
-	requests.SetLimit(16)
-	for _, m := range members {
-		node := m.Object()
+	b.create(l, members, func(m lab.Member, node *corev1.Node) {
 		node.Annotations[api.AnnotationTunnel] = "vxlan:4789"
 		node.Annotations[api.AnnotationMTU] = "1500"
 		node.Annotations[api.AnnotationSettings] = "phantom"
 		node.Annotations[api.AnnotationPaths] = "settings=phantom mac=" + m.MAC
+	})
+}
+
+// create makes a Node for each member, after annotate has added to it.
+func (b *bench) create(l *lab.Lab, members []lab.Member, annotate func(lab.Member, *corev1.Node)) {
+	var requests errgroup.Group
+	requests.SetLimit(16)
+	for _, m := range members {
+		node := m.Object()
+		annotate(m, node)
 		body, err := json.Marshal(node)
 		lab.Must(b, err)
 		requests.Go(func() error { return l.API.Try(l.API.Client.Post().AbsPath("/api/v1/nodes").Body(body), nil) })

@@ -41,7 +41,7 @@ func (b *bench) joins() {
 	floorTime := show("5,000 peers: the floor, one pre-encoded bundle", "ms", floor)
 	plaitTime := show("5,000 peers: Plait, from known until committed", "ms", plait)
 	eachTime := show("5,000 peers: a bundle per node on a kept connection", "ms", each)
-	b.report.atMost("5,000 joins, times the floor", plaitTime/floorTime, 1.3)
+	b.report.ratioAtMost("5,000 joins, ms, over the floor", plaitTime, floorTime, 1.1)
 	b.report.atLeast("5,000 joins, times faster than a bundle per node", eachTime/plaitTime, 4)
 
 	few := members[:200]
@@ -51,13 +51,8 @@ func (b *bench) joins() {
 		perNode = append(perNode, b.processes(n, few, 2, bundle))
 		perFlow = append(perFlow, b.processes(n, few, 1, "ovs-ofctl -O OpenFlow13 add-flow plait0 '%s'\n"))
 	}
-	b.report.bars = []bar{
-		{"The floor: one pre-encoded bundle", floorTime / peers},
-		{"Plait", plaitTime / peers},
-		{"A bundle per node", eachTime / peers},
-		{"A process per node", show("200 peers: an ovs-ofctl bundle process per node", "ms", perNode) / 200},
-		{"A process per flow", show("200 peers: an ovs-ofctl process per flow", "ms", perFlow) / 200},
-	}
+	show("200 peers: an ovs-ofctl bundle process per node", "ms", perNode)
+	show("200 peers: an ovs-ofctl process per flow", "ms", perFlow)
 
 	members = lab.Phantoms(0, 10*peers)
 	floorOnce, floor = b.floorOf(n, members), nil
@@ -68,10 +63,10 @@ func (b *bench) joins() {
 	}
 	show("50,000 peers: the floor", "ms", floor)
 	largeTime := show("50,000 peers: Plait, from known until committed", "ms", large)
-	b.report.atMost("50,000 peers against 5,000, time", largeTime/plaitTime, 12)
-	small := show("5,000 peers from a nodes file: peak memory", "MiB", memory)
+	b.report.ratioAtMost("50,000 joins, ms, over 5,000", largeTime, plaitTime, 12)
+	show("5,000 peers from a nodes file: peak memory", "MiB", memory)
 	largePeak := show("50,000 peers from a nodes file: peak memory", "MiB", largeMemory)
-	b.report.atMost("50,000 peers against 5,000, memory", largePeak/small, 12)
+	b.report.atMost("50,000 peers, peak memory, MiB", largePeak, 100)
 }
 
 func (b *bench) bundlePerNode(n *lab.Node, members []lab.Member) float64 {

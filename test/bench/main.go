@@ -26,10 +26,11 @@ type part struct {
 }
 
 var parts = []part{
-	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"traffic", (*bench).traffic},
+	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"crowd", (*bench).crowd},
+	{"traffic", (*bench).traffic},
 	{"policy", (*bench).policy}, {"limits", (*bench).limits}, {"services", (*bench).services},
 	{"drops", (*bench).drops}, {"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
-	{"direct", (*bench).direct},
+	{"direct", (*bench).direct}, {"restart", (*bench).restart}, {"idle", (*bench).idle}, {"flannel", (*bench).flannel},
 }
 
 func main() {
@@ -37,9 +38,9 @@ func main() {
 	for _, p := range parts {
 		names = append(names, p.name)
 	}
-	only := flag.String("only", "", "run only these `parts`: "+strings.Join(names, ","))
+	only := flag.String("only", "", "run only these `parts`: "+strings.Join(names, ",")+"; make also has packets and wireguard")
 	rounds := flag.Int("rounds", 9, "how often to repeat each measure")
-	chart := flag.String("chart", "", "draw the joins into this SVG `file`")
+	chart := flag.String("chart", "", "draw the results of flannel and services into this SVG `file`")
 	scale := serviceFlags()
 	flag.Parse()
 	if *only == "" {

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/test/lab"
@@ -30,15 +32,59 @@ func (b *bench) pods() {
 	n.StartAgent()
 	n.WaitReady()
 	b.add(n, stockBridge, 1) // its first ADD makes the bridge
-	for _, count := range []int{1, 110} {
+	for _, target := range []struct {
+		count int
+		ratio float64
+	}{{1, 0.8}, {110, 1}} {
+		count := target.count
 		var stock, plait samples
 		for range max(b.rounds/2, 3*b.rounds/count) {
 			stock, plait = append(stock, b.add(n, stockBridge, count)), append(plait, b.add(n, "", count))
 		}
 		name := fmt.Sprintf("ADD of %d at once", count)
-		ratio := show(name+": Plait", "ms", plait) / show(name+": bridge with host-local", "ms", stock)
-		b.report.atMost(name+", times bridge with host-local", ratio, 1)
+		ours := show(name+": Plait", "ms", plait)
+		theirs := show(name+": bridge with host-local", "ms", stock)
+		b.report.ratioAtMost(name+", ms, over bridge with host-local", ours, theirs, target.ratio)
 	}
+}
+
+// crowd measures what one more pod costs the agent, on a node with 50 pods and on one with 500.
+func (b *bench) crowd() {
+	l := lab.New(b, lab.Spec{Kubernetes: true})
+	few, many := l.AddNode("east"), l.AddNode("west")
+	many.Member.Subnets = []netip.Prefix{netip.MustParsePrefix("10.244.4.0/22")}
+	l.Register(few.Member, many.Member)
+	for n, count := range map[*lab.Node]int{few: 50, many: 500} {
+		n.StartAgent()
+		n.WaitPeers(1)
+		var calls errgroup.Group
+		calls.SetLimit(25)
+		for i := range count {
+			calls.Go(n.Sandbox(fmt.Sprint("resident-", i)).Add)
+		}
+		lab.Must(b, calls.Wait())
+	}
+	var amongFew, amongMany samples
+	for range 3 * b.rounds {
+		amongFew = append(amongFew, b.visit(few))
+		amongMany = append(amongMany, b.visit(many))
+	}
+	baseline := show("ADD and DEL among 50 pods: the agent's processor time", "ms", amongFew)
+	result := show("ADD and DEL among 500 pods: the agent's processor time", "ms", amongMany)
+	b.report.ratioAtMost("processor time for ADD and DEL, ms, 500 pods over 50", result, baseline, 1.5)
+}
+
+// visit adds a pod and deletes it, and returns the milliseconds of processor time that the agent needs for all that follows.
+func (b *bench) visit(n *lab.Node) float64 {
+	pod := n.Sandbox("visitor")
+	defer pod.Destroy()
+	b.awaitIdle(n.Agent)
+	before := b.busy(n.Agent)
+	lab.Must(b, pod.Add())
+	b.awaitIdle(n.Agent)
+	lab.Must(b, pod.Del())
+	b.awaitIdle(n.Agent)
+	return b.busy(n.Agent) - before
 }
 
 func (b *bench) add(n *lab.Node, conf string, count int) float64 {

@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/plait-net/plait/flows"
+	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/test/lab"
 )
 
@@ -20,6 +23,8 @@ import (
 const (
 	namespaces, teams, apps = 100, 10, 10
 	localPods               = 110
+	// localPod is the one whose label changes.
+	localPod = 50
 
 	policySpec = `{podSelector: {matchLabels: {app: app-%d}}, ` +
 		`ingress: [{from: [{namespaceSelector: {matchLabels: {team: team-%d}}, ` +
@@ -89,18 +94,72 @@ func (b *bench) policy() {
 	l.API.StorePods(localPods, some, remotePod)
 	alone := b.enforce(l, "10,000 pods", some, b.rounds)
 	b.report.atMost("10,000 pods under policies, peak memory, MiB", alone.peak, 100)
-	b.report.atMost("a remote pod's label, times a one-peer bundle", alone.remote/alone.floor, 10)
-	b.report.atMost("a local pod's label, times a one-peer bundle", alone.local/alone.floor, 10)
+	b.report.ratioAtMost("a remote pod's label, ms, over a one-peer bundle", alone.remote, alone.floor, 10)
+	b.report.ratioAtMost("a local pod's label, ms, over a one-peer bundle", alone.local, alone.floor, 10)
 
 	b.clusterPolicies(l, some)
 
 	l.API.StorePods(some, many, remotePod)
-	b.enforce(l, "100,000 pods", many, 3)
+	large := b.enforce(l, "100,000 pods", many, 3)
+	b.report.ratioAtMost("start under policies and 100,000 pods, ms, over list + floor", large.start, b.startFloor(l, many), 1.5)
+	b.report.atMost("100,000 pods under policies, peak memory, MiB", large.peak, 110)
+	b.report.ratio("a local pod's label there, ms, over a one-peer bundle", large.local, large.floor)
+	b.report.ratioAtMost("the same, over a bundle of the flows that must change", large.local, b.relabelFloor(l), 1.5)
 }
 
-// enforcement has the medians of the agent's peak memory, of the time for a change to a remote and
+// startFloor returns the milliseconds that it takes to download the lists, and to commit the flows that the switch holds.
+func (b *bench) startFloor(l *lab.Lab, pods int64) float64 {
+	n := l.Nodes[0]
+	bundle := b.encode(n, openflow.Changes{Add: heldFlows(n)})
+	var lists, floor samples
+	for range 3 {
+		took := b.list(l, "/api/v1/pods", 2000*pods)
+		took += b.list(l, "/api/v1/namespaces", namespaces)
+		took += b.list(l, "/apis/networking.k8s.io/v1/networkpolicies", namespaces*apps)
+		lists = append(lists, took)
+		n.Ofctl("del-flows")
+		floor = append(floor, b.replay(n, bundle))
+	}
+	return show("100,000 pods: reading the lists", "ms", lists) + show("100,000 pods: the floor", "ms", floor)
+}
+
+// relabelFloor returns the milliseconds of a bundle with the flows that a local pod's label changes.
+func (b *bench) relabelFloor(l *lab.Lab) float64 {
+	n := l.Nodes[0]
+	n.StartAgent()
+	n.WaitReady()
+	with := heldFlows(n)
+	b.label(l, localPod, "none")
+	without := heldFlows(n)
+	n.Agent.Stop(syscall.SIGTERM)
+	changes := difference(without, with)
+	join, leave := b.encode(n, changes), b.encode(n, difference(with, without))
+	var took samples
+	for range b.rounds {
+		took = append(took, b.replay(n, join), b.replay(n, leave))
+	}
+	return show(fmt.Sprintf("100,000 pods: a bundle of the %d flows that the label changes", changes.Len()), "ms", took)
+}
+
+// difference returns the changes that turn some flows into others.
+func difference(from, to []openflow.Flow) (changes openflow.Changes) {
+	left := map[openflow.Key]openflow.Flow{}
+	for _, flow := range from {
+		left[flow.Key()] = flow
+	}
+	for _, flow := range to {
+		if left[flow.Key()] != flow {
+			changes.Add = append(changes.Add, flow)
+		}
+		delete(left, flow.Key())
+	}
+	changes.Delete = slices.Collect(maps.Values(left))
+	return changes
+}
+
+// enforcement has the medians of the agent's start and peak memory, of the time for a change to a remote and
 // a local pod's label, and of a one-peer bundle in the same switch.
-type enforcement struct{ peak, remote, local, floor float64 }
+type enforcement struct{ start, peak, remote, local, floor float64 }
 
 // enforce starts an agent in each round, and ends the round with the measures in more.
 func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int, more ...func()) enforcement {
@@ -115,7 +174,7 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int, more ...func(
 		start = append(start, milliseconds(b.logged(n, 0, "ready").Sub(began)))
 		for range 2 {
 			remote = append(remote, b.relabel(l, pods-1)...)
-			local = append(local, b.relabel(l, 50)...)
+			local = append(local, b.relabel(l, localPod)...)
 		}
 		for _, measure := range more {
 			measure()
@@ -131,8 +190,8 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int, more ...func(
 	lab.Must(b, lab.Expect(held > pods && len(n.Entries()) == n.Status().Flows, "the switch holds %d flows for policies", held))
 	n.Agent.Stop(syscall.SIGTERM)
 	show(name+": flows for policies", "", samples{float64(held)})
-	show(name+": from exec until ready, with an empty switch", "ms", start)
 	return enforcement{
+		start:  show(name+": from exec until ready, with an empty switch", "ms", start),
 		peak:   show(name+": peak memory", "MiB", memory),
 		remote: show(name+": a remote pod's label, until committed", "ms", remote),
 		local:  show(name+": a local pod's label, until committed", "ms", local),
@@ -146,11 +205,12 @@ func (b *bench) policyChange(n *lab.Node, change func()) float64 {
 }
 
 // relabel takes a pod out of its app and puts it back, and returns the milliseconds of each change.
-func (b *bench) relabel(l *lab.Lab, pod int) (took samples) {
-	for _, app := range []string{"none", labelsOf(pod)["app"]} {
-		took = append(took, b.policyChange(l.Nodes[0], func() {
-			l.API.Patch(lab.PodPath(nameOf(pod)), `{"metadata": {"labels": {"app": %q}}}`, app)
-		}))
-	}
-	return took
+func (b *bench) relabel(l *lab.Lab, pod int) samples {
+	return samples{b.label(l, pod, "none"), b.label(l, pod, labelsOf(pod)["app"])}
+}
+
+func (b *bench) label(l *lab.Lab, pod int, app string) float64 {
+	return b.policyChange(l.Nodes[0], func() {
+		l.API.Patch(lab.PodPath(nameOf(pod)), `{"metadata": {"labels": {"app": %q}}}`, app)
+	})
 }

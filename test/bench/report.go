@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"time"
 )
@@ -38,61 +37,44 @@ func show(name, unit string, s samples) float64 {
 	return s.median()
 }
 
-type bar struct {
-	name         string
-	milliseconds float64
+// report has the lines of the table that ends a run, and what the chart shows.
+type report struct {
+	lines    []string
+	contests []contest
 }
 
-type report struct {
-	verdicts []string
-	bars     []bar
-}
+const lineFormat = "%-66s %8s %8s %7s  %-14s %s"
 
 func (r *report) atMost(name string, value, limit float64) {
-	r.judge(name, value, "at most", limit, value <= limit)
+	r.add(name, figure(value), "", "", "at most "+figure(limit), value <= limit)
 }
 
 func (r *report) atLeast(name string, value, limit float64) {
-	r.judge(name, value, "at least", limit, value >= limit)
+	r.add(name, figure(value), "", "", "at least "+figure(limit), value >= limit)
 }
 
-func (r *report) judge(name string, value float64, relation string, limit float64, met bool) {
-	verdict := map[bool]string{true: "met", false: "MISSED"}[met]
-	r.verdicts = append(r.verdicts, fmt.Sprintf("%-62s %8s  %-14s %s", name, figure(value), relation+" "+figure(limit), verdict))
+// ratioAtMost judges a result by its baseline.
+func (r *report) ratioAtMost(name string, result, baseline, limit float64) {
+	ratio := result / baseline
+	r.add(name, figure(result), figure(baseline), figure(ratio), "at most "+figure(limit), ratio <= limit)
+}
+
+// ratio lists a result that has no target.
+func (r *report) ratio(name string, result, baseline float64) {
+	r.lines = append(r.lines, fmt.Sprintf(lineFormat, name, figure(result), figure(baseline), figure(result/baseline), "", ""))
+}
+
+func (r *report) add(name, result, baseline, ratio, target string, met bool) {
+	verdict := "MISSED"
+	if met {
+		verdict = "met"
+	}
+	r.lines = append(r.lines, fmt.Sprintf(lineFormat, name, result, baseline, ratio, target, verdict))
 }
 
 func (r *report) summarise() {
-	fmt.Println("\n== targets")
-	for _, line := range r.verdicts {
+	fmt.Printf("\n"+lineFormat+"\n", "== targets", "result", "baseline", "ratio", "target", "")
+	for _, line := range r.lines {
 		fmt.Println(line)
 	}
-}
-
-// chart draws the time per peer on a logarithmic scale.
-func (r *report) chart() []byte {
-	const left, decade, row = 250, 90, 30
-	height := row*len(r.bars) + 70
-	svg := fmt.Appendf(nil, `<svg xmlns="http://www.w3.org/2000/svg" `+
-		`width="760" height="%d" font-family="sans-serif" font-size="13">
-<rect width="100%%" height="100%%" fill="white"/>
-<text x="10" y="20" font-weight="bold">Time to install one peer's flows in a mass join (logarithmic scale)</text>
-`, height)
-	for i, label := range []string{"1 µs", "10 µs", "100 µs", "1 ms", "10 ms", "100 ms"} {
-		const tick = `<path d="M%d 32V%d" stroke="#ddd"/>` +
-			`<text x="%[1]d" y="%[3]d" text-anchor="middle" fill="#555">%s</text>` + "\n"
-		svg = fmt.Appendf(svg, tick, left+i*decade, height-28, height-12, label)
-	}
-	for i, b := range r.bars {
-		colour := "#9aa5b1"
-		if b.name == "Plait" {
-			colour = "#1f6feb"
-		}
-		y, width := 40+i*row, decade*math.Log10(1000*b.milliseconds)
-		const labelledBar = `<text x="%d" y="%d" text-anchor="end">%s</text>` +
-			`<rect x="%d" y="%d" width="%.0f" height="20" fill="%s"/>` +
-			`<text x="%.0f" y="%[2]d">%[9]s µs</text>` + "\n"
-		microseconds := figure(1000 * b.milliseconds)
-		svg = fmt.Appendf(svg, labelledBar, left-8, y+15, b.name, left, y, width, colour, left+width+6, microseconds)
-	}
-	return append(svg, "</svg>\n"...)
 }

@@ -44,6 +44,8 @@ type proxyResult struct {
 	loadSeconds float64
 	// change has the milliseconds until an endpoint's change takes effect, by caller.
 	change map[string]float64
+	// peak is the memory of the agent or of kube-proxy, in MiB.
+	peak float64
 }
 
 // services has Plait and kube-proxy serve the same Services, one after the other and each on a new node.
@@ -65,6 +67,21 @@ func (b *bench) services() {
 	for _, result := range plait {
 		b.judgeChanges(result, baselines)
 	}
+	if len(baselines) > 0 && len(baselines[0].change) > 0 {
+		b.chartServices(plait[1], baselines[0])
+	}
+}
+
+// chartServices sets Plait in kube-proxy's place against kube-proxy.
+func (b *bench) chartServices(plait, proxy proxyResult) {
+	add := func(measure, unit string, ours, theirs float64) {
+		c := contest{measure: measure, unit: unit, rival: "kube-proxy", plait: ours, other: theirs}
+		b.report.contests = append(b.report.contests, c)
+	}
+	services := fmt.Sprintf("%d Services", b.scale.count)
+	add("Processor time to load "+services, "s", plait.loadSeconds, proxy.loadSeconds)
+	add("One change among "+services, "ms", plait.change[fromPod], proxy.change[fromPod])
+	add("Peak memory with "+services, "MiB", plait.peak, proxy.peak)
 }
 
 func showRatios(plait, baseline proxyResult) {

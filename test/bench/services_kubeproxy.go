@@ -59,7 +59,7 @@ func (b *bench) kubeProxyServices(l *lab.Lab, modeName string) proxyResult {
 	if done < b.rounds {
 		fmt.Printf("%s: CUT OFF after %s, with %d of %d changes made\n", name, b.scale.proxyLimit, done, b.rounds)
 	}
-	show(name+": peak memory, without "+mode.program, "MiB", samples{b.peakOf(proxy)})
+	result.peak = show(name+": peak memory, without "+mode.program, "MiB", samples{b.peakOf(proxy)})
 	lab.Must(b, lab.Expect(n.serviceFlows() == 0, "the switch has translated in kube-proxy's place"))
 	return result
 }

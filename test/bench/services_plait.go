@@ -48,7 +48,7 @@ func (b *bench) plaitServices(l *lab.Lab, name string, replace bool) proxyResult
 	for _, c := range slices.Concat(checks, secondChecks) {
 		peak = max(peak, c.agentPeak)
 	}
-	show(name+": agent's highest peak", "MiB", samples{peak})
+	result.peak = show(name+": agent's highest peak", "MiB", samples{peak})
 	show(name+": OVS's peak after one load", "MiB", samples{loads[0].switchPeak})
 	show(name+": OVS's peak after all rounds", "MiB", samples{b.peakOf(n.Vswitchd)})
 

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Runs the lab's traffic tests on the kernel datapath: here if this kernel has the
 # openvswitch module, and otherwise in QEMU on Debian's kernel.
-# Usage: [PLAIT_LAB_OVS=3.5] [FLANNELD=/path/to/flanneld] [SHORT=1] run.sh [PATTERN]
-# SHORT leaves out the tests of long.txt in QEMU.
+# Usage: [PLAIT_LAB_OVS=3.5] [FLANNELD=/path/to/flanneld] [SHORT=1] [ICOUNT=1] run.sh [PATTERN]
+# SHORT leaves out the tests of long.txt in QEMU. With ICOUNT, the guest's clock counts instructions as nanoseconds.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -69,7 +69,7 @@ chmod +x "$work/initrd/init"
 cat >"$work/guest.sh" <<END
 export PATH=$(printf %q "$PATH") HOME=$(printf %q "$HOME") XDG_CACHE_HOME=$(printf %q "${cache%/*}")
 export PLAIT_LAB_DATAPATH=system PLAIT_LAB_SLOW=1 PLAIT_LAB_BIN=$work/bin PLAIT_LAB_OVS=$(printf %q "${PLAIT_LAB_OVS:-}")
-export FLANNELD=$(printf %q "${FLANNELD:-}")
+export FLANNELD=$(printf %q "${FLANNELD:-}") PLAIT_LAB_ICOUNT=${ICOUNT:+1}
 export PLAIT_LAB_POLICY_API=$(printf %q "$(go list -m -f '{{.Dir}}' sigs.k8s.io/network-policy-api)")
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs dev /dev; mount -t tmpfs run /run
 mkdir -p /lib/modules; mount --bind $(printf %q "$guest")/lib/modules /lib/modules
@@ -97,6 +97,7 @@ options="console=ttyS0 quiet loglevel=1 panic=-1 mitigations=off norandmaps noka
 options+=" init_on_alloc=0 hardened_usercopy=off transparent_hugepage=never tsc=reliable audit=0 apparmor=0"
 for _ in $(seq "$(nproc)" | head -4 | head -"$(wc -w <<<"$tests")"); do
 	timeout --foreground 55m qemu-system-x86_64 -accel tcg,thread=single -cpu qemu64 -m 3072 -nic none -nodefaults -display none \
+		${ICOUNT:+-icount shift=0,sleep=on} \
 		-serial stdio -no-reboot -kernel "$guest/boot/vmlinuz-$version" -initrd "$work/initrd.cpio" -append "$options" \
 		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
 		-virtfs "local,path=$work/taken,mount_tag=taken,security_model=none" </dev/null | grep --line-buffered '' &

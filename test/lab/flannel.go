@@ -24,6 +24,8 @@ type FlannelConfig struct {
 	VNI, Port          int
 	GBP, DirectRouting bool
 	NFTables           bool
+	// Network holds all IPv4 subnets. The default is 10.244.0.0/16.
+	Network netip.Prefix
 }
 
 // Flannel is flannel on one node of a lab with Kubernetes.
@@ -32,6 +34,13 @@ type Flannel struct {
 	config FlannelConfig
 	// daemon is nil for the stand-in.
 	daemon *Process
+}
+
+func newFlannel(n *Node, config FlannelConfig) *Flannel {
+	config.VNI = cmp.Or(config.VNI, 1)
+	config.Port = cmp.Or(config.Port, 8472)
+	config.Network = cmp.Or(config.Network, netip.MustParsePrefix("10.244.0.0/16"))
+	return &Flannel{node: n, config: config}
 }
 
 // flannelFamily is what differs between IPv4 and IPv6, for one node.
@@ -51,7 +60,7 @@ func (f *Flannel) families(n *Node) []flannelFamily {
 	var families []flannelFamily
 	for _, subnet := range n.Member.Subnets {
 		family := flannelFamily{
-			subnet: subnet, public: n.Addresses[0], network: "10.244.0.0/16",
+			subnet: subnet, public: n.Addresses[0], network: f.config.Network.String(),
 			device: fmt.Sprint("flannel.", f.config.VNI), mac: fmt.Sprintf("02:f1:00:00:04:%02x", n.index),
 			iptables: "iptables", table: "ip flannel-ipv4", publicKey: "public-ip", backendDataKey: "backend-data",
 		}
@@ -75,14 +84,16 @@ func (n *Node) StartFlannel(config FlannelConfig) *Flannel {
 		// The userspace bridge under the node would not finish the checksums inside the kernel's tunnel packets.
 		Must(n.t, n.finishChecksums(n.Uplink))
 	}
-	config.VNI = cmp.Or(config.VNI, 1)
-	config.Port = cmp.Or(config.Port, 8472)
-	f := &Flannel{node: n, config: config}
+	f := newFlannel(n, config)
 	n.Run("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1")
 	n.WriteFile(FlannelConfFile, `{"name": "cbr0", "cniVersion": "0.3.1", "plugins": [{"type": "flannel"}, {"type": "portmap"}]}`)
-	if program := os.Getenv(envFlanneld); program != "" {
-		n.t.Logf("%s runs the real flanneld, %s", n.Name, program)
-		f.startDaemon(program)
+	if HasFlanneld() {
+		n.t.Logf("%s runs the real flanneld, %s", n.Name, os.Getenv(envFlanneld))
+		f.daemon = n.StartFlanneld(config)
+		Eventually(n.t, "flanneld on "+n.Name+" is ready", func() error {
+			Must(n.t, f.daemon.Running())
+			return Holds(f.daemon.Log(), "Running backend")
+		})
 	} else {
 		n.t.Logf("%s runs a stand-in for flanneld, since %s names none", n.Name, envFlanneld)
 		f.standIn()
@@ -97,9 +108,13 @@ func (f *Flannel) backend() string {
 	return "vxlan"
 }
 
-func (f *Flannel) startDaemon(program string) {
-	n := f.node
+// HasFlanneld reports whether FLANNELD names a real flanneld.
+func HasFlanneld() bool { return os.Getenv(envFlanneld) != "" }
+
+// StartFlanneld starts that program, and does not wait for it.
+func (n *Node) StartFlanneld(settings FlannelConfig) *Process {
 	n.t.Helper()
+	f := newFlannel(n, settings)
 	const configFile = "/etc/kube-flannel/net-conf.json"
 	config := map[string]any{
 		"EnableIPv4":     false,
@@ -119,12 +134,8 @@ func (f *Flannel) startDaemon(program string) {
 		}
 	}
 	n.WriteFile(configFile, jsonText(config))
-	f.daemon = n.Start("env", "NODE_NAME="+n.Name, program, "--kube-subnet-mgr", "--ip-masq", "--iface", n.Uplink,
+	return n.Start("env", "NODE_NAME="+n.Name, os.Getenv(envFlanneld), "--kube-subnet-mgr", "--ip-masq", "--iface", n.Uplink,
 		"--kubeconfig-file", n.lab.API.Kubeconfig, "--net-config-path", configFile)
-	Eventually(n.t, "flanneld on "+n.Name+" is ready", func() error {
-		Must(n.t, f.daemon.Running())
-		return Holds(f.daemon.Log(), "Running backend")
-	})
 }
 
 func (f *Flannel) standIn() {
