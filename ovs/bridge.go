@@ -90,7 +90,7 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 	if have.FailMode.One() != "secure" {
 		row["fail_mode"] = "secure"
 	}
-	if !have.Protocols.Has("OpenFlow13") {
+	if !have.Protocols["OpenFlow13"] {
 		// Plain ovs-ofctl speaks 1.0, and its bundles need 1.4.
 		row["protocols"] = ovsdb.Set[string]{"OpenFlow10", "OpenFlow13", "OpenFlow14", "OpenFlow15"}
 	}
@@ -111,7 +111,7 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 }
 
 // withLabels returns a copy of have with the wanted labels set, and the empty ones among them removed.
-func withLabels(have stringMap, want map[string]string) stringMap {
+func withLabels(have, want map[string]string) stringMap {
 	labels := stringMap{}
 	maps.Copy(labels, have)
 	for key, value := range want {
@@ -131,19 +131,15 @@ func (d *Database) planPorts(t *transaction, bridge ovsdb.UUID, have bridgeRow, 
 		idByName[port.Name] = id
 	}
 	// unlisted starts with all of the bridge's ports, and loses those that are wanted.
-	unlisted := make(map[ovsdb.UUID]bool, len(have.Ports))
-	for _, id := range have.Ports {
-		unlisted[id] = true
-	}
+	unlisted := maps.Clone(have.Ports)
 
 	var newPorts ovsdb.Set[ovsdb.Ref]
 	for _, port := range want.allPorts() {
 		id, exists := idByName[port.Name]
 		onThisBridge := unlisted[id]
 		delete(unlisted, id)
-		interfaces := d.ports[id].Interfaces
-		if onThisBridge && len(interfaces) == 1 {
-			d.updateInterface(t, interfaces[0], port)
+		if only, isSingle := d.ports[id].Interfaces.only(); onThisBridge && isSingle {
+			d.updateInterface(t, only, port)
 			continue
 		}
 		if exists {
@@ -204,7 +200,7 @@ func insertPort(t *transaction, want Port) ovsdb.Ref {
 // detach takes a port off its bridge. The server then drops its rows.
 func (d *Database) detach(t *transaction, port ovsdb.UUID) {
 	for id, bridge := range d.bridges {
-		if bridge.Ports.Has(port) {
+		if bridge.Ports[port] {
 			t.add(ovsdb.Mutate(bridgeTable, id, "ports", ovsdb.Remove, port))
 		}
 	}

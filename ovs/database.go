@@ -40,39 +40,41 @@ const (
 
 type stringMap = ovsdb.Map[string, string]
 
+// In the rows, an ovsdb.Set stands for a column of at most one value.
+
 type rootRow struct {
-	Version     ovsdb.Set[string] `json:"ovs_version"`
-	NextCfg     int64             `json:"next_cfg"`
-	CurCfg      int64             `json:"cur_cfg"`
-	OtherConfig stringMap         `json:"other_config"`
+	Version     ovsdb.Set[string]     `json:"ovs_version"`
+	NextCfg     int64                 `json:"next_cfg"`
+	CurCfg      int64                 `json:"cur_cfg"`
+	OtherConfig pairs[string, string] `json:"other_config"`
 }
 
 type bridgeRow struct {
-	Name        string                     `json:"name"`
-	Datapath    Datapath                   `json:"datapath_type"`
-	FailMode    ovsdb.Set[string]          `json:"fail_mode"`
-	Protocols   ovsdb.Set[string]          `json:"protocols"`
-	Controller  ovsdb.Set[ovsdb.UUID]      `json:"controller"`
-	Ports       ovsdb.Set[ovsdb.UUID]      `json:"ports"`
-	Tables      ovsdb.Map[int, ovsdb.UUID] `json:"flow_tables"`
-	ExternalIDs stringMap                  `json:"external_ids"`
+	Name        string                 `json:"name"`
+	Datapath    Datapath               `json:"datapath_type"`
+	FailMode    ovsdb.Set[string]      `json:"fail_mode"`
+	Protocols   members[string]        `json:"protocols"`
+	Controller  members[ovsdb.UUID]    `json:"controller"`
+	Ports       members[ovsdb.UUID]    `json:"ports"`
+	Tables      pairs[int, ovsdb.UUID] `json:"flow_tables"`
+	ExternalIDs pairs[string, string]  `json:"external_ids"`
 }
 
 type portRow struct {
-	Name       string                `json:"name"`
-	Interfaces ovsdb.Set[ovsdb.UUID] `json:"interfaces"`
+	Name       string              `json:"name"`
+	Interfaces members[ovsdb.UUID] `json:"interfaces"`
 }
 
 type interfaceRow struct {
-	Name            string            `json:"name"`
-	Type            string            `json:"type"`
-	Options         stringMap         `json:"options"`
-	MAC             ovsdb.Set[string] `json:"mac"`
-	MTU             ovsdb.Set[int]    `json:"mtu_request"`
-	RequestedNumber ovsdb.Set[int]    `json:"ofport_request"`
-	Number          ovsdb.Set[int]    `json:"ofport"`
-	Error           ovsdb.Set[string] `json:"error"`
-	ExternalIDs     stringMap         `json:"external_ids"`
+	Name            string                `json:"name"`
+	Type            string                `json:"type"`
+	Options         pairs[string, string] `json:"options"`
+	MAC             ovsdb.Set[string]     `json:"mac"`
+	MTU             ovsdb.Set[int]        `json:"mtu_request"`
+	RequestedNumber ovsdb.Set[int]        `json:"ofport_request"`
+	Number          ovsdb.Set[int]        `json:"ofport"`
+	Error           ovsdb.Set[string]     `json:"error"`
+	ExternalIDs     pairs[string, string] `json:"external_ids"`
 }
 
 // monitored has the columns that the copy holds, by table.
@@ -111,7 +113,7 @@ func OpenDatabase(ctx context.Context, runDir string, changed func()) (*Database
 		interfaces: map[ovsdb.UUID]interfaceRow{},
 		tables:     map[ovsdb.UUID]tableRow{},
 	}
-	err = client.Monitor(ctx, schema, monitored, func(changes ovsdb.Changes) error {
+	err = client.MonitorDiffs(ctx, schema, monitored, func(changes ovsdb.Diffs) error {
 		err := d.apply(changes)
 		changed()
 		return err
@@ -124,15 +126,15 @@ func OpenDatabase(ctx context.Context, runDir string, changed func()) (*Database
 }
 
 // apply brings the copy up to date.
-func (d *Database) apply(changes ovsdb.Changes) error {
+func (d *Database) apply(changes ovsdb.Diffs) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return errors.Join(
-		ovsdb.Apply(changes, rootTable, d.roots),
-		ovsdb.Apply(changes, bridgeTable, d.bridges),
-		ovsdb.Apply(changes, portTable, d.ports),
-		ovsdb.Apply(changes, interfaceTable, d.interfaces),
-		ovsdb.Apply(changes, flowTableTable, d.tables),
+		ovsdb.ApplyDiffs(changes, rootTable, d.roots),
+		ovsdb.ApplyDiffs(changes, bridgeTable, d.bridges),
+		ovsdb.ApplyDiffs(changes, portTable, d.ports),
+		ovsdb.ApplyDiffs(changes, interfaceTable, d.interfaces),
+		ovsdb.ApplyDiffs(changes, flowTableTable, d.tables),
 	)
 }
 
@@ -190,13 +192,13 @@ func (d *Database) Bridge(name string) (BridgeState, bool) {
 	state := BridgeState{
 		Labels: maps.Clone(bridge.ExternalIDs),
 		Tables: map[openflow.Table]string{},
-		Ports:  map[string]PortState{},
+		Ports:  make(map[string]PortState, len(bridge.Ports)),
 	}
 	for number, tableID := range bridge.Tables {
 		state.Tables[openflow.Table(number)] = d.tables[tableID].Name.One()
 	}
-	for _, portID := range bridge.Ports {
-		for _, interfaceID := range d.ports[portID].Interfaces {
+	for portID := range bridge.Ports {
+		for interfaceID := range d.ports[portID].Interfaces {
 			row := d.interfaces[interfaceID]
 			state.Ports[row.Name] = row.portState()
 		}

@@ -1,6 +1,7 @@
 package ovs
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/plait-net/plait/ovs/openflow"
@@ -9,7 +10,7 @@ import (
 
 type tableRow struct {
 	Name     ovsdb.Set[string] `json:"name"`
-	Prefixes ovsdb.Set[string] `json:"prefixes"`
+	Prefixes members[string]   `json:"prefixes"`
 }
 
 // prefixes returns a table's prefix fields, sorted.
@@ -25,7 +26,7 @@ func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
 	for number, name := range want.Tables {
 		id := have.Tables[int(number)]
 		row := d.tables[id]
-		prefixes := slices.Sorted(slices.Values(row.Prefixes))
+		prefixes := slices.Sorted(maps.Keys(row.Prefixes))
 		if row.Name.One() != name || !slices.Equal(prefixes, want.prefixes(number)) {
 			return false
 		}

@@ -133,7 +133,7 @@ func (c *Client) dispatch(m message) error {
 		c.handleReply(m)
 	case "echo":
 		return c.send(map[string]any{"id": m.ID, "result": m.Params, "error": nil})
-	case "update":
+	case "update", "update2":
 		return c.handleUpdate(m)
 	}
 	return nil

@@ -32,12 +32,18 @@ func Apply[R any](changes Changes, table string, rows map[UUID]R) error {
 // every change, in order. apply must not use the client; an error from it ends
 // the connection. A client has at most one monitor.
 func (c *Client) Monitor(ctx context.Context, database string, columns map[string][]string, apply func(Changes) error) error {
+	return monitor(ctx, c, "monitor", database, columns, apply)
+}
+
+func monitor[C Changes | Diffs](
+	ctx context.Context, c *Client, method, database string, columns map[string][]string, apply func(C) error,
+) error {
 	requests := map[string]map[string][]string{}
 	for table, names := range columns {
 		requests[table] = map[string][]string{"columns": names}
 	}
 	update := func(raw json.RawMessage) error {
-		var changes Changes
+		var changes C
 		if err := json.Unmarshal(raw, &changes); err != nil {
 			return fmt.Errorf("read update: %w", err)
 		}
@@ -48,5 +54,5 @@ func (c *Client) Monitor(ctx context.Context, database string, columns map[strin
 	c.mu.Unlock()
 	// The reply holds the present rows, in the same form as an update.
 	const monitorID = "monitor"
-	return c.call(ctx, "monitor", []any{database, monitorID, requests}, update)
+	return c.call(ctx, method, []any{database, monitorID, requests}, update)
 }
