@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -59,6 +60,11 @@ func ParseFile(data []byte, self string) ([]Node, error) {
 
 // SpellingInFile returns a node's name as a nodes file has it, or else as it is given.
 func SpellingInFile(data []byte, name string) string {
+	// A large file takes long to parse, and most have the name in no other letter case.
+	exact := bytes.Count(data, []byte(name))
+	if exact > 0 && exact == bytes.Count(bytes.ToLower(data), bytes.ToLower([]byte(name))) {
+		return name
+	}
 	entries, _ := parseEntries(data, name)
 	if index := findSelf(entries, name); index >= 0 {
 		return entries[index].Name
@@ -66,7 +72,7 @@ func SpellingInFile(data []byte, name string) string {
 	return name
 }
 
-func nodesOf(entries []entry) []Node {
+func nodesOf(entries []*entry) []Node {
 	nodes := make([]Node, len(entries))
 	for i, e := range entries {
 		nodes[i] = e.Node
@@ -75,7 +81,7 @@ func nodesOf(entries []entry) []Node {
 }
 
 // findSelf returns the index of the entry with a name, or else of the only one that differs from it in letter case, or -1.
-func findSelf(entries []entry, self string) int {
+func findSelf(entries []*entry, self string) int {
 	self = yamlfile.Plain(self)
 	var alike []int
 	for i, e := range entries {
@@ -93,15 +99,13 @@ func findSelf(entries []entry, self string) int {
 }
 
 // parseEntries returns what can be read, and the faults for which an agent refuses the file. self may be "" for no node.
-func parseEntries(data []byte, self string) ([]entry, yamlfile.Faults) {
-	document := yamlfile.Parse(data, fileFormat)
-	items := document.Root.List("the file")
-	entries := make([]entry, 0, len(items))
+func parseEntries(data []byte, self string) ([]*entry, yamlfile.Faults) {
+	var entries []*entry
 	lineOfName := map[string]int{}
-	for _, item := range items {
-		e, ok := parseEntry(item)
-		if !ok {
-			continue
+	document := yamlfile.ParseList(data, fileFormat, func(item yamlfile.Value) {
+		e := parseEntry(item)
+		if e == nil {
+			return
 		}
 		if line, seen := lineOfName[e.Name]; seen {
 			item.Refuse(fmt.Sprintf("node %q is listed twice", e.Name), fmt.Sprintf("keep this one or that in line %d", line))
@@ -110,24 +114,24 @@ func parseEntries(data []byte, self string) ([]entry, yamlfile.Faults) {
 		}
 		e.Created = int64(len(entries))
 		entries = append(entries, e)
-	}
+	})
 
 	switch {
 	case len(entries) == 0 && len(document.Faults()) == 0:
 		document.Add(yamlfile.Fault{Problem: "it lists no nodes", Hint: "list each with its name, address and subnets"})
-	case len(lineOfName) > 0 && self != "" && findSelf(entries, self) < 0:
+	case document.Whole() && len(lineOfName) > 0 && self != "" && findSelf(entries, self) < 0:
 		document.Add(unknownNodeError(self, maps.Keys(lineOfName)))
 	}
 	return entries, document.Faults()
 }
 
-// parseEntry reports false if the item is not even a mapping.
-func parseEntry(item yamlfile.Value) (entry, bool) {
+// parseEntry returns nil if the item is not even a mapping.
+func parseEntry(item yamlfile.Value) *entry {
 	fields, ok := item.Fields("a node", keyName, keyAddress, keySubnets, keyTunnels, keyMAC, keyPublicKey)
 	if !ok {
-		return entry{}, false
+		return nil
 	}
-	e := entry{line: item.Line()}
+	e := &entry{line: item.Line()}
 	var offer Offer
 	for _, field := range fields {
 		switch field.Key {
@@ -162,7 +166,7 @@ func parseEntry(item yamlfile.Value) (entry, bool) {
 	if e.Underlay.IsValid() {
 		e.Addresses = []netip.Addr{e.Underlay}
 	}
-	return e, true
+	return e
 }
 
 // parseField returns the zero value for an empty field.

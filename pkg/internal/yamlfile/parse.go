@@ -28,6 +28,7 @@ type Document struct {
 	// entries has the entries of the ConfigMaps that the content was found in, the outermost first.
 	entries []*yaml.Node
 	faults  Faults
+	broken  bool
 }
 
 // Faults returns the faults so far, by line.
@@ -35,6 +36,9 @@ func (d *Document) Faults() Faults { return d.faults.Sorted() }
 
 // Add records a fault whose line is a line of the file, as Value.Line gives it.
 func (d *Document) Add(fault Fault) { d.faults = append(d.faults, fault) }
+
+// Whole reports whether the file could be parsed.
+func (d *Document) Whole() bool { return !d.broken }
 
 // fileLine turns the number of a line of the content into that of a line of the file.
 func (d *Document) fileLine(line int) int {
@@ -47,11 +51,16 @@ func (d *Document) fileLine(line int) int {
 // Parse reads a file that has one document.
 func Parse(data []byte, format Format) *Document {
 	d := &Document{}
+	d.parse(data, format)
+	return d
+}
+
+func (d *Document) parse(data []byte, format Format) {
 	for _, fault := range d.load(data, format) {
 		fault.Line = d.fileLine(fault.Line)
 		d.Add(fault)
+		d.broken = d.Root.node == nil
 	}
-	return d
 }
 
 // load sets the root. The lines of its faults are those of the innermost content.
@@ -107,15 +116,15 @@ func decode(text string) ([]*yaml.Node, error) {
 		}
 		root := document.Content[0]
 		if root.Tag != nullTag {
-			moveUpOneLine(root)
+			moveDown(root, -1)
 			roots = append(roots, root)
 		}
 	}
 }
 
-func moveUpOneLine(node *yaml.Node) {
-	node.Line--
+func moveDown(node *yaml.Node, lines int) {
+	node.Line += lines
 	for _, inner := range node.Content {
-		moveUpOneLine(inner)
+		moveDown(inner, lines)
 	}
 }
