@@ -55,8 +55,8 @@ func NewWatcher(routes *Routes) (*Watcher, error) {
 	return &Watcher{conn: conn, gatewayIndex: gatewayIndex(), routes: routes}, nil
 }
 
-// Run passes changes on until ctx ends.
-func (w *Watcher) Run(ctx context.Context, changed func(Change)) error {
+// Run passes changes on until ctx ends. ChangedPodLinks comes with the link's name, unless that is not known.
+func (w *Watcher) Run(ctx context.Context, changed func(change Change, podLink string)) error {
 	stop := context.AfterFunc(ctx, func() { _ = w.conn.Close() })
 	defer stop()
 	for {
@@ -66,13 +66,17 @@ func (w *Watcher) Run(ctx context.Context, changed func(Change)) error {
 			return nil
 		case errors.Is(err, unix.ENOBUFS): // the kernel has dropped some messages
 			w.gatewayIndex = gatewayIndex()
-			changed(changedEverything)
+			changed(changedEverything, "")
 		case err != nil:
 			return fmt.Errorf("listen to netlink: %w", err)
 		}
 		for _, m := range messages {
-			if change := w.classify(m); change != 0 {
-				changed(change)
+			switch change := w.classify(m); change {
+			case 0:
+			case ChangedPodLinks:
+				changed(change, linkNameOf(m.Data))
+			default:
+				changed(change, "")
 			}
 		}
 	}

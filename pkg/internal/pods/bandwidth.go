@@ -52,9 +52,16 @@ func (p *Pod) adoptShapedBandwidth(link netlink.Link) error {
 // recordAdoptedBandwidth moves a pod's adopted limits into its alias once its qdiscs no longer show them,
 // as after a restart of OVS. Doing that at the upgrade could cost other pods packets: when a link
 // changes, the userspace datapath reads its routes anew, and may drop tunnel packets meanwhile.
-func (r *Registry) recordAdoptedBandwidth(pod Pod, link netlink.Link) error {
+func (r *Registry) recordAdoptedBandwidth(pod Pod) error {
 	if !pod.limitsInQdiscs {
 		return nil
+	}
+	link, err := findLink(pod.Link)
+	if errors.Is(err, ErrNoLink) {
+		return nil // that is for Sweep
+	}
+	if err != nil {
+		return err
 	}
 	limits, err := pod.shapedBandwidth(link)
 	if err != nil || limits == pod.Bandwidth {

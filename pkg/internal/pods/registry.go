@@ -27,6 +27,9 @@ type Registry struct {
 	changed func()
 	forget  func(context.Context, []netip.Addr) error
 
+	// These are for Sweep and for Repair.
+	mayBeGone, mayBeChanged suspects
+
 	// reclaimMu lets only one Reclaim run at a time.
 	reclaimMu sync.Mutex
 

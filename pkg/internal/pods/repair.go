@@ -1,17 +1,25 @@
 package pods
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
+// Suspect has the next Sweep and Repair look at a link, or at all if its name is "".
+func (r *Registry) Suspect(link string) {
+	r.mayBeGone.add(link)
+	r.mayBeChanged.add(link)
+}
+
 // Sweep drops the pods whose link is gone, and returns them.
 func (r *Registry) Sweep() (gone []Pod, err error) {
-	err = r.forEachPod(func(pod Pod, link netlink.Link) error {
+	err = r.visitSuspects(&r.mayBeGone, func(pod Pod, link netlink.Link) error {
 		if link != nil {
 			return nil
 		}
@@ -23,63 +31,93 @@ func (r *Registry) Sweep() (gone []Pod, err error) {
 	return gone, err
 }
 
-// Repair puts back what was changed about the pods' links and lease files, and describes it.
+// Repair puts back what was changed about the pods' links, and describes it.
 func (r *Registry) Repair() (changes []string, err error) {
-	err = r.forEachPod(func(pod Pod, link netlink.Link) error {
+	err = r.visitSuspects(&r.mayBeChanged, func(pod Pod, link netlink.Link) error {
 		if link == nil {
 			return nil
 		}
 		repaired, err := pod.repair(pod.faults(link))
-		if err != nil {
-			return err
-		}
-		written, claimErr := r.store.Claim(pod.holder, pod.Addresses)
-		if written && claimErr == nil {
-			repaired = append(repaired, "lease file")
-		}
 		for _, what := range repaired {
-			changes = append(changes, fmt.Sprintf("restored the %s of pod %s", what, pod))
+			changes = append(changes, pod.restored(what))
 		}
-		bandwidthErr := r.recordAdoptedBandwidth(pod, link)
-		return errors.Join(claimErr, bandwidthErr)
+		return err
 	})
 	return changes, err
 }
 
+// RepairRecords puts back the pods' leases and limits where those are stored, and describes it. Nothing announces their loss.
+func (r *Registry) RepairRecords() (changes []string, err error) {
+	var errs []error
+	for _, listed := range r.List() {
+		errs = append(errs, r.withPod(listed.Link, func(pod Pod) error {
+			written, claimErr := r.store.Claim(pod.holder, pod.Addresses)
+			if written && claimErr == nil {
+				changes = append(changes, pod.restored("lease file"))
+			}
+			return errors.Join(claimErr, r.recordAdoptedBandwidth(pod))
+		}))
+	}
+	return changes, errors.Join(errs...)
+}
+
+func (p Pod) restored(what string) string { return fmt.Sprintf("restored the %s of pod %s", what, p) }
+
 // visitor is given a pod and its link, which is nil if the link is gone.
 type visitor func(Pod, netlink.Link) error
 
-// forEachPod visits every pod. It waits for one that another call is
-// working on: if that pod were skipped, no later event would lead back to it.
-func (r *Registry) forEachPod(visit visitor) error {
+// visitSuspects visits the pods whose links may have changed. Those for which that fails stay suspect.
+func (r *Registry) visitSuspects(s *suspects, visit visitor) error {
+	names, all := s.take()
+	if all {
+		if err := r.addFaulty(names); err != nil {
+			s.add("")
+			return err
+		}
+	}
+	var errs []error
+	for name := range names {
+		err := r.withPod(name, func(pod Pod) error {
+			link, err := findLink(name)
+			if err != nil && !errors.Is(err, ErrNoLink) {
+				return err
+			}
+			return visit(pod, link)
+		})
+		if err != nil {
+			s.add(name)
+			errs = append(errs, err)
+		}
+	}
+	// The text must stay the same while the faults do.
+	slices.SortFunc(errs, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+	return errors.Join(errs...)
+}
+
+// addFaulty adds the pods whose link is missing or wrong in a list of all links.
+func (r *Registry) addFaulty(names map[string]bool) error {
 	pods := r.List()
 	links, err := listLinks()
 	if err != nil {
 		return err
 	}
-	var errs []error
 	for _, pod := range pods {
-		errs = append(errs, r.visitPod(pod.Link, links[pod.Link], visit))
+		if link := links[pod.Link]; link == nil || len(pod.faults(link)) > 0 {
+			names[pod.Link] = true
+		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
-// visitPod takes the link as it was listed a moment ago, and reads it again before anything is done about a fault.
-func (r *Registry) visitPod(name string, listed netlink.Link, visit visitor) error {
-	unlock := r.lock(name)
+// withPod calls f if there is a pod with some link. It waits for one that another call
+// is working on: if that pod were skipped, no later event would lead back to it.
+func (r *Registry) withPod(link string, f func(Pod) error) error {
+	unlock := r.lock(link)
 	defer unlock()
-	pod, exists := r.Get(name)
-	if !exists {
-		return nil
+	if pod, exists := r.Get(link); exists {
+		return f(pod)
 	}
-	if listed != nil && len(pod.faults(listed)) == 0 {
-		return visit(pod, listed)
-	}
-	current, err := findLink(name)
-	if err != nil && !errors.Is(err, ErrNoLink) {
-		return err
-	}
-	return visit(pod, current)
+	return nil
 }
 
 // fault is a way in which a link differs from what its pod needs.

@@ -29,6 +29,9 @@ var Kind = feature.Kind{New: newFeature, Disable: removeFiles, Uninstall: remove
 // filesEvery is short because a runtime cannot start a pod while the files are missing.
 const filesEvery = 400 * time.Millisecond
 
+// linksSubject is the name under which repairs of pods' links and leases are counted.
+const linksSubject = "pod links"
+
 type local struct {
 	deps     feature.Deps
 	registry *pods.Registry
@@ -37,6 +40,7 @@ type local struct {
 
 	files   *keep.Reconciler[host.CNI]
 	links   *keep.Reconciler[struct{}]
+	records *keep.Reconciler[struct{}]
 	leases  *keep.Reconciler[struct{}]
 	storage *keep.Reconciler[struct{}]
 
@@ -56,20 +60,25 @@ func newFeature(deps feature.Deps) (engine.Feature, error) {
 		deps.Events.Warn("LeaseDamaged", note)
 	}
 	l.files = keep.NewReconciler(deps.Keep, "CNI files", filesEvery, new(host.Installer).Keep)
+	l.links = keep.NewReconciler(deps.Keep, linksSubject, feature.CheckEvery, l.repairLinks).UndoneByRestarts()
 	// A restart of OVS deletes the links' qdiscs.
-	l.links = keep.NewReconciler(deps.Keep, "pod links", 2*feature.PollEvery, l.repairLinks).UndoneByRestarts()
+	l.records = keep.NewReconciler(deps.Keep, linksSubject, 2*feature.PollEvery, l.repairRecords).UndoneByRestarts()
 	l.leases = keep.NewReconciler(deps.Keep, "leases", feature.CheckEvery, l.freeLeases).Unpausable()
 	l.storage = keep.NewReconciler(deps.Keep, "lease folder", feature.PollEvery, l.checkStorage).Unpausable()
 	l.storage.Want(struct{}{})
 	l.links.Want(struct{}{})
+	l.records.Want(struct{}{})
 	l.leases.Want(struct{}{})
-	deps.Host.Subscribe(host.ChangedPodLinks, l.links.Trigger)
-	deps.Host.Subscribe(host.ChangedPodLinks, l.leases.Trigger)
+	deps.Host.SubscribePodLinks(func(link string) {
+		l.registry.Suspect(link)
+		l.links.Trigger()
+		l.leases.Trigger()
+	})
 	return l, nil
 }
 
 func (l *local) Run(ctx context.Context) error {
-	keep.RunAll(ctx, l.files, l.links, l.leases, l.storage)
+	keep.RunAll(ctx, l.files, l.links, l.records, l.leases, l.storage)
 	return nil
 }
 
@@ -90,7 +99,7 @@ func (l *local) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	}}
 	report.Require(cniWorker{l.files})
 	report.Require(l.storage)
-	report.Mention(result, l.links, l.leases)
+	report.Mention(result, l.links, l.records, l.leases)
 	reportOnPods(in, result, &report)
 	return report
 }
@@ -137,6 +146,11 @@ func outdatedReason(pod pods.Pod, p plan.Plan) string {
 
 func (l *local) repairLinks(_ context.Context, _ struct{}, out *keep.Outcome) (err error) {
 	out.Changes, err = l.registry.Repair()
+	return err
+}
+
+func (l *local) repairRecords(_ context.Context, _ struct{}, out *keep.Outcome) (err error) {
+	out.Changes, err = l.registry.RepairRecords()
 	return err
 }
 
