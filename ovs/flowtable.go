@@ -18,42 +18,38 @@ type Committer interface {
 // sends the bridge only what differs. No two owners may want flows with the same
 // key at once. The zero value is empty. It is not safe for concurrent use.
 type FlowTable[Owner comparable] struct {
-	wanted map[Owner][]openflow.Flow
-	// committed has, for each owner set since the last commit, its flows at that commit.
+	// committed has each owner's flows as of the last commit.
 	committed map[Owner][]openflow.Flow
-	count     int
+	// changed has those that were set since, which may be none.
+	changed map[Owner][]openflow.Flow
+	count   int
 }
 
 // Set replaces an owner's flows. The table keeps the slice.
 func (t *FlowTable[Owner]) Set(owner Owner, flows []openflow.Flow) {
-	old := t.wanted[owner]
+	old, isChanged := t.changed[owner]
+	if !isChanged {
+		old = t.committed[owner]
+	}
 	if slices.Equal(old, flows) {
 		return
 	}
-	if t.wanted == nil {
-		t.wanted = map[Owner][]openflow.Flow{}
+	if t.changed == nil {
+		t.changed = map[Owner][]openflow.Flow{}
 	}
-	if t.committed == nil {
-		t.committed = map[Owner][]openflow.Flow{}
-	}
-	if _, changed := t.committed[owner]; !changed {
-		t.committed[owner] = old
-	}
+	t.changed[owner] = flows
 	t.count += len(flows) - len(old)
-	if len(flows) == 0 {
-		delete(t.wanted, owner)
-	} else {
-		t.wanted[owner] = flows
-	}
 }
 
 // Len returns the number of wanted flows.
 func (t *FlowTable[Owner]) Len() int { return t.count }
 
 // All yields the wanted flows, in no particular order.
-func (t *FlowTable[Owner]) All() iter.Seq[openflow.Flow] {
+func (t *FlowTable[Owner]) All() iter.Seq[openflow.Flow] { return flowsOf(t.ByOwner()) }
+
+func flowsOf[Owner any](owners iter.Seq2[Owner, []openflow.Flow]) iter.Seq[openflow.Flow] {
 	return func(yield func(openflow.Flow) bool) {
-		for _, flows := range t.wanted {
+		for _, flows := range owners {
 			for _, f := range flows {
 				if !yield(f) {
 					return
@@ -64,7 +60,20 @@ func (t *FlowTable[Owner]) All() iter.Seq[openflow.Flow] {
 }
 
 // ByOwner yields each owner with its wanted flows, in no particular order. The flows must not be changed.
-func (t *FlowTable[Owner]) ByOwner() iter.Seq2[Owner, []openflow.Flow] { return maps.All(t.wanted) }
+func (t *FlowTable[Owner]) ByOwner() iter.Seq2[Owner, []openflow.Flow] {
+	return func(yield func(Owner, []openflow.Flow) bool) {
+		for owner, flows := range t.committed {
+			if _, isChanged := t.changed[owner]; !isChanged && !yield(owner, flows) {
+				return
+			}
+		}
+		for owner, flows := range t.changed {
+			if len(flows) > 0 && !yield(owner, flows) {
+				return
+			}
+		}
+	}
+}
 
 // Commit sends what was set since the last commit as one bundle, and returns
 // it. It sends nothing if nothing differs. After an error the changes stay due.
@@ -74,28 +83,13 @@ func (t *FlowTable[Owner]) Commit(ctx context.Context, to Committer) (openflow.C
 
 // due compares all changed owners together, so a flow that only passes to another is not sent.
 func (t *FlowTable[Owner]) due() openflow.Changes {
-	haveCount, wantCount := 0, 0
-	for owner, old := range t.committed {
-		haveCount += len(old)
-		wantCount += len(t.wanted[owner])
+	var have []openflow.Flow
+	wantCount := 0
+	for owner, flows := range t.changed {
+		have = append(have, t.committed[owner]...)
+		wantCount += len(flows)
 	}
-	want := func(yield func(openflow.Flow) bool) {
-		for owner := range t.committed {
-			for _, f := range t.wanted[owner] {
-				if !yield(f) {
-					return
-				}
-			}
-		}
-	}
-	if haveCount == 0 {
-		return openflow.Changes{Add: slices.AppendSeq(make([]openflow.Flow, 0, wantCount), want)}
-	}
-	have := make([]openflow.Flow, 0, haveCount)
-	for _, old := range t.committed {
-		have = append(have, old...)
-	}
-	return diff(have, want)
+	return diff(have, flowsOf(maps.All(t.changed)), wantCount)
 }
 
 // Sync takes the flows that a bridge holds, and makes them the wanted ones in one
@@ -104,8 +98,8 @@ func (t *FlowTable[Owner]) due() openflow.Changes {
 func (t *FlowTable[Owner]) Sync(
 	ctx context.Context, to Committer, held []openflow.Flow,
 ) (sent, drift openflow.Changes, err error) {
-	changes := diff(held, t.All())
-	if changes.Len() > 0 && len(t.committed) < len(t.wanted) {
+	changes := diff(held, t.All(), t.count)
+	if changes.Len() > 0 && len(t.committed) > 0 {
 		drift = without(changes, t.due())
 	}
 	sent, err = t.send(ctx, to, changes)
@@ -118,12 +112,34 @@ func (t *FlowTable[Owner]) send(ctx context.Context, to Committer, changes openf
 			return openflow.Changes{}, err
 		}
 	}
-	t.committed = nil
+	t.settle()
 	return changes, nil
 }
 
+// settle records that the changes are committed. It copies the smaller map into the larger.
+func (t *FlowTable[Owner]) settle() {
+	if len(t.changed) > len(t.committed) {
+		for owner, flows := range t.committed {
+			if _, isChanged := t.changed[owner]; !isChanged {
+				t.changed[owner] = flows
+			}
+		}
+		maps.DeleteFunc(t.changed, func(_ Owner, flows []openflow.Flow) bool { return len(flows) == 0 })
+		t.committed = t.changed
+	} else {
+		for owner, flows := range t.changed {
+			t.committed[owner] = flows
+			if len(flows) == 0 {
+				delete(t.committed, owner)
+			}
+		}
+	}
+	t.changed = nil
+}
+
 // diff returns the changes that turn have into want.
-func diff(have []openflow.Flow, want iter.Seq[openflow.Flow]) (changes openflow.Changes) {
+func diff(have []openflow.Flow, want iter.Seq[openflow.Flow], wantCount int) (changes openflow.Changes) {
+	changes.Add = slices.Grow(changes.Add, max(wantCount-len(have), 0))
 	// left has the index of each flow in have, which takes far less room than the flow.
 	left := make(map[openflow.Key]int32, len(have))
 	for i, f := range have {
@@ -143,6 +159,9 @@ func diff(have []openflow.Flow, want iter.Seq[openflow.Flow]) (changes openflow.
 
 // without returns the changes to flows that other does not touch.
 func without(changes, other openflow.Changes) openflow.Changes {
+	if other.Len() == 0 {
+		return changes
+	}
 	touched := make(map[openflow.Key]bool, other.Len())
 	for _, f := range slices.Concat(other.Delete, other.Add) {
 		touched[f.Key()] = true
