@@ -218,14 +218,14 @@ func (r resource[T]) object(b []byte) (*object[T], error) {
 	for number, value := range d.fields(meta) {
 		switch number {
 		case metaName:
-			o.Name = string(value)
+			o.name = string(value)
 		case metaNamespace:
-			o.Namespace = string(value)
+			o.namespace = shared(value)
 		case metaResourceVersion:
-			o.ResourceVersion = string(value)
+			o.version = string(value)
 		case metaAnnotations:
 			if key, value := d.pair(value); string(key) == metav1.InitialEventsAnnotationKey {
-				o.Annotations = map[string]string{metav1.InitialEventsAnnotationKey: string(value)}
+				o.endsList = string(value) == "true"
 			}
 		}
 	}

@@ -51,7 +51,14 @@ func (r resource[T]) readJSONList(stream io.Reader) (*list, error) {
 }
 
 func (r resource[T]) fromJSON(written jsonObject) *object[T] {
-	return &object[T]{ObjectMeta: written.Metadata, value: r.decodeJSON(written)}
+	meta := written.Metadata
+	return &object[T]{
+		namespace: meta.Namespace,
+		name:      meta.Name,
+		version:   meta.ResourceVersion,
+		endsList:  meta.Annotations[metav1.InitialEventsAnnotationKey] == "true",
+		value:     r.decodeJSON(written),
+	}
 }
 
 // jsonEvents returns a function that reads the next event of a watch.

@@ -67,8 +67,19 @@ func (r resource[T]) event(frame []byte) (watch.EventType, runtime.Object, error
 
 // object carries a value through the reflector. It is never changed.
 type object[T any] struct {
-	metav1.ObjectMeta
-	value T
+	namespace, name, version string
+	// endsList is true for the bookmark that follows the list with which a watch begins.
+	endsList bool
+	value    T
+}
+
+// GetObjectMeta makes what it returns, which would otherwise be the larger part of a list.
+func (o *object[T]) GetObjectMeta() metav1.Object {
+	meta := &metav1.ObjectMeta{Namespace: o.namespace, Name: o.name, ResourceVersion: o.version}
+	if o.endsList {
+		meta.Annotations = map[string]string{metav1.InitialEventsAnnotationKey: "true"}
+	}
+	return meta
 }
 
 func (o *object[T]) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
