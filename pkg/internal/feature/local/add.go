@@ -32,7 +32,10 @@ const (
 )
 
 // word is text that can stand in a lease file or a link's alias.
-var word = regexp.MustCompile(`^[!-~]{0,1000}$`)
+var word = regexp.MustCompile(`^[!-~]*$`)
+
+// longestNames bounds the sum of a request's names.
+const longestNames = 1000
 
 // serveAdd tells the plugin of the lease at once, so that it configures the pod while the switch adds the port.
 func (l *local) serveAdd(w http.ResponseWriter, r *http.Request) {
@@ -84,7 +87,7 @@ func decodeAdd(r *http.Request) (api.AddRequest, error) {
 		return request, err
 	}
 	names := request.ContainerID + request.IfName + request.Namespace + request.Name
-	if request.ContainerID == "" || request.IfName == "" || !word.MatchString(names) {
+	if request.ContainerID == "" || request.IfName == "" || len(names) > longestNames || !word.MatchString(names) {
 		return request, server.Errorf(api.CodeInvalid,
 			"a pod needs a container id and an interface name; they and the pod's name must be printable ASCII without spaces")
 	}
