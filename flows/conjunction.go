@@ -88,6 +88,27 @@ func (p Policies) Member(addr netip.Addr, rules []*Rule) []of.Flow {
 	return c.flows()
 }
 
+// Members yields what Member returns for each of some addresses, in less time and room.
+func (p Policies) Members(addrs []netip.Addr, rules []*Rule) iter.Seq2[netip.Addr, []of.Flow] {
+	return func(yield func(netip.Addr, []of.Flow) bool) {
+		// The flows differ only in their match.
+		pattern := p.Member(netip.IPv4Unspecified(), rules)
+		for _, addr := range addrs {
+			flows := slices.Clone(pattern)
+			for i, flow := range flows {
+				d := Ingress
+				if flow.Table == Egress.table() {
+					d = Egress
+				}
+				flows[i].Match = d.peer(netip.PrefixFrom(addr, addr.BitLen()))
+			}
+			if !yield(addr, flows) {
+				return
+			}
+		}
+	}
+}
+
 // families returns those in which the rule's pods have addresses.
 func (r *Rule) families() (served []*family) {
 	if slices.ContainsFunc(r.Pods, netip.Addr.Is4) {

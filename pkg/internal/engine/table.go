@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/plait-net/plait/ovs"
@@ -75,6 +76,15 @@ func (t *flowTable) countSpecial(flows []openflow.Flow, by int8) {
 			delete(t.specialKeys, key)
 		}
 	}
+}
+
+// owners returns all that have flows, whether those are active or held back.
+func (t *flowTable) owners() []ownerKey {
+	keys := slices.Collect(maps.Keys(t.held))
+	for key := range t.active.ByOwner() {
+		keys = append(keys, key)
+	}
+	return keys
 }
 
 // releaseAll gives every owner that is held back another chance.

@@ -61,6 +61,15 @@ func (w *Wants) SetFlows(owner Owner, flows []openflow.Flow) {
 	w.engine.table.set(w.key(owner), flows, role{})
 }
 
+// RemoveFlows withdraws the flows of all owners of one kind. It looks at every owner.
+func (w *Wants) RemoveFlows(kind string) {
+	for _, key := range w.engine.table.owners() {
+		if key.feature == w.feature && key.Kind == kind {
+			w.SetFlows(key.Owner, nil)
+		}
+	}
+}
+
 // SetGuard is SetFlows for those that restrict what passes a port. While they are held back, so is the port.
 func (w *Wants) SetGuard(owner Owner, port string, flows []openflow.Flow) {
 	w.engine.table.set(w.key(owner), flows, role{guards: port})

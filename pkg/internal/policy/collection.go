@@ -1,5 +1,7 @@
 package policy
 
+import "maps"
+
 // Sink receives the objects of one kind.
 type Sink[T any] interface {
 	Put(T)
@@ -31,20 +33,18 @@ func (c *collection[T]) Delete(old T) { c.record(func() bool { return c.remove(c
 
 func (c *collection[T]) Replace(all []T) {
 	c.record(func() bool {
+		gone := maps.Clone(c.objects)
 		if c.objects == nil {
 			c.objects = make(map[string]T, len(all))
 			c.store.rulesStale = true
 			c.store.membersStale = true
 		}
-		listed := make(map[string]bool, len(all))
 		for _, next := range all {
-			listed[c.key(next)] = true
+			delete(gone, c.key(next))
 			c.put(next)
 		}
-		for key := range c.objects {
-			if !listed[key] {
-				c.remove(key)
-			}
+		for key := range gone {
+			c.remove(key)
 		}
 		return true
 	})

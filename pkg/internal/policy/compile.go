@@ -45,14 +45,20 @@ func (n Node) equal(other Node) bool {
 		slices.EqualFunc(n.Pods, other.Pods, samePod)
 }
 
+// Members is some addresses, and all the rules that they are peers of.
+type Members struct {
+	Addresses []netip.Addr
+	Rules     []*flows.Rule
+}
+
 // Update is the result of a Compile.
 type Update struct {
 	// Policies is as it is now. Changed is false if its flows are as before,
 	// and the other two if its BlockFlows or its PortFlows are.
 	Policies                             flows.Policies
 	Changed, BlocksChanged, PortsChanged bool
-	// Members has the rules of each address whose flows may differ.
-	Members map[netip.Addr][]*flows.Rule
+	// Members has the addresses whose flows may differ.
+	Members []Members
 	Tiers   TierUpdate
 	// Problems says what is wrong with the policies that are not wholly in force here.
 	Problems []string
@@ -255,16 +261,25 @@ func (s *Store) touchDifferences(one, other *compiled) {
 			s.tiers.staleSubjects[addr] = true
 		}
 	}
+	grants := map[*grant]bool{}
 	searches := 0
 	for id, r := range one.rules {
 		if twin := other.rules[id]; twin != nil && twin.grant == r.grant && twin.named == r.named {
 			continue
 		}
-		searches += len(r.grant.peers)
-		if searches > mostSearches {
+		if !grants[r.grant] {
+			grants[r.grant] = true
+			searches += len(r.grant.peers)
+		}
+		if r.byPortAlone() || searches > mostSearches {
 			s.membersStale = true
 		}
-		s.touchPeers(r, one)
+	}
+	if s.membersStale {
+		return
+	}
+	for g := range grants {
+		s.touchPeers(g, one)
 	}
 }
 

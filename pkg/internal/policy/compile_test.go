@@ -53,14 +53,24 @@ func (f *follower) compile(t *testing.T, node Node) Update {
 	if u.BlocksChanged {
 		f.blocks = u.Policies.BlockFlows()
 	}
-	for addr, rules := range u.Members {
-		f.flows[addr] = u.Policies.Member(addr, rules)
+	for _, m := range u.Members {
+		maps.Insert(f.flows, u.Policies.Members(m.Addresses, m.Rules))
 	}
 	maps.Copy(f.parts, u.Tiers.Flows)
 	if u.HostVersion != f.hostVersion {
 		f.host, f.hostVersion = f.ForHost()
 	}
 	return u
+}
+
+func rulesByMember(u Update) map[netip.Addr][]*flows.Rule {
+	rules := map[netip.Addr][]*flows.Rule{}
+	for _, m := range u.Members {
+		for _, addr := range m.Addresses {
+			rules[addr] = m.Rules
+		}
+	}
+	return rules
 }
 
 func (f *follower) all() []openflow.Flow {
@@ -176,7 +186,7 @@ func TestNewRuleTouchesOnlyItsOwnPeers(t *testing.T) {
 	f.compile(t, node)
 	f.Policies().Put(parse(t, "x", "some", 1, "{ingress: [{from: [{podSelector: {matchLabels: {k: n7}}}]}]}"))
 	f.Namespaces().Put(Namespace{"other", MakeLabels(nil)})
-	if touched := len(f.compile(t, node).Members); touched != 10 {
+	if touched := len(rulesByMember(f.compile(t, node))); touched != 10 {
 		t.Errorf("a rule with 10 peers touches %d", touched)
 	}
 }

@@ -23,8 +23,8 @@ func (s *Store) ForHost() (flows.Policies, int) {
 			p.Rules = append(p.Rules, r)
 		}
 	}
-	for addr, ids := range s.members {
-		for _, id := range ids {
+	for addr, rules := range s.members {
+		for _, id := range rules.ids {
 			if i, isEgress := indexOf[id]; isEgress {
 				p.Rules[i].Blocks = append(p.Rules[i].Blocks, netip.PrefixFrom(addr, addr.BitLen()))
 			}
@@ -45,7 +45,7 @@ func (s *Store) Allows(source netip.Addr, destination netip.AddrPort, protocol f
 		if r.Direction != flows.Egress || !slices.Contains(r.Pods, source) {
 			continue
 		}
-		isMember := slices.Contains(s.members[destination.Addr()], r.ID)
+		isMember := slices.Contains(s.members[destination.Addr()].all(), r.ID)
 		inBlocks := !r.needsPort() && r.grant.blocks.addresses.Contains(destination.Addr())
 		portFits := len(r.Ports) == 0 || slices.ContainsFunc(r.Ports, fits)
 		if (isMember || inBlocks) && portFits {

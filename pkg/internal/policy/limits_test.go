@@ -214,8 +214,8 @@ func TestSelectorsThatTakeTooManyComparisonsAreRefusedUnlessTheyRequireALabel(t 
 	f.Policies().Put(parse(t, "bad", "expressions", 1, peers("matchExpressions: [{key: k%d, operator: Exists}]")))
 	u := f.compile(t, node)
 	mustRefuse(t, u, "over 2000 comparisons", 2)
-	if len(u.Members) != 100 {
-		t.Errorf("the other policy has %d peers", len(u.Members))
+	if len(rulesByMember(u)) != 100 {
+		t.Errorf("the other policy has %d peers", len(rulesByMember(u)))
 	}
 }
 
@@ -241,7 +241,7 @@ func TestAnotherTenantsPortsGetNoPolicyRefused(t *testing.T) {
 	f.AllPods().Put(hog)
 	f.Policies().Put(parse(t, "good", "dns", 1, "{egress: [{ports: [{port: dns}]}]}"))
 	u := f.compile(t, node)
-	if len(u.Problems) > 0 || len(u.Policies.Rules) != mostNumbers+2 || len(u.Members[dns.Addresses[0]]) != 1 {
+	if len(u.Problems) > 0 || len(u.Policies.Rules) != mostNumbers+2 || len(rulesByMember(u)[dns.Addresses[0]]) != 1 {
 		t.Errorf("there are %d rules, and the problems %q", len(u.Policies.Rules), u.Problems)
 	}
 }

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -31,37 +30,43 @@ func (s *Store) touch(addrs ...netip.Addr) {
 	}
 }
 
-// touchPeers has the flows of a rule's peers made anew.
-func (s *Store) touchPeers(r *rule, c *compiled) {
-	if r.byPortAlone() {
-		s.membersStale = true
+// touchPeers has the flows of a grant's peers made anew.
+func (s *Store) touchPeers(g *grant, c *compiled) {
+	for _, p := range g.peers {
+		s.touchSelected(g, p, c)
 	}
-	if s.membersStale {
-		return
+	for _, addr := range g.blocks.hosts {
+		s.staleAddresses[addr] = needsNewFlows
 	}
-	touchIfSelected := func(p peer, pod *Pod) {
-		if p.pods.selects(pod.Labels) {
+}
+
+// touchSelected has the flows of the pods made anew that one of a grant's peers selects.
+func (s *Store) touchSelected(g *grant, p peer, c *compiled) {
+	// The pods of one workload all have the same labels.
+	verdicts := map[Labels]bool{}
+	touchIfSelected := func(pod *Pod) {
+		selected, known := verdicts[pod.Labels]
+		if !known {
+			selected = p.pods.selects(pod.Labels)
+			verdicts[pod.Labels] = selected
+		}
+		if selected {
 			for _, addr := range pod.Addresses {
 				s.staleAddresses[addr] = needsNewFlows
 			}
 		}
 	}
-	for _, p := range r.grant.peers {
-		for namespace, pods := range s.inNamespace {
-			if s.looksIn(r.grant, p, namespace) {
-				for pod := range pods {
-					touchIfSelected(p, pod)
-				}
-			}
-		}
-		for _, pod := range c.local {
-			if s.looksIn(r.grant, p, pod.Namespace) {
-				touchIfSelected(p, pod.Pod)
+	for namespace, pods := range s.inNamespace {
+		if s.looksIn(g, p, namespace) {
+			for pod := range pods {
+				touchIfSelected(pod)
 			}
 		}
 	}
-	for _, addr := range r.grant.blocks.hosts {
-		s.staleAddresses[addr] = needsNewFlows
+	for _, pod := range c.local {
+		if s.looksIn(g, p, pod.Namespace) {
+			touchIfSelected(pod.Pod)
+		}
 	}
 }
 
@@ -89,7 +94,7 @@ func (s *Store) touchAll() {
 	for addr := range s.compiled.local {
 		s.staleAddresses[addr] = needsNewFlows
 	}
-	for addr := range s.claims {
+	for addr := range s.claims.strongest {
 		s.staleAddresses[addr] = needsNewFlows
 	}
 }
@@ -110,44 +115,34 @@ func (s *Store) holder(addr netip.Addr) *Pod {
 		return pod.Pod
 	}
 	inOwnSubnet := slices.ContainsFunc(s.compiled.node.Subnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
-	if inOwnSubnet || len(s.claims[addr]) == 0 {
+	if inOwnSubnet {
 		return nil
 	}
-	return slices.MaxFunc(s.claims[addr], byStrengthOfClaim)
+	return s.claims.strongest[addr]
 }
 
-// byStrengthOfClaim prefers the newer of two pods. One that is ending may still report an address that another has by now.
-func byStrengthOfClaim(a, b *Pod) int {
-	switch {
-	case a.Leaving && !b.Leaving:
-		return -1
-	case b.Leaving && !a.Leaving:
-		return +1
-	}
-	return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
-}
-
-// findMembers returns the rules' ids for each stale address, or else a limit of the node that they would exceed.
+// findMembers returns the rules of each stale address, or else a limit of the node that they would exceed.
 // It stops once it is far past one, since what is counted by then shows whom to refuse first.
-func (s *Store) findMembers() (found map[netip.Addr][]uint32, exceeded *budget) {
+func (s *Store) findMembers() (found *memberships, exceeded *budget) {
 	if s.membersStale {
 		s.touchAll()
 	}
-	found = map[netip.Addr][]uint32{}
-	// unchanged counts the peers at the addresses that are not stale, and changed those at the others.
-	unchanged, changed := s.peerCount, 0
+	found = &memberships{groups: map[string]*membership{}}
+	// unchanged counts the peers at the addresses that are not stale.
+	unchanged := s.peerCount
+	comparisons := newBudget("comparisons of selectors", s.mostComparisons)
+	farOver := func() bool { return found.count > 2*s.mostPeers || comparisons.farOver() }
+	var ids []uint32
 	held := map[string][]netip.Addr{}
 	for addr := range s.staleAddresses {
-		unchanged -= len(s.members[addr])
+		unchanged -= len(s.members[addr].all())
 		if pod := s.holder(addr); pod != nil {
 			held[pod.Namespace] = append(held[pod.Namespace], addr)
 			continue
 		}
-		found[addr] = sortedSet(slices.Clone(s.compiled.hosts[addr]))
-		changed += len(found[addr])
+		ids = append(ids[:0], s.compiled.hosts[addr]...)
+		found.add(addr, ids)
 	}
-	comparisons := newBudget("comparisons of selectors", s.mostComparisons)
-	farOver := func() bool { return changed > 2*s.mostPeers || comparisons.farOver() }
 	for namespace, addrs := range held {
 		if farOver() {
 			break
@@ -157,70 +152,78 @@ func (s *Store) findMembers() (found map[netip.Addr][]uint32, exceeded *budget) 
 			if farOver() {
 				break
 			}
-			ids := slices.Clone(s.compiled.hosts[addr])
-			found[addr] = sortedSet(matcher.appendRules(ids, s.holder(addr), addr))
-			changed += len(found[addr])
+			ids = append(ids[:0], s.compiled.hosts[addr]...)
+			ids = matcher.appendRules(ids, s.holder(addr), addr)
+			found.add(addr, ids)
 		}
 	}
 	switch {
-	case unchanged+changed > s.mostPeers:
+	case unchanged+found.count > s.mostPeers:
 		return nil, s.countPeers(found)
 	case comparisons.total > comparisons.limit:
 		return nil, comparisons
 	}
-	s.peerCount = unchanged + changed
+	s.peerCount = unchanged + found.count
 	return found, nil
 }
 
-func sortedSet(ids []uint32) []uint32 {
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-// countPeers takes the rules' ids at stale addresses.
-func (s *Store) countPeers(found map[netip.Addr][]uint32) *budget {
+// countPeers takes the rules of the stale addresses.
+func (s *Store) countPeers(found *memberships) *budget {
 	b := newBudget("peers of rules", s.mostPeers)
-	count := func(ids []uint32) {
-		for _, id := range ids {
-			b.add(s.compiled.rules[id].grant.policy, 1)
+	count := func(rules *ruleSet, addresses int) {
+		for _, id := range rules.ids {
+			b.add(s.compiled.rules[id].grant.policy, addresses)
 		}
 	}
-	for addr, ids := range s.members {
+	for addr, rules := range s.members {
 		if _, stale := s.staleAddresses[addr]; !stale {
-			count(ids)
+			count(rules, 1)
 		}
 	}
-	for _, ids := range found {
-		count(ids)
+	for _, group := range found.groups {
+		count(group.rules, len(group.addresses))
 	}
 	return b
 }
 
-// replaceMembers takes what findMembers has found, and returns the rules of the addresses whose flows may differ.
-func (s *Store) replaceMembers(found map[netip.Addr][]uint32) map[netip.Addr][]*flows.Rule {
-	rules := s.compiled.rules
-	isEgress := func(id uint32) bool { return rules[id] != nil && rules[id].Direction == flows.Egress }
-	changed := map[netip.Addr][]*flows.Rule{}
-	for addr, ids := range found {
-		old := s.members[addr]
-		makeAnew := s.staleAddresses[addr] == needsNewFlows && len(ids) > 0
-		if !makeAnew && slices.Equal(old, ids) {
+// replaceMembers takes what findMembers has found, and returns the addresses whose flows may differ.
+func (s *Store) replaceMembers(found *memberships) (changed []Members) {
+	for _, group := range found.groups {
+		var members Members
+		for _, addr := range group.addresses {
+			if s.replaceMember(addr, group.rules) {
+				members.Addresses = append(members.Addresses, addr)
+			}
+		}
+		if len(members.Addresses) == 0 {
 			continue
 		}
-		if len(ids) == 0 {
-			delete(s.members, addr)
-		} else {
-			s.members[addr] = ids
+		for _, id := range group.rules.ids {
+			members.Rules = append(members.Rules, &s.compiled.rules[id].Rule)
 		}
-		changed[addr] = make([]*flows.Rule, len(ids))
-		for i, id := range ids {
-			changed[addr][i] = &rules[id].Rule
-		}
-		if slices.ContainsFunc(old, isEgress) || slices.ContainsFunc(ids, isEgress) {
-			s.hostVersion++
-		}
+		changed = append(changed, members)
 	}
 	s.membersStale = false
 	s.staleAddresses = map[netip.Addr]staleness{}
 	return changed
+}
+
+// replaceMember reports whether the address's flows may differ.
+func (s *Store) replaceMember(addr netip.Addr, next *ruleSet) bool {
+	old := s.members[addr].all()
+	makeAnew := s.staleAddresses[addr] == needsNewFlows && len(next.ids) > 0
+	if !makeAnew && slices.Equal(old, next.ids) {
+		return false
+	}
+	if len(next.ids) == 0 {
+		delete(s.members, addr)
+	} else {
+		s.members[addr] = next
+	}
+	rules := s.compiled.rules
+	isEgress := func(id uint32) bool { return rules[id] != nil && rules[id].Direction == flows.Egress }
+	if slices.ContainsFunc(old, isEgress) || slices.ContainsFunc(next.ids, isEgress) {
+		s.hostVersion++
+	}
+	return true
 }

@@ -42,7 +42,7 @@ func (s *Store) touchAllIdentities() {
 	for addr := range p.identities.byAddress {
 		p.touch(addr)
 	}
-	for addr := range s.claims {
+	for addr := range s.claims.strongest {
 		p.touch(addr)
 	}
 	for addr := range s.compiled.local {

@@ -63,8 +63,8 @@ func (s *Store) refuseLargest(counts func(*rule) bool, cause error) bool {
 			b.add(r.grant.policy, r.matches())
 		}
 	}
-	for _, ids := range s.members {
-		for _, id := range ids {
+	for _, rules := range s.members {
+		for _, id := range rules.ids {
 			if r := s.compiled.rules[id]; counts(r) {
 				b.add(r.grant.policy, 1)
 			}

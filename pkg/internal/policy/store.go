@@ -29,8 +29,8 @@ type Store struct {
 	// own has the Pods of this node, and all those of the cluster while they are watched.
 	own, all *collection[*Pod]
 
-	// These index all. claims has the pods that report each address.
-	claims      map[netip.Addr][]*Pod
+	// These index all.
+	claims      claims
 	ports       portIndex
 	inNamespace map[string]map[*Pod]struct{}
 
@@ -40,8 +40,8 @@ type Store struct {
 	since                    time.Time
 
 	compiled compiled
-	// members has the ids of the rules that each single address is a peer of, and peerCount is their sum.
-	members   map[netip.Addr][]uint32
+	// members has the rules that each single address is a peer of, and peerCount is their sum.
+	members   map[netip.Addr]*ruleSet
 	peerCount int
 	// hostVersion rises whenever ForHost may give another result.
 	hostVersion int
@@ -62,7 +62,7 @@ func NewStore(changed func()) *Store {
 		mostPeers:       mostPeers,
 		mostComparisons: mostComparisons,
 		staleAddresses:  map[netip.Addr]staleness{},
-		members:         map[netip.Addr][]uint32{},
+		members:         map[netip.Addr]*ruleSet{},
 		refused:         map[*Policy]error{},
 		tiers:           newTiers(),
 		neededPods:      map[string]bool{},
@@ -132,7 +132,7 @@ func (s *Store) ForgetAllPods() {
 
 func (s *Store) emptyAllPods() {
 	s.all = &collection[*Pod]{store: s, key: podKey, equal: (*Pod).equal, swap: s.swapPod}
-	s.claims = map[netip.Addr][]*Pod{}
+	s.claims = newClaims()
 	s.ports = portIndex{}
 	s.inNamespace = map[string]map[*Pod]struct{}{}
 }
@@ -220,7 +220,7 @@ func (s *Store) index(pod *Pod) {
 	}
 	s.inNamespace[pod.Namespace][pod] = struct{}{}
 	for _, addr := range pod.Addresses {
-		s.claims[addr] = append(s.claims[addr], pod)
+		s.claims.add(addr, pod)
 	}
 	s.touch(pod.Addresses...)
 }
@@ -232,10 +232,7 @@ func (s *Store) unindex(pod *Pod) {
 		delete(s.inNamespace, pod.Namespace)
 	}
 	for _, addr := range pod.Addresses {
-		s.claims[addr] = slices.DeleteFunc(s.claims[addr], func(claimant *Pod) bool { return claimant == pod })
-		if len(s.claims[addr]) == 0 {
-			delete(s.claims, addr)
-		}
+		s.claims.remove(addr, pod)
 	}
 	s.touch(pod.Addresses...)
 }

@@ -20,7 +20,8 @@ var (
 
 var directions = []flows.Direction{flows.Ingress, flows.Egress}
 
-func memberOwner(addr netip.Addr) engine.Owner { return engine.OwnerAt("the policies' peer", addr) }
+// memberKind is that of the owners which stand for one address each.
+const memberKind = "the policies' peer"
 
 // switchRules knows which flows the engine has been asked for.
 type switchRules struct {
@@ -29,7 +30,6 @@ type switchRules struct {
 	podsVersion int
 
 	isolation guards
-	members   map[netip.Addr]bool
 	// leftToHost is true while the switch passes what the host judges.
 	leftToHost bool
 }
@@ -49,10 +49,7 @@ func (r *switchRules) leaveToHost(leave bool, wants *engine.Wants) {
 
 // clear withdraws those that the first update of a store would not replace.
 func (r *switchRules) clear(wants *engine.Wants) {
-	for addr := range r.members {
-		wants.SetFlows(memberOwner(addr), nil)
-	}
-	r.members = map[netip.Addr]bool{}
+	wants.RemoveFlows(memberKind)
 	wants.SetFlows(adoptedDropsOwner, nil)
 	wants.SetFlows(adoptedRulesOwner, nil)
 }
@@ -75,12 +72,9 @@ func (r *switchRules) apply(update policy.Update, audit auditScope, in *engine.I
 		r.podsVersion = in.PodsVersion
 		r.isolation.set("the isolation of", isolationFlows(p), in.Pods, wants)
 	}
-	for addr, rules := range update.Members {
-		wants.SetFlows(memberOwner(addr), p.Member(addr, rules))
-		if len(rules) == 0 {
-			delete(r.members, addr)
-		} else {
-			r.members[addr] = true
+	for _, members := range update.Members {
+		for addr, all := range p.Members(members.Addresses, members.Rules) {
+			wants.SetFlows(engine.OwnerAt(memberKind, addr), all)
 		}
 	}
 }
