@@ -44,18 +44,9 @@ func (b *bench) joins() {
 	b.report.ratioAtMost("5,000 joins, ms, over the floor", plaitTime, floorTime, 1.1)
 	b.report.atLeast("5,000 joins, times faster than a bundle per node", eachTime/plaitTime, 4)
 
-	few := members[:200]
-	var perNode, perFlow, large, largeMemory samples
-	for range 3 {
-		const bundle = "ovs-ofctl -O OpenFlow13 bundle plait0 - <<E\nflow add %s\nflow add %s\nE\n"
-		perNode = append(perNode, b.processes(n, few, 2, bundle))
-		perFlow = append(perFlow, b.processes(n, few, 1, "ovs-ofctl -O OpenFlow13 add-flow plait0 '%s'\n"))
-	}
-	show("200 peers: an ovs-ofctl bundle process per node", "ms", perNode)
-	show("200 peers: an ovs-ofctl process per flow", "ms", perFlow)
-
 	members = lab.Phantoms(0, 10*peers)
 	floorOnce, floor = b.floorOf(n, members), nil
+	var large, largeMemory samples
 	for range 3 {
 		floor = append(floor, floorOnce())
 		took, peak := massJoin(members)
@@ -67,6 +58,21 @@ func (b *bench) joins() {
 	show("5,000 peers from a nodes file: peak memory", "MiB", memory)
 	largePeak := show("50,000 peers from a nodes file: peak memory", "MiB", largeMemory)
 	b.report.atMost("50,000 peers, peak memory, MiB", largePeak, 100)
+}
+
+// scripts measures the ways that start a process for each node or flow.
+func (b *bench) scripts() {
+	n := lab.Start(b, lab.Spec{}, "east").Nodes[0]
+	n.Agent.Stop(syscall.SIGTERM)
+	few := lab.Phantoms(0, 200)
+	var perNode, perFlow samples
+	for range 3 {
+		const bundle = "ovs-ofctl -O OpenFlow13 bundle plait0 - <<E\nflow add %s\nflow add %s\nE\n"
+		perNode = append(perNode, b.processes(n, few, 2, bundle))
+		perFlow = append(perFlow, b.processes(n, few, 1, "ovs-ofctl -O OpenFlow13 add-flow plait0 '%s'\n"))
+	}
+	show("200 peers: an ovs-ofctl bundle process per node", "ms", perNode)
+	show("200 peers: an ovs-ofctl process per flow", "ms", perFlow)
 }
 
 func (b *bench) bundlePerNode(n *lab.Node, members []lab.Member) float64 {

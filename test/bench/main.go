@@ -26,7 +26,8 @@ type part struct {
 }
 
 var parts = []part{
-	{"joins", (*bench).joins}, {"api", (*bench).api}, {"pods", (*bench).pods}, {"crowd", (*bench).crowd},
+	{"joins", (*bench).joins}, {"scripts", (*bench).scripts},
+	{"api", (*bench).api}, {"pods", (*bench).pods}, {"crowd", (*bench).crowd},
 	{"traffic", (*bench).traffic},
 	{"policy", (*bench).policy}, {"limits", (*bench).limits}, {"services", (*bench).services},
 	{"drops", (*bench).drops}, {"cli", (*bench).cli}, {"repair", (*bench).repair}, {"flush", (*bench).repairRuleset},
