@@ -52,15 +52,31 @@ func newSet(name string, family Family, kind setKind, elements []element) Set {
 
 // Ranges returns a set of those prefixes that are of the family. They may overlap.
 func Ranges(name string, family Family, prefixes []netip.Prefix) Set {
-	// The kernel refuses ranges that overlap, so they are merged first.
-	var builder netipx.IPSetBuilder
+	elements := make([]element, 0, len(prefixes))
 	for _, prefix := range prefixes {
-		if FamilyOf(prefix.Addr()) == family {
-			builder.AddPrefix(prefix)
+		if prefix.IsValid() && FamilyOf(prefix.Addr()) == family {
+			r := netipx.RangeOfPrefix(prefix)
+			elements = append(elements, element{first: r.From(), second: r.To()})
 		}
 	}
-	merged, _ := builder.IPSet() // it leaves out what is invalid
-	return RangesOf(name, family, merged)
+	set := newSet(name, family, kindRanges, elements)
+	set.elements = joinRanges(set.elements)
+	return set
+}
+
+// joinRanges takes them in order, and joins those that overlap or touch. The kernel refuses ranges that overlap.
+func joinRanges(ranges []element) []element {
+	joined := ranges[:0]
+	for _, next := range ranges {
+		last := len(joined) - 1
+		switch {
+		case last < 0 || joined[last].second.Less(next.first.Prev()):
+			joined = append(joined, next)
+		case joined[last].second.Less(next.second):
+			joined[last].second = next.second
+		}
+	}
+	return joined
 }
 
 // RangesOf returns a set of those addresses that are of the family.
@@ -98,9 +114,13 @@ func ChainMap(name string, family Family, chains map[netip.Addr]string) Set {
 
 // without returns the elements of s that other lacks.
 func (s Set) without(other Set) []element {
-	var rest []element
+	rest := make([]element, 0, max(len(s.elements)-len(other.elements), 0))
+	others := other.elements
 	for _, e := range s.elements {
-		if _, found := slices.BinarySearchFunc(other.elements, e, element.compare); !found {
+		for len(others) > 0 && others[0].compare(e) < 0 {
+			others = others[1:]
+		}
+		if len(others) == 0 || others[0] != e {
 			rest = append(rest, e)
 		}
 	}
