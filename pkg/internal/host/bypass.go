@@ -20,11 +20,11 @@ const bypassTable = 28780
 
 // keepBypass keeps that table and its rule in each family that needs them, and in no other.
 // The table leaves out the prefixes that foreign routes have taken.
-func keepBypass(table *routeTable, subnets, taken []netip.Prefix, out *keep.Outcome) error {
+func keepBypass(handle *netlink.Handle, table *routeTable, subnets, taken []netip.Prefix, out *keep.Outcome) error {
 	var families []policyRules
 	var needed []netip.Prefix
 	for _, own := range table.Own {
-		rules, err := readRules(table.handle, family(own.Addr()))
+		rules, err := readRules(handle, family(own.Addr()))
 		if err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func keepBypass(table *routeTable, subnets, taken []netip.Prefix, out *keep.Outc
 		return err
 	}
 	for _, rules := range families {
-		if err := rules.sync(table.handle, out); err != nil {
+		if err := rules.sync(handle, out); err != nil {
 			return err
 		}
 	}

@@ -73,7 +73,7 @@ type Routes struct {
 	// routed has the subnets and cluster CIDRs of the last Keep.
 	routed atomic.Pointer[[]netip.Prefix]
 	// owned has the destinations that were ours in the main table at the last Keep.
-	owned map[netip.Prefix]bool
+	owned []netip.Prefix
 }
 
 // Keep routes the subnets and the cluster CIDRs through the next hop.
@@ -90,10 +90,10 @@ func (r *Routes) Keep(want Routing, out *keep.Outcome) error {
 		return fmt.Errorf("waiting for link %s: %w", api.Gateway, err)
 	}
 
-	gateway := link.Attrs().Index
-	main := &routeTable{Routing: want, handle: handle, gatewayIndex: gateway, number: unix.RT_TABLE_MAIN, owned: r.owned}
-	bypass := &routeTable{Routing: want, handle: handle, gatewayIndex: gateway, number: bypassTable}
-	if err := readRoutes(handle, main, bypass); err != nil {
+	gateway := uint32(link.Attrs().Index)
+	main := &routeTable{Routing: want, gatewayIndex: gateway, number: unix.RT_TABLE_MAIN, owned: r.owned}
+	bypass := &routeTable{Routing: want, gatewayIndex: gateway, number: bypassTable}
+	if err := readRoutes(main, bypass); err != nil {
 		return fmt.Errorf("read the routes: %w", err)
 	}
 
@@ -108,7 +108,7 @@ func (r *Routes) Keep(want Routing, out *keep.Outcome) error {
 		return err
 	}
 	r.owned = main.owned
-	return keepBypass(bypass, subnets, taken, out)
+	return keepBypass(handle, bypass, subnets, taken, out)
 }
 
 // affectedBy reports whether another program's route to dst could change which routes are wanted.

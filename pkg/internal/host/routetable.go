@@ -1,147 +1,138 @@
 package host
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
-	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/internal/keep"
+	"github.com/plait-net/plait/pkg/internal/rtable"
 )
 
 // routeTable is one of the kernel's routing tables, for one Keep.
 type routeTable struct {
 	Routing
-	handle       *netlink.Handle
-	gatewayIndex int
-	number       int
+	gatewayIndex uint32
+	number       uint32
 
 	// installed has the destinations of Plait's routes in the table, with true for a route that is correct.
 	installed map[netip.Prefix]bool
 	// foreign has the destinations of all other routes.
 	foreign []netip.Prefix
-	// owned has the destinations that were Plait's at the last sync.
+	// owned has the destinations that were Plait's at the last sync, in order.
 	// A foreign route at one of these has replaced Plait's, and is replaced in turn.
-	owned map[netip.Prefix]bool
+	owned []netip.Prefix
 }
 
 // wantedRoute returns the route to a destination as it should be.
-func (t *routeTable) wantedRoute(dst netip.Prefix) *netlink.Route {
-	return &netlink.Route{
-		Table:     t.number,
-		Dst:       netipx.PrefixIPNet(dst),
-		LinkIndex: t.gatewayIndex,
-		Protocol:  routeProtocol,
-		Flags:     unix.RTNH_F_ONLINK,
-		Gw:        flows.NextHop(dst.Addr()).AsSlice(),
-		Src:       t.source(dst).AsSlice(),
-		MTU:       t.Limits[dst],
+func (t *routeTable) wantedRoute(dst netip.Prefix) rtable.Route {
+	return rtable.Route{
+		Table:       t.number,
+		Destination: dst,
+		Protocol:    routeProtocol,
+		Link:        t.gatewayIndex,
+		Gateway:     flows.NextHop(dst.Addr()),
+		Source:      t.source(dst),
+		MTU:         uint32(t.Limits[dst]),
 		// IPv6 forwards by a route's MTU only if that is locked.
-		MTULock: t.Limits[dst] != 0 && dst.Addr().Is6(),
+		LockedMTU: t.Limits[dst] != 0 && dst.Addr().Is6(),
 	}
 }
 
 // readRoutes fills in installed and foreign of each table, from one dump.
-func readRoutes(handle *netlink.Handle, tables ...*routeTable) error {
-	record := func(route netlink.Route) bool {
+func readRoutes(tables ...*routeTable) error {
+	record := func(route rtable.Route) {
 		for _, t := range tables {
-			if route.Table == t.number && route.Dst != nil {
-				t.record(route)
+			switch {
+			case route.Table != t.number:
+			case route.Protocol != routeProtocol:
+				t.foreign = append(t.foreign, route.Destination)
+			default:
+				t.installed[route.Destination] = route == t.wantedRoute(route.Destination)
 			}
 		}
-		return true
 	}
 	_, err := retryDump(func() (struct{}, error) {
 		for _, t := range tables {
-			t.installed = map[netip.Prefix]bool{}
+			t.installed = make(map[netip.Prefix]bool, len(t.owned))
 			t.foreign = nil
 		}
-		allTables := &netlink.Route{Table: unix.RT_TABLE_UNSPEC}
-		err := handle.RouteListFilteredIter(netlink.FAMILY_ALL, allTables, netlink.RT_FILTER_TABLE, record)
-		return struct{}{}, err
+		return struct{}{}, rtable.Each(record)
 	})
 	return err
 }
 
-func (t *routeTable) record(have netlink.Route) {
-	dst, ok := netipx.FromStdIPNet(have.Dst)
-	if !ok {
-		return
-	}
-	if have.Protocol != routeProtocol {
-		t.foreign = append(t.foreign, dst)
-		return
-	}
-	want := t.wantedRoute(dst)
-	sameNextHop := have.LinkIndex == want.LinkIndex && have.Gw.Equal(want.Gw)
-	sameOptions := have.Src.Equal(want.Src) && have.MTU == want.MTU && have.MTULock == want.MTULock
-	t.installed[dst] = sameNextHop && sameOptions
-}
-
-// sync adds the wanted routes, and only then removes those that they replace.
+// sync adds the wanted routes, and only then removes those that they replace. It takes them in order, and keeps the slice.
 func (t *routeTable) sync(want []netip.Prefix, out *keep.Outcome) error {
-	owned := make(map[netip.Prefix]bool, len(want))
-	for _, prefix := range want {
-		installed, err := t.install(prefix, out)
-		if err != nil {
-			return fmt.Errorf("add the route to %s: %w", t.describe(prefix), err)
-		}
-		owned[prefix] = installed
-	}
-	t.owned = owned
-
-	for prefix := range t.installed {
-		if owned[prefix] || !t.mayRemove(prefix) {
-			continue
-		}
-		if err := t.remove(prefix); err != nil {
-			return fmt.Errorf("remove the route to %s: %w", t.describe(prefix), err)
-		}
-		out.Changed("removed the route to %s", t.describe(prefix))
-	}
-	return nil
-}
-
-// install adds or corrects a route. It reports false if a foreign route was there first.
-func (t *routeTable) install(prefix netip.Prefix, out *keep.Outcome) (bool, error) {
-	correct, exists := t.installed[prefix]
-	if correct {
-		return true, nil
-	}
-	var err error
-	if exists || t.owned[prefix] {
-		err = t.handle.RouteReplace(t.wantedRoute(prefix))
-	} else {
-		err = t.handle.RouteAdd(t.wantedRoute(prefix))
-	}
-	// The plan allows for the foreign routes that were read. A newer one is an error, which leads to a new plan.
-	if errors.Is(err, unix.EEXIST) && slices.Contains(t.foreign, prefix) {
-		return false, nil
-	}
+	lost, err := t.install(want, out)
 	if err != nil {
-		return false, err
+		return err
 	}
-	out.Changed("added the route to %s", t.describe(prefix))
-	return true, nil
+	t.owned = slices.DeleteFunc(want, func(prefix netip.Prefix) bool { return lost[prefix] })
+	return t.removeOthers(out)
 }
 
-// remove deletes Plait's route to a prefix, if it is still there.
-func (t *routeTable) remove(prefix netip.Prefix) error {
-	err := t.handle.RouteDel(&netlink.Route{
-		Table:    t.number,
-		Dst:      netipx.PrefixIPNet(prefix),
-		Protocol: routeProtocol,
-		Scope:    unix.RT_SCOPE_NOWHERE, // matches any scope
-	})
-	if errors.Is(err, unix.ESRCH) {
-		return nil
+func (t *routeTable) owns(prefix netip.Prefix) bool {
+	_, found := slices.BinarySearchFunc(t.owned, prefix, netip.Prefix.Compare)
+	return found
+}
+
+// install adds or corrects routes. It returns the destinations where a foreign route was first.
+func (t *routeTable) install(want []netip.Prefix, out *keep.Outcome) (lost map[netip.Prefix]bool, err error) {
+	requests := func(yield func(rtable.Request) bool) {
+		for _, prefix := range want {
+			correct, exists := t.installed[prefix]
+			if correct {
+				continue
+			}
+			request := rtable.Request{Verb: rtable.Add, Route: t.wantedRoute(prefix)}
+			if exists || t.owns(prefix) {
+				request.Verb = rtable.Replace
+			}
+			if !yield(request) {
+				return
+			}
+		}
 	}
-	return err
+	lost = map[netip.Prefix]bool{}
+	var failure error
+	err = rtable.Apply(requests, func(r rtable.Request, err error) {
+		switch {
+		case err == nil:
+			out.Changed("added the route to %s", t.describe(r.Destination))
+		// The plan allows for the foreign routes that were read. A newer one is an error, which leads to a new plan.
+		case errors.Is(err, unix.EEXIST) && slices.Contains(t.foreign, r.Destination):
+			lost[r.Destination] = true
+		case failure == nil:
+			failure = fmt.Errorf("add the route to %s: %w", t.describe(r.Destination), err)
+		}
+	})
+	return lost, cmp.Or(err, failure)
+}
+
+// removeOthers deletes Plait's routes that are not owned any more, if they are still there.
+func (t *routeTable) removeOthers(out *keep.Outcome) error {
+	var requests []rtable.Request
+	for prefix := range t.installed {
+		if !t.owns(prefix) && t.mayRemove(prefix) {
+			requests = append(requests, rtable.Request{Verb: rtable.Delete, Route: t.wantedRoute(prefix)})
+		}
+	}
+	var failure error
+	err := rtable.Apply(slices.Values(requests), func(r rtable.Request, err error) {
+		switch {
+		case err == nil || errors.Is(err, unix.ESRCH):
+			out.Changed("removed the route to %s", t.describe(r.Destination))
+		case failure == nil:
+			failure = fmt.Errorf("remove the route to %s: %w", t.describe(r.Destination), err)
+		}
+	})
+	return cmp.Or(err, failure)
 }
 
 func (t *routeTable) describe(prefix netip.Prefix) string {

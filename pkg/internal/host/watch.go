@@ -5,10 +5,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"strings"
 
 	"github.com/mdlayher/netlink"
+	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/plait-net/plait/pkg/api"
@@ -52,7 +54,35 @@ func NewWatcher(routes *Routes) (*Watcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen to netlink: %w", err)
 	}
+	if err := ignoreOwnRoutes(conn); err != nil {
+		_ = conn.Close()
+		return nil, fmt.Errorf("listen to netlink: %w", err)
+	}
 	return &Watcher{conn: conn, gatewayIndex: gatewayIndex(), routes: routes}, nil
+}
+
+// ignoreOwnRoutes has the kernel drop its message about each route that Plait adds. Thousands would overflow the socket.
+func ignoreOwnRoutes(conn *netlink.Conn) error {
+	// These are in struct nlmsghdr.
+	const typeOffset, flagsOffset = 4, 6
+	// BPF reads in network order, and netlink writes in the host's.
+	asRead := func(value uint16) uint32 {
+		return uint32(binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, value)))
+	}
+	filter, err := bpf.Assemble([]bpf.Instruction{
+		bpf.LoadAbsolute{Off: typeOffset, Size: 2},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: asRead(unix.RTM_NEWROUTE), SkipFalse: 5},
+		bpf.LoadAbsolute{Off: flagsOffset, Size: 2},
+		bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: asRead(unix.NLM_F_REPLACE), SkipTrue: 3},
+		bpf.LoadAbsolute{Off: unix.NLMSG_HDRLEN + routeProtocolOffset, Size: 1},
+		bpf.JumpIf{Cond: bpf.JumpEqual, Val: routeProtocol, SkipFalse: 1},
+		bpf.RetConstant{Val: 0},              // drop it
+		bpf.RetConstant{Val: math.MaxUint32}, // keep it
+	})
+	if err != nil {
+		return err
+	}
+	return conn.SetBPF(filter)
 }
 
 // Run passes changes on until ctx ends. ChangedPodLinks comes with the link's name, unless that is not known.
