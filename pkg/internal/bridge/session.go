@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/keep"
 )
 
@@ -115,15 +116,13 @@ func (s *session[C]) run(ctx context.Context) {
 
 // hold returns when the connection has ended.
 func (s *session[C]) hold(ctx context.Context, conn C) error {
-	ticker := time.NewTicker(pingEvery)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-conn.Done():
 			return conn.Err()
-		case <-ticker.C:
+		case <-beat.Next(pingEvery):
 			if err := s.ping(ctx, conn); err != nil {
 				return err
 			}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/plait-net/plait/ovs/openflow"
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/bridge"
 	"github.com/plait-net/plait/pkg/internal/events"
 	"github.com/plait-net/plait/pkg/internal/keep"
@@ -156,7 +157,7 @@ func (e *Engine) step(ctx context.Context) time.Duration {
 		e.startDump(ctx)
 	}
 	untilWanted := e.publish(sent, syncErr)
-	return soonest(stepEvery, untilDump, untilWanted)
+	return soonest(beat.Until(stepEvery), untilDump, untilWanted)
 }
 
 // switchDown is true from the end of a connection until the flows are right over the next.

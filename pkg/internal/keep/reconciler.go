@@ -10,6 +10,8 @@ import (
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
+
+	"github.com/plait-net/plait/pkg/internal/beat"
 )
 
 const (
@@ -187,7 +189,7 @@ func (r *Reconciler[W]) Run(ctx context.Context) {
 			timer.Reset(retry)
 			retry = min(2*retry, r.interval, slowestRetry)
 		default:
-			timer.Reset(r.interval)
+			timer.Reset(beat.Until(r.interval))
 			retry = firstRetry
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/fsnotify/fsnotify"
+
+	"github.com/plait-net/plait/pkg/internal/beat"
 )
 
 const (
@@ -92,7 +94,7 @@ func Follow(ctx context.Context, path string, changed func([]byte, error)) {
 				last = current
 				changed(data, err)
 			}
-			nextRead.Reset(pollInterval)
+			nextRead.Reset(beat.Until(pollInterval))
 		}
 	}
 }

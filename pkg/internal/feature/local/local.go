@@ -27,7 +27,7 @@ import (
 var Kind = feature.Kind{New: newFeature, Disable: removeFiles, Uninstall: removePods}
 
 // filesEvery is short because a runtime cannot start a pod while the files are missing.
-const filesEvery = 400 * time.Millisecond
+const filesEvery = time.Second
 
 // linksSubject is the name under which repairs of pods' links and leases are counted.
 const linksSubject = "pod links"

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/conntrack"
 )
 
@@ -57,13 +58,11 @@ func (o *observe) newFillMonitor() *fillMonitor {
 }
 
 func (m *fillMonitor) run(ctx context.Context) {
-	ticker := time.NewTicker(fillEvery)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-beat.Next(fillEvery):
 			m.read(ctx)
 		}
 	}

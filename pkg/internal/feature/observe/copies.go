@@ -8,6 +8,7 @@ import (
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/ovs/openflow"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/bridge"
 	"github.com/plait-net/plait/pkg/internal/engine"
 )
@@ -59,8 +60,6 @@ func (o *observe) connect(ctx context.Context) (*openflow.Conn, error) {
 
 // readMeters reports what the meters have dropped, until the connection or ctx ends, or no copies are wanted.
 func (o *observe) readMeters(ctx context.Context, conn *openflow.Conn) error {
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
 	readAt := time.Now()
 	for {
 		select {
@@ -68,7 +67,7 @@ func (o *observe) readMeters(ctx context.Context, conn *openflow.Conn) error {
 			return ctx.Err()
 		case <-conn.Done():
 			return conn.Err()
-		case <-ticker.C:
+		case <-beat.Next(tickEvery):
 		}
 		wanted := o.recorder.wanted()
 		if wanted == noCopies {

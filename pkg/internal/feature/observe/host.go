@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/host"
 	"github.com/plait-net/plait/pkg/internal/hostproxy"
@@ -50,14 +51,12 @@ func (o *observe) followHostWhileWanted(ctx context.Context) {
 	defer stopReading()
 	reading.Go(func() { o.readHost(ctx) })
 
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
 	readAt := time.Now()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-beat.Next(tickEvery):
 		}
 		wanted := o.recorder.wanted()
 		if wanted == noCopies {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/plait-net/plait/flows"
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/feature"
 )
@@ -84,13 +85,11 @@ func (o *observe) Run(ctx context.Context) error {
 }
 
 func (o *observe) tick(ctx context.Context) {
-	ticker := time.NewTicker(tickEvery)
-	defer ticker.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-beat.Next(tickEvery):
 			o.recorder.tick()
 			o.meters.tick()
 			o.directory.tick()

@@ -4,11 +4,11 @@ import (
 	"context"
 	"net/netip"
 	"sync/atomic"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/engine"
 	"github.com/plait-net/plait/pkg/internal/ping"
@@ -48,15 +48,13 @@ func (m *peerMonitor) follow(in *engine.Inputs, result engine.Result) {
 }
 
 func (m *peerMonitor) run(ctx context.Context) {
-	ticker := time.NewTicker(probe.Interval)
-	defer ticker.Stop()
 	var ring []probe.Peer
 	var ringFrom peerInputs
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case now := <-ticker.C:
+		case now := <-beat.Next(probe.Interval):
 			if in := m.latest.Load(); in != nil && *in != ringFrom {
 				ring = in.ring()
 				ringFrom = *in

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/plait-net/plait/pkg/internal/beat"
 	"github.com/plait-net/plait/pkg/internal/feature"
 	"github.com/plait-net/plait/pkg/internal/host"
 )
@@ -46,8 +47,6 @@ func (s *surveyor) again() {
 }
 
 func (s *surveyor) run(ctx context.Context) {
-	ticker := time.NewTicker(resurveyEvery)
-	defer ticker.Stop()
 	s.take()
 	takenAt := time.Now()
 	for {
@@ -55,7 +54,7 @@ func (s *surveyor) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.trigger:
-		case <-ticker.C:
+		case <-beat.Next(resurveyEvery):
 			if s.planned.Load() && time.Since(takenAt) < feature.CheckEvery {
 				continue
 			}
