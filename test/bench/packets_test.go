@@ -38,6 +38,9 @@ func (b *bench) packets() {
 	l := lab.Start(b, lab.Spec{Kubernetes: true}, "east", "west")
 	east, west := l.Nodes[0], l.Nodes[1]
 	measure := func(name string, c *circuit) {
+		// The API server is never idle, and shares the processor.
+		l.API.Server.Signal(syscall.SIGSTOP)
+		defer l.API.Server.Signal(syscall.SIGCONT)
 		b.compareCircuits(name, unit, c, baseline)
 		describeDatapath(name, east, c)
 	}

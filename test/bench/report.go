@@ -43,7 +43,7 @@ type report struct {
 	contests []contest
 }
 
-const lineFormat = "%-66s %8s %8s %7s  %-14s %s"
+const lineFormat = "%-76s %8s %8s %7s  %-14s %s"
 
 func (r *report) atMost(name string, value, limit float64) {
 	r.add(name, figure(value), "", "", "at most "+figure(limit), value <= limit)
