@@ -73,6 +73,7 @@ func (b *Bridge) Run(ctx context.Context) error {
 	var workers sync.WaitGroup
 	workers.Go(func() { b.database.run(ctx) })
 	workers.Go(func() { b.openflow.run(ctx) })
+	workers.Go(func() { b.watchSockets(ctx) })
 	keep.RunAll(ctx, b.rows, b.restore, b.uplink, b.workarounds)
 	workers.Wait()
 	return nil
