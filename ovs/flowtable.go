@@ -140,6 +140,10 @@ func (t *FlowTable[Owner]) settle() {
 // diff returns the changes that turn have into want.
 func diff(have []openflow.Flow, want iter.Seq[openflow.Flow], wantCount int) (changes openflow.Changes) {
 	changes.Add = slices.Grow(changes.Add, max(wantCount-len(have), 0))
+	if len(have) == 0 {
+		changes.Add = slices.AppendSeq(changes.Add, want)
+		return changes
+	}
 	// left has the index of each flow in have, which takes far less room than the flow.
 	left := make(map[openflow.Key]int32, len(have))
 	for i, f := range have {

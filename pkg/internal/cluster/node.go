@@ -8,6 +8,7 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"k8s.io/utils/ptr"
 
@@ -54,7 +55,10 @@ func (n Node) equal(other Node) bool {
 
 // ByAge puts the older of two nodes first.
 func ByAge(a, b *Node) int {
-	return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.Name, b.Name))
+	if a.Created != b.Created {
+		return cmp.Compare(a.Created, b.Created)
+	}
+	return strings.Compare(a.Name, b.Name)
 }
 
 // hostPrefixes yields the node's addresses and its underlay address, each as a prefix of full length.

@@ -29,9 +29,15 @@ func (d *dump) read(ctx context.Context, conn bridge.Conn, expected [][]openflow
 	defer close(d.done)
 	ctx, cancel := context.WithTimeout(ctx, bridge.WorkTime)
 	defer cancel()
-	known := newFlowSet(expected)
-	d.flows = make([]openflow.Flow, 0, len(known.byHash))
-	d.err = bridge.EachManaged(ctx, conn, func(flow openflow.Flow) { d.flows = append(d.flows, known.share(flow)) })
+	var known flowSet
+	d.err = bridge.EachManaged(ctx, conn, func(flow openflow.Flow) {
+		// A switch that has just started is empty, and should not wait for this.
+		if d.flows == nil {
+			known = newFlowSet(expected)
+			d.flows = make([]openflow.Flow, 0, len(known.byHash))
+		}
+		d.flows = append(d.flows, known.share(flow))
+	})
 	if d.err == nil {
 		d.meters, d.err = conn.Meters(ctx)
 	}

@@ -52,8 +52,10 @@ func newFlowTable() flowTable {
 }
 
 func (t *flowTable) set(key ownerKey, flows []openflow.Flow, r role) {
-	t.countSpecial(t.special[key].flows, -1)
-	delete(t.special, key)
+	if old, isSpecial := t.special[key]; isSpecial {
+		t.countSpecial(old.flows, -1)
+		delete(t.special, key)
+	}
 	if r != (role{}) && len(flows) > 0 {
 		t.special[key] = specialOwner{role: r, flows: flows}
 		t.countSpecial(flows, +1)
