@@ -24,6 +24,7 @@ import (
 
 // run returns once ctx has ended and all parts have stopped. It leaves the network as it is.
 func run(ctx context.Context, flags *config.Flags, log *zap.Logger, level zap.AtomicLevel) (err error) {
+	fitCollector()
 	deps := feature.Deps{Flags: flags, Log: log, LogLevel: level, Host: &feature.HostWatch{}}
 	if flags.NodesFile == "" {
 		deps.Kube, err = kube.Connect(flags.Kubeconfig, flags.APIServer)

@@ -52,7 +52,6 @@ func (s *services) Adopt(_ *engine.Inputs, found []openflow.Flow, wants *engine.
 			frontends = append(frontends, service.Key{Address: address, Protocol: protocol})
 		}
 	}
-	fitMemoryTo(len(frontends))
 	s.sweeper.noteFormer(frontends)
 	s.host.sweeper.noteFormer(frontends)
 	s.flows.switchRead = true

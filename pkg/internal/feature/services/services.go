@@ -214,7 +214,6 @@ func (s *services) apply(changes []service.Change, wants *engine.Wants) {
 			s.count--
 		}
 	}
-	fitMemoryTo(s.count)
 	s.flows.dropAdopted(wants)
 	for _, change := range changes {
 		s.flows.apply(change, wants)
