@@ -180,54 +180,55 @@ func (b *batch) updateSets(old, want *Table) {
 // changeElements adds or deletes elements, as kind says.
 func (b *batch) changeElements(kind uint16, set Set, elements []element) {
 	const perMessage = 512 // an attribute holds 64 kB
+	var list []byte
 	for chunk := range slices.Chunk(elements, perMessage) {
-		var list []byte
+		list = list[:0]
 		for _, e := range chunk {
-			list = append(list, e.encode(set.kind)...)
+			list = e.append(list, set.kind)
 		}
 		b.add(kind, 0, text(unix.NFTA_SET_ELEM_LIST_SET, set.name), nested(unix.NFTA_SET_ELEM_LIST_ELEMENTS, list))
 	}
 }
 
-func (e element) encode(kind setKind) []byte {
+func (e element) append(list []byte, kind setKind) []byte {
 	switch kind {
 	case kindPairs:
-		return e.encodePair()
+		return appendSetElement(list, slices.Concat(e.first.AsSlice(), e.second.AsSlice()), nil)
 	case kindChains:
-		return e.encodeGoto()
+		return e.appendGoto(list)
 	default:
-		return e.encodeRange()
+		return e.appendRange(list)
 	}
 }
 
-func (e element) encodePair() []byte {
-	key := slices.Concat(e.first.AsSlice(), e.second.AsSlice())
-	return setElement(key, nil)
-}
-
-func (e element) encodeGoto() []byte {
+func (e element) appendGoto(list []byte) []byte {
 	code := int32(unix.NFT_GOTO) // a negative constant cannot be converted to uint32 directly
 	verdict := nested(unix.NFTA_DATA_VERDICT,
 		number(unix.NFTA_VERDICT_CODE, uint32(code)),
 		text(unix.NFTA_VERDICT_CHAIN, e.chain))
-	return setElement(e.first.AsSlice(), nested(unix.NFTA_SET_ELEM_DATA, verdict))
+	return appendSetElement(list, e.first.AsSlice(), nested(unix.NFTA_SET_ELEM_DATA, verdict))
 }
 
-// encodeRange gives the range's first address, and the one after its last.
-func (e element) encodeRange() []byte {
-	start := setElement(e.first.AsSlice(), nil)
+var endsRange = number(unix.NFTA_SET_ELEM_FLAGS, unix.NFT_SET_ELEM_INTERVAL_END)
+
+// appendRange adds the range's first address, and the one after its last.
+func (e element) appendRange(list []byte) []byte {
+	list = appendSetElement(list, e.first.AsSlice(), nil)
 	afterLast := e.second.Next()
 	if !afterLast.IsValid() {
-		return start // a range that runs to the very last address has no end
+		return list // a range that runs to the very last address has no end
 	}
-	end := setElement(afterLast.AsSlice(), number(unix.NFTA_SET_ELEM_FLAGS, unix.NFT_SET_ELEM_INTERVAL_END))
-	return append(start, end...)
+	return appendSetElement(list, afterLast.AsSlice(), endsRange)
 }
 
-// setElement encodes a key, followed by further attributes if there are any.
-func setElement(key, more []byte) []byte {
-	encodedKey := nested(unix.NFTA_SET_ELEM_KEY, attribute(unix.NFTA_DATA_VALUE, key))
-	return nested(unix.NFTA_LIST_ELEM, encodedKey, more)
+// appendSetElement adds a key, followed by further attributes if there are any.
+func appendSetElement(list, key, more []byte) []byte {
+	list, element := startAttribute(list, unix.NFTA_LIST_ELEM|unix.NLA_F_NESTED)
+	list, keyStart := startAttribute(list, unix.NFTA_SET_ELEM_KEY|unix.NLA_F_NESTED)
+	list, value := startAttribute(list, unix.NFTA_DATA_VALUE)
+	list = endAttribute(append(list, key...), value)
+	list = endAttribute(list, keyStart)
+	return endAttribute(append(list, more...), element)
 }
 
 // finish ends the transaction, and returns all of it. Only its last change is acknowledged.

@@ -34,7 +34,10 @@ type element struct {
 }
 
 func (e element) compare(other element) int {
-	return cmp.Or(e.first.Compare(other.first), e.second.Compare(other.second), cmp.Compare(e.chain, other.chain))
+	if e.first != other.first {
+		return e.first.Compare(other.first)
+	}
+	return cmp.Or(e.second.Compare(other.second), cmp.Compare(e.chain, other.chain))
 }
 
 // setName returns the name of the family's one of two sets that are alike.
