@@ -3,7 +3,6 @@ package engine
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/plait-net/plait/ovs"
@@ -80,13 +79,22 @@ func (t *flowTable) countSpecial(flows []openflow.Flow, by int8) {
 	}
 }
 
-// owners returns all that have flows, whether those are active or held back.
-func (t *flowTable) owners() []ownerKey {
-	keys := slices.Collect(maps.Keys(t.held))
-	for key := range t.active.ByOwner() {
-		keys = append(keys, key)
+// removeAll withdraws the flows of the owners that match, whether those are active or held back.
+func (t *flowTable) removeAll(matches func(ownerKey) bool) {
+	var keys []ownerKey
+	for key := range t.held {
+		if matches(key) {
+			keys = append(keys, key)
+		}
 	}
-	return keys
+	for key := range t.active.ByOwner() {
+		if matches(key) {
+			keys = append(keys, key)
+		}
+	}
+	for _, key := range keys {
+		t.set(key, nil, role{})
+	}
 }
 
 // releaseAll gives every owner that is held back another chance.

@@ -63,11 +63,7 @@ func (w *Wants) SetFlows(owner Owner, flows []openflow.Flow) {
 
 // RemoveFlows withdraws the flows of all owners of one kind. It looks at every owner.
 func (w *Wants) RemoveFlows(kind string) {
-	for _, key := range w.engine.table.owners() {
-		if key.feature == w.feature && key.Kind == kind {
-			w.SetFlows(key.Owner, nil)
-		}
-	}
+	w.engine.table.removeAll(func(key ownerKey) bool { return key.feature == w.feature && key.Kind == kind })
 }
 
 // SetGuard is SetFlows for those that restrict what passes a port. While they are held back, so is the port.
