@@ -54,6 +54,11 @@ func (b *bench) encode(n *lab.Node, changes openflow.Changes) []byte {
 // replay returns the milliseconds that the switch takes for a recorded bundle,
 // written in one piece on a connection that is open already.
 func (b *bench) replay(n *lab.Node, bundle []byte) float64 {
+	return b.replayAfter(n, bundle, func() { b.quiet(n) })
+}
+
+// replayAfter calls wait between opening the connection and sending.
+func (b *bench) replayAfter(n *lab.Node, bundle []byte, wait func()) float64 {
 	conn, err := net.Dial("unix", n.Outside(mgmt))
 	lab.Must(b, err)
 	defer conn.Close()
@@ -71,7 +76,7 @@ func (b *bench) replay(n *lab.Node, bundle []byte) float64 {
 	}
 	const echoReply, vendor, commitReply = 3, 4, 5
 	exchange([]byte{4, 0, 0, 8, 0, 0, 0, 1, 4, 2, 0, 8, 0, 0, 0, 1}, func() bool { return message[1] == echoReply })
-	b.quiet(n)
+	wait()
 	return timed(func() { exchange(bundle, func() bool { return message[1] == vendor && message[21] == commitReply }) })
 }
 
