@@ -90,7 +90,7 @@ func (d *Database) planSettings(t *transaction, exists bool, have bridgeRow, wan
 	if have.FailMode.One() != "secure" {
 		row["fail_mode"] = "secure"
 	}
-	if !have.Protocols["OpenFlow13"] {
+	if !slices.Contains(have.Protocols, "OpenFlow13") {
 		// Plain ovs-ofctl speaks 1.0, and its bundles need 1.4.
 		row["protocols"] = ovsdb.Set[string]{"OpenFlow10", "OpenFlow13", "OpenFlow14", "OpenFlow15"}
 	}
@@ -131,15 +131,19 @@ func (d *Database) planPorts(t *transaction, bridge ovsdb.UUID, have bridgeRow, 
 		idByName[port.Name] = id
 	}
 	// unlisted starts with all of the bridge's ports, and loses those that are wanted.
-	unlisted := maps.Clone(have.Ports)
+	unlisted := make(map[ovsdb.UUID]bool, len(have.Ports))
+	for _, id := range have.Ports {
+		unlisted[id] = true
+	}
 
 	var newPorts ovsdb.Set[ovsdb.Ref]
-	for _, port := range want.allPorts() {
+	for port := range want.allPorts {
 		id, exists := idByName[port.Name]
 		onThisBridge := unlisted[id]
 		delete(unlisted, id)
-		if only, isSingle := d.ports[id].Interfaces.only(); onThisBridge && isSingle {
-			d.updateInterface(t, only, port)
+		interfaces := d.ports[id].Interfaces
+		if onThisBridge && len(interfaces) == 1 {
+			d.updateInterface(t, interfaces[0], port)
 			continue
 		}
 		if exists {
@@ -159,15 +163,13 @@ func (d *Database) planPorts(t *transaction, bridge ovsdb.UUID, have bridgeRow, 
 	return newPorts
 }
 
-// allPorts returns Ports, with the bridge's own port in front if they lack it.
-func (b Bridge) allPorts() []Port {
-	for _, port := range b.Ports {
-		if port.Name == b.Name {
-			return b.Ports
-		}
+// allPorts yields Ports, with the bridge's own port in front if they lack it.
+func (b Bridge) allPorts(yield func(Port) bool) {
+	hasOwn := slices.ContainsFunc(b.Ports, func(port Port) bool { return port.Name == b.Name })
+	if !hasOwn && !yield(Port{Name: b.Name, Type: "internal"}) {
+		return
 	}
-	ownPort := Port{Name: b.Name, Type: "internal"}
-	return append([]Port{ownPort}, b.Ports...)
+	slices.Values(b.Ports)(yield)
 }
 
 // ownsPort reports whether a port is removed when Ports does not list it.
@@ -200,7 +202,7 @@ func insertPort(t *transaction, want Port) ovsdb.Ref {
 // detach takes a port off its bridge. The server then drops its rows.
 func (d *Database) detach(t *transaction, port ovsdb.UUID) {
 	for id, bridge := range d.bridges {
-		if bridge.Ports[port] {
+		if slices.Contains(bridge.Ports, port) {
 			t.add(ovsdb.Mutate(bridgeTable, id, "ports", ovsdb.Remove, port))
 		}
 	}

@@ -2,37 +2,30 @@ package ovs
 
 import (
 	"encoding/json"
+	"slices"
 
 	"github.com/plait-net/plait/ovs/ovsdb"
 )
 
 // members is a column that may have many values. It decodes the diffs of ovsdb.ApplyDiffs.
-type members[T comparable] map[T]bool
+type members[T comparable] []T
 
 func (m *members[T]) UnmarshalJSON(b []byte) error {
 	var changed ovsdb.Set[T]
 	if err := json.Unmarshal(b, &changed); err != nil {
 		return err
 	}
-	if *m == nil {
-		*m = members[T]{}
-	}
+	// No value is twice in a diff, so only the members from before it need a look.
+	var come []T
 	for _, value := range changed {
-		if (*m)[value] {
-			delete(*m, value)
+		if i := slices.Index(*m, value); i >= 0 {
+			*m = slices.Delete(*m, i, i+1)
 		} else {
-			(*m)[value] = true
+			come = append(come, value)
 		}
 	}
+	*m = append(*m, come...)
 	return nil
-}
-
-// only returns the value of a column that has exactly one.
-func (m members[T]) only() (value T, ok bool) {
-	for value = range m {
-		break
-	}
-	return value, len(m) == 1
 }
 
 // pairs is a column of keys and values. It decodes the diffs of ovsdb.ApplyDiffs.

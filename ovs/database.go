@@ -197,8 +197,8 @@ func (d *Database) Bridge(name string) (BridgeState, bool) {
 	for number, tableID := range bridge.Tables {
 		state.Tables[openflow.Table(number)] = d.tables[tableID].Name.One()
 	}
-	for portID := range bridge.Ports {
-		for interfaceID := range d.ports[portID].Interfaces {
+	for _, portID := range bridge.Ports {
+		for _, interfaceID := range d.ports[portID].Interfaces {
 			row := d.interfaces[interfaceID]
 			state.Ports[row.Name] = row.portState()
 		}

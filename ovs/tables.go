@@ -1,7 +1,6 @@
 package ovs
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/plait-net/plait/ovs/openflow"
@@ -26,7 +25,7 @@ func (d *Database) hasTables(have bridgeRow, want Bridge) bool {
 	for number, name := range want.Tables {
 		id := have.Tables[int(number)]
 		row := d.tables[id]
-		prefixes := slices.Sorted(maps.Keys(row.Prefixes))
+		prefixes := slices.Sorted(slices.Values(row.Prefixes))
 		if row.Name.One() != name || !slices.Equal(prefixes, want.prefixes(number)) {
 			return false
 		}

@@ -49,11 +49,12 @@ func (w *rowWriter) apply(ctx context.Context, want Rows, out *keep.Outcome) err
 		return keep.ErrStale
 	}
 	// The port of a link that was made anew goes in one transaction, and comes back in the next.
-	have, _ := db.Bridge(api.Bridge)
+	have := w.bridge.currentConfig()
+	isOutdated := func(port ovs.Port) bool { return HasOtherDevice(have.Ports[port.Name], port) }
 	rows := want.Bridge
-	rows.Ports = slices.DeleteFunc(slices.Clone(want.Ports), func(port ovs.Port) bool {
-		return HasOtherDevice(have.Ports[port.Name], port)
-	})
+	if slices.ContainsFunc(rows.Ports, isOutdated) {
+		rows.Ports = slices.DeleteFunc(slices.Clone(rows.Ports), isOutdated)
+	}
 	out.Changes, err = db.Sync(ctx, rows)
 	if err != nil {
 		return err
@@ -87,7 +88,7 @@ func (w *rowWriter) remakeDeadPort(ctx context.Context, db *ovs.Database, want R
 	if _, err := w.bridge.openflow.get(); err != nil || !db.Switch().Settled {
 		return nil
 	}
-	have, _ := db.Bridge(api.Bridge)
+	have, _ := db.Bridge(api.Bridge) // the Config may be older than Settled
 	for name, device := range want.Devices {
 		port := have.Ports[name]
 		failed := port.Error != ""

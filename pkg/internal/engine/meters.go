@@ -89,6 +89,9 @@ func (t *meterTable) prune(ctx context.Context, conn bridge.Conn) error {
 
 // refusal returns why the switch lacks one of the meters, or nil.
 func (t *meterTable) refusal(meters map[openflow.MeterID]openflow.Meter) error {
+	if len(t.refused) == 0 {
+		return nil
+	}
 	for _, id := range slices.Sorted(maps.Keys(meters)) {
 		if err := t.refused[id]; err != nil {
 			return err

@@ -31,6 +31,8 @@ type portTable struct {
 	meters *meterTable
 
 	wanted map[string]*wantedPort
+	// names has the keys of wanted, in order.
+	names []string
 	// rowsChanged is set by each change to the ports' rows, and cleared by the engine.
 	rowsChanged bool
 	// attached has the ports whose flows are active, and problems says why others' are not.
@@ -43,6 +45,7 @@ type portTable struct {
 
 type wantedPort struct {
 	Port
+	key ownerKey
 	// built is what its flows were made for, or nil if they have yet to be made.
 	built *placement
 	// meters has those for its number.
@@ -60,12 +63,19 @@ func portKey(name string) ownerKey {
 }
 
 func (t *portTable) set(port Port) {
-	t.wanted[port.Row.Name] = &wantedPort{Port: port}
+	name := port.Row.Name
+	if i, found := slices.BinarySearch(t.names, name); !found {
+		t.names = slices.Insert(t.names, i, name)
+	}
+	t.wanted[name] = &wantedPort{Port: port, key: portKey(name)}
 	t.rowsChanged = true
 	t.stale = true
 }
 
 func (t *portTable) remove(name string) {
+	if i, found := slices.BinarySearch(t.names, name); found {
+		t.names = slices.Delete(t.names, i, i+1)
+	}
 	delete(t.wanted, name)
 	t.flows.set(portKey(name), nil, role{})
 	t.rowsChanged = true
@@ -94,7 +104,7 @@ func (t *portTable) update(rows map[string]ovs.PortState) {
 			t.problems[name] = heldGuards[name]
 		}
 		meterErr := t.place(port, number)
-		if h, isHeld := t.flows.held[portKey(name)]; isHeld {
+		if h, isHeld := t.flows.held[port.key]; isHeld {
 			t.problems[name] = h.err
 		} else if number != 0 {
 			t.attached[name] = Attachment{Number: number, Device: port.Row.Device, MeterErr: meterErr}
@@ -122,13 +132,14 @@ func (t *portTable) place(port *wantedPort, number openflow.Port) (meterErr erro
 	if number != 0 {
 		flows = port.Flows(number, next.metered)
 	}
-	t.flows.set(portKey(port.Row.Name), flows, role{})
+	t.flows.set(port.key, flows, role{})
 	return meterErr
 }
 
 // addRows adds the wanted ports to a bridge's rows.
 func (t *portTable) addRows(rows *bridge.Rows) {
-	for _, name := range slices.Sorted(maps.Keys(t.wanted)) {
+	rows.Ports = slices.Grow(rows.Ports, len(t.names))
+	for _, name := range t.names {
 		port := t.wanted[name]
 		rows.Ports = append(rows.Ports, port.Row)
 		if port.Vital {
@@ -144,7 +155,7 @@ func (t *portTable) report(r *Report) {
 	if len(t.attached) == len(t.wanted) {
 		return
 	}
-	for _, name := range slices.Sorted(maps.Keys(t.wanted)) {
+	for _, name := range t.names {
 		if _, attached := t.attached[name]; attached {
 			continue
 		}

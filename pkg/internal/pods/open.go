@@ -40,6 +40,7 @@ func Open(dir string, changed func(), forget func(context.Context, []netip.Addr)
 		inUse:    map[netip.Addr]bool{},
 	}
 	l.loadPods(links)
+	registry.list = slices.SortedFunc(maps.Values(registry.pods), byAddress)
 	l.collectOrphans(leases)
 	return registry, l.notes, nil
 }

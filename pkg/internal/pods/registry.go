@@ -1,9 +1,9 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -36,19 +36,30 @@ type Registry struct {
 	mu sync.Mutex
 	// pods is by the link's name.
 	pods map[string]Pod
+	// list has the same in order. It is replaced rather than changed.
+	list []Pod
 	// busy has a channel for each link that a call is working on. It is closed when the call is done.
 	busy map[string]chan struct{}
 	// orphaned has the addresses that are still leased to pods that are gone.
 	orphaned []netip.Addr
 }
 
-// List returns the pods, by address.
+// List returns the pods, by address. The slice must not be changed.
 func (r *Registry) List() []Pod {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.SortedFunc(maps.Values(r.pods), func(a, b Pod) int {
-		return a.Addresses[0].Compare(b.Addresses[0])
-	})
+	return r.list
+}
+
+// byAddress also orders two pods that damage has given one address.
+func byAddress(a, b Pod) int {
+	return cmp.Or(a.Addresses[0].Compare(b.Addresses[0]), cmp.Compare(a.Link, b.Link))
+}
+
+// listWithout needs the lock. It returns a copy, with room for one more pod.
+func (r *Registry) listWithout(link string) []Pod {
+	list := append(make([]Pod, 0, len(r.list)+1), r.list...)
+	return slices.DeleteFunc(list, func(pod Pod) bool { return pod.Link == link })
 }
 
 // Get returns the pod with the given link.
@@ -179,6 +190,9 @@ func (r *Registry) Reclaim(ctx context.Context) ([]netip.Addr, error) {
 func (r *Registry) put(pod Pod) {
 	r.mu.Lock()
 	r.pods[pod.Link] = pod
+	others := r.listWithout(pod.Link)
+	place, _ := slices.BinarySearchFunc(others, pod, byAddress)
+	r.list = slices.Insert(others, place, pod)
 	r.mu.Unlock()
 	r.changed()
 }
@@ -188,6 +202,7 @@ func (r *Registry) drop(link string) (Pod, bool) {
 	r.mu.Lock()
 	pod, existed := r.pods[link]
 	delete(r.pods, link)
+	r.list = r.listWithout(link)
 	r.mu.Unlock()
 	if existed {
 		r.changed()

@@ -173,7 +173,7 @@ func (s *Store) hasFirstLists() bool {
 func (s *Store) compileRules(node Node) compiled {
 	c := compiled{
 		node:       node,
-		local:      map[netip.Addr]*localPod{},
+		local:      make(map[netip.Addr]*localPod, len(node.Pods)),
 		isolated:   map[*Policy][]netip.Addr{},
 		expanded:   map[*Policy]bool{},
 		hosts:      map[netip.Addr][]uint32{},

@@ -158,7 +158,7 @@ func (l *local) checkPod(r *http.Request) (api.Interface, error) {
 	}
 	iface := interfaceOf(pod, state.Plan)
 	if len(iface.Addresses) < len(pod.Addresses) {
-		return api.Interface{}, server.Errorf(api.CodeInternal, "pod %s %s", pod, outdatedReason(pod, state.Plan))
+		return api.Interface{}, server.Errorf(api.CodeInternal, "pod %s %s", pod, outdatedReason(pod, &state.Plan))
 	}
 	return iface, nil
 }

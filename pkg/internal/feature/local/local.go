@@ -44,9 +44,7 @@ type local struct {
 	leases  *keep.Reconciler[struct{}]
 	storage *keep.Reconciler[struct{}]
 
-	// The rest belongs to the engine's goroutine.
-	ports ports
-	cni   host.CNI
+	cni host.CNI
 }
 
 func newFeature(deps feature.Deps) (engine.Feature, error) {
@@ -86,9 +84,10 @@ func (l *local) Step(in *engine.Inputs, wants *engine.Wants) {
 	if !l.changed.Take() {
 		return
 	}
+	before := in.Pods
 	in.Pods = l.registry.List()
 	in.PodsVersion++
-	l.ports.update(in.Pods, wants)
+	updatePorts(before, in.Pods, wants)
 }
 
 func (l *local) Report(in *engine.Inputs, result engine.Result) engine.Report {
@@ -118,8 +117,11 @@ func (l *local) Follow(state *engine.State) {
 func reportOnPods(in *engine.Inputs, result engine.Result, report *engine.Report) {
 	var outdated []string
 	for _, pod := range in.Pods {
-		if reason := outdatedReason(pod, in.Plan); reason != "" {
+		if reason := outdatedReason(pod, &in.Plan); reason != "" {
 			outdated = append(outdated, fmt.Sprintf("%s %s", pod, reason))
+		}
+		if pod.Bandwidth == (api.Bandwidth{}) {
+			continue
 		}
 		if err := result.Attached[pod.Link].MeterErr; err != nil {
 			report.Warn("BandwidthNotLimited", fmt.Sprintf("the switch cannot limit the bandwidth of pod %s: %v", pod, err))
@@ -131,14 +133,14 @@ func reportOnPods(in *engine.Inputs, result engine.Result, report *engine.Report
 }
 
 // outdatedReason says why a pod does not fit the plan, or is "".
-func outdatedReason(pod pods.Pod, p plan.Plan) string {
+func outdatedReason(pod pods.Pod, p *plan.Plan) string {
 	for i, subnet := range p.Subnets {
 		if i >= len(pod.Addresses) || !subnet.Contains(pod.Addresses[i]) {
 			return fmt.Sprintf("has no address in the node's subnet %s", subnet)
 		}
 	}
 	// A lower MTU only costs some speed.
-	if p.Valid() && pod.MTU > p.MTU {
+	if pod.MTU > p.MTU && p.Valid() {
 		return fmt.Sprintf("has the old MTU %d in place of %d", pod.MTU, p.MTU)
 	}
 	return ""

@@ -29,7 +29,7 @@ func TestPodIsOutdatedOnlyIfItMayLosePackets(t *testing.T) {
 	} {
 		pod := podAt("web", c.addr)
 		pod.MTU = c.mtu
-		if got := outdatedReason(pod, enginetest.Plan); got != c.want {
+		if got := outdatedReason(pod, &enginetest.Plan); got != c.want {
 			t.Errorf("%+v gives %q", c, got)
 		}
 	}
@@ -40,11 +40,12 @@ func TestChangeToAPodTouchesOnlyItsOwnFlows(t *testing.T) {
 		rig, script := enginetest.NewRig(), &enginetest.Script{}
 		script.Add(func(in *engine.Inputs, _ *engine.Wants) { in.Plan = enginetest.Plan })
 		rig.Start(t, script)
-		var wanted ports
+		var before []pods.Pod
 		// change returns the flows that it takes to get to a list of pods.
 		change := func(list ...pods.Pod) (added, deleted []string) {
 			rig.Change(func(m *enginetest.Model) { m.Bundles = nil })
-			rig.Do(script, func(_ *engine.Inputs, wants *engine.Wants) { wanted.update(list, wants) })
+			rig.Do(script, func(_ *engine.Inputs, wants *engine.Wants) { updatePorts(before, list, wants) })
+			before = list
 			for _, bundle := range rig.Switch.Model().Bundles {
 				for _, flow := range bundle.Add {
 					added = append(added, flow.String())

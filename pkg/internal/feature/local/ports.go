@@ -10,29 +10,36 @@ import (
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
-// ports has, by link, the pods whose ports the engine has been asked for.
-type ports map[string]pods.Pod
-
-// update asks for the ports of new and changed pods, and withdraws those of pods that are gone.
-func (p *ports) update(list []pods.Pod, wants *engine.Wants) {
-	old := *p
-	next := make(ports, len(list))
-	for _, pod := range list {
-		next[pod.Link] = pod
-		if before, existed := old[pod.Link]; !existed || !samePort(before, pod) {
+// updatePorts asks for the ports of new and changed pods, and withdraws those of pods that are gone.
+func updatePorts(before, now []pods.Pod, wants *engine.Wants) {
+	// Both lists are in order, and usually differ in one pod.
+	for len(before) > 0 && len(now) > 0 && samePort(before[0], now[0]) {
+		before, now = before[1:], now[1:]
+	}
+	for len(before) > 0 && len(now) > 0 && samePort(before[len(before)-1], now[len(now)-1]) {
+		before, now = before[:len(before)-1], now[:len(now)-1]
+	}
+	gone := map[string]pods.Pod{}
+	for _, pod := range before {
+		gone[pod.Link] = pod
+	}
+	for _, pod := range now {
+		if old, existed := gone[pod.Link]; !existed || !samePort(old, pod) {
 			wants.SetPort(portOf(pod))
 		}
+		delete(gone, pod.Link)
 	}
-	for link := range old {
-		if _, exists := next[link]; !exists {
-			wants.RemovePort(link)
-		}
+	for link := range gone {
+		wants.RemovePort(link)
 	}
-	*p = next
 }
 
 func samePort(a, b pods.Pod) bool {
-	return a.Index == b.Index && a.Name == b.Name && a.Bandwidth == b.Bandwidth && slices.Equal(a.Addresses, b.Addresses)
+	return a.Link == b.Link &&
+		a.Index == b.Index &&
+		a.Name == b.Name &&
+		a.Bandwidth == b.Bandwidth &&
+		slices.Equal(a.Addresses, b.Addresses)
 }
 
 func portOf(pod pods.Pod) engine.Port {

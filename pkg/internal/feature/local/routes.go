@@ -51,7 +51,7 @@ func (l *local) listPods(*http.Request) ([]api.Pod, error) {
 	list := []api.Pod{}
 	for _, pod := range l.registry.List() {
 		at, _ := state.Attachment(pod.Link)
-		problem := outdatedReason(pod, state.Plan)
+		problem := outdatedReason(pod, &state.Plan)
 		if at.MeterErr != nil {
 			problem = "runs without its bandwidth limits: " + at.MeterErr.Error()
 		}

@@ -3,6 +3,7 @@ package netpol
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -36,51 +37,79 @@ func (n *netpol) Admit(ctx context.Context, request api.AddRequest) error {
 	return unknown
 }
 
-// podKey is all that makes a pod the same to its policies.
+// waiter knows which pods' policies are not in force yet.
+type waiter struct {
+	// pods has those of the last compile, by link.
+	pods map[string]*waitingPod
+	// compiles counts those.
+	compiles int
+	// awaitList has the addresses of the pods whose policies wait for the list of all Pods.
+	awaitList []netip.Addr
+
+	// last is the last result of waiting, and lastFrom is what it followed from.
+	last     map[string]error
+	lastFrom waitingBasis
+}
+
+type waitingPod struct {
+	key podKey
+	// needs is the first version of the host's rules with the pod. It waits for
+	// that one, since in a busy cluster the host never has the latest.
+	needs hostVersion
+	// compile is the last that it was part of.
+	compile int
+}
+
+type waitingBasis struct {
+	compiles, podsVersion int
+	enforced              hostVersion
+}
+
+// podKey is all that makes a pod the same to its policies, beside its link.
 type podKey struct {
-	link, name, uid string
-	address         netip.Addr
+	name, uid string
+	address   netip.Addr
 }
 
 func keyOf(pod pods.Pod) podKey {
-	return podKey{link: pod.Link, name: pod.Name, uid: pod.UID, address: pod.Addresses[0]}
-}
-
-// waiter knows which pods' policies are not in force yet.
-type waiter struct {
-	// needs has the first version of the host's rules with each pod. A pod waits for
-	// that one, since in a busy cluster the host never has the latest.
-	needs map[podKey]hostVersion
-	// awaitList has the addresses of the pods whose policies wait for the list of all Pods.
-	awaitList []netip.Addr
+	return podKey{name: pod.Name, uid: pod.UID, address: pod.Addresses[0]}
 }
 
 // compiled takes the pods that a version of the rules was made for, and those of them that wait for the list of all Pods.
 func (w *waiter) compiled(list []pods.Pod, version hostVersion, awaitList []netip.Addr) {
-	needs := make(map[podKey]hostVersion, len(list))
-	for _, pod := range list {
-		first, known := w.needs[keyOf(pod)]
-		lackedPeers := slices.Contains(w.awaitList, pod.Addresses[0])
-		if !known || lackedPeers || first.store != version.store {
-			first = version
-		}
-		needs[keyOf(pod)] = first
+	if w.pods == nil {
+		w.pods = map[string]*waitingPod{}
 	}
-	w.needs = needs
+	w.compiles++
+	for _, pod := range list {
+		known := w.pods[pod.Link]
+		lackedPeers := slices.Contains(w.awaitList, pod.Addresses[0])
+		if known == nil || known.key != keyOf(pod) || lackedPeers || known.needs.store != version.store {
+			known = &waitingPod{key: keyOf(pod), needs: version}
+			w.pods[pod.Link] = known
+		}
+		known.compile = w.compiles
+	}
+	maps.DeleteFunc(w.pods, func(_ string, pod *waitingPod) bool { return pod.compile != w.compiles })
 	w.awaitList = awaitList
 }
 
 // waiting returns the pods whose policies are not in force, by link.
-func (w *waiter) waiting(list []pods.Pod, enforced hostVersion) map[string]error {
-	waiting := map[string]error{}
+func (w *waiter) waiting(list []pods.Pod, podsVersion int, enforced hostVersion) map[string]error {
+	basis := waitingBasis{compiles: w.compiles, podsVersion: podsVersion, enforced: enforced}
+	if w.last != nil && basis == w.lastFrom {
+		return w.last
+	}
+	w.last = map[string]error{}
+	w.lastFrom = basis
 	for _, pod := range list {
-		need, compiled := w.needs[keyOf(pod)]
+		compiled := w.pods[pod.Link]
 		switch {
 		case slices.Contains(w.awaitList, pod.Addresses[0]):
-			waiting[pod.Link] = errLacksLists
-		case !compiled || !enforced.includes(need):
-			waiting[pod.Link] = errNotInForce
+			w.last[pod.Link] = errLacksLists
+		case compiled == nil || compiled.key != keyOf(pod) || !enforced.includes(compiled.needs):
+			w.last[pod.Link] = errNotInForce
 		}
 	}
-	return waiting
+	return w.last
 }

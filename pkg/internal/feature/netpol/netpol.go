@@ -254,7 +254,8 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 		n.wantHostRules(in, result)
 	}
 
-	report := engine.Report{Incomplete: !n.loaded && !n.inherited, Waiting: n.waiter.waiting(in.Pods, n.hostHas)}
+	report := engine.Report{Incomplete: !n.loaded && !n.inherited}
+	report.Waiting = n.waiter.waiting(in.Pods, in.PodsVersion, n.hostHas)
 	n.reportOnWatches(&report)
 	n.reportAudit(in.Settings.Settings, &report)
 	for _, problem := range n.problems {

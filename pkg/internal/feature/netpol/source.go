@@ -89,6 +89,7 @@ func (s *source) compile(in *engine.Inputs) (policy.Update, error) {
 		subnets, _ := in.Cluster.Routed()
 		return subnets
 	}
+	node.Pods = make([]policy.Local, 0, len(in.Pods))
 	for _, pod := range in.Pods {
 		node.Pods = append(node.Pods, policy.Local{Name: pod.Name, UID: pod.UID, Addresses: pod.Addresses})
 	}

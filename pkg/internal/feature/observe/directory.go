@@ -12,6 +12,7 @@ import (
 	"github.com/plait-net/plait/pkg/api"
 	"github.com/plait-net/plait/pkg/internal/cluster"
 	"github.com/plait-net/plait/pkg/internal/engine"
+	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
 // portProtocols has those with ports, by their name in a call.
@@ -27,19 +28,20 @@ type directory struct {
 	mu sync.Mutex
 	// isolations spares each packet of a flood a look at all policies. It is emptied with each tick.
 	isolations map[isolationKey]isolation
+
+	// These belong to the engine's goroutine. local indexes the pods of that version when it is first called.
+	local       func() map[netip.Addr]*pods.Pod
+	podsVersion int
 }
 
 // knowledge is what the other features knew at one step. It is never changed.
 type knowledge struct {
+	self     string
 	cluster  *cluster.View
 	services engine.Services
 	policies engine.Policies
-	local    func() localPods
-}
-
-type localPods struct {
-	byAddress map[netip.Addr]api.Party
-	byPort    map[openflow.Port]api.Party
+	local    func() map[netip.Addr]*pods.Pod
+	attached map[string]engine.Attachment
 }
 
 type isolationKey struct {
@@ -60,21 +62,29 @@ func newDirectory(self string, list podLister) *directory {
 
 // follow is called on the engine's goroutine.
 func (d *directory) follow(in *engine.Inputs, result engine.Result) {
-	pods, attached := in.Pods, result.Attached
-	index := func() localPods {
-		local := localPods{byAddress: map[netip.Addr]api.Party{}, byPort: map[openflow.Port]api.Party{}}
-		for _, pod := range pods {
-			party := api.Party{Address: pod.Addresses[0], Kind: api.PartyPod, Name: pod.Name, Node: d.self}
-			for _, addr := range pod.Addresses {
-				local.byAddress[addr] = party
-			}
-			if at, isAttached := attached[pod.Link]; isAttached {
-				local.byPort[at.Number] = party
-			}
-		}
-		return local
+	if d.local == nil || d.podsVersion != in.PodsVersion {
+		d.podsVersion = in.PodsVersion
+		list := in.Pods
+		d.local = sync.OnceValue(func() map[netip.Addr]*pods.Pod { return byAddress(list) })
 	}
-	d.known.Store(&knowledge{cluster: in.Cluster, services: in.Services, policies: in.Policies, local: sync.OnceValue(index)})
+	d.known.Store(&knowledge{
+		self:     d.self,
+		cluster:  in.Cluster,
+		services: in.Services,
+		policies: in.Policies,
+		local:    d.local,
+		attached: result.Attached,
+	})
+}
+
+func byAddress(list []pods.Pod) map[netip.Addr]*pods.Pod {
+	index := make(map[netip.Addr]*pods.Pod, len(list))
+	for i, pod := range list {
+		for _, addr := range pod.Addresses {
+			index[addr] = &list[i]
+		}
+	}
+	return index
 }
 
 func (d *directory) tick() {
@@ -128,10 +138,8 @@ func (d *directory) nameAtOnce(call api.Call) api.Call {
 }
 
 func (k *knowledge) identify(p api.Party) api.Party {
-	if pod, isLocal := k.local().byAddress[p.Address]; isLocal {
-		pod.Address = p.Address
-		pod.Port = p.Port
-		return pod
+	if pod := k.local()[p.Address]; pod != nil {
+		return api.Party{Address: p.Address, Port: p.Port, Kind: api.PartyPod, Name: pod.Name, Node: k.self}
 	}
 	if k.cluster == nil || !p.Address.IsValid() {
 		return p
@@ -157,10 +165,16 @@ func (d *directory) behind(port uint16) map[netip.AddrPort]bool {
 	return nil
 }
 
-// podOn returns the pod that has a port of the switch, or the zero Party.
+// podOn returns the pod that has a port of the switch, or the zero Party. The meters bound how often it searches.
 func (d *directory) podOn(port openflow.Port) api.Party {
-	if k := d.known.Load(); k != nil {
-		return k.local().byPort[port]
+	k := d.known.Load()
+	if k == nil {
+		return api.Party{}
+	}
+	for _, pod := range k.local() {
+		if at, isAttached := k.attached[pod.Link]; isAttached && at.Number == port {
+			return k.identify(api.Party{Address: pod.Addresses[0]})
+		}
 	}
 	return api.Party{}
 }

@@ -37,8 +37,9 @@ func (o *observe) recordCopy(packet openflow.PacketIn) {
 	event.Decisions = o.directory.decisions(c.Met)
 
 	sender := flows.Sender{Port: c.Port, Address: event.Source.Address}
-	if pod := o.directory.podOn(c.Port); !c.SharedPort {
+	if !c.SharedPort {
 		// The port says who has sent it, whichever address it bears.
+		pod := o.directory.podOn(c.Port)
 		pod.Address = event.Source.Address
 		pod.Port = event.Source.Port
 		event.Source = pod
