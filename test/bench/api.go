@@ -16,6 +16,7 @@ import (
 func (b *bench) api() {
 	l := lab.Start(b, lab.Spec{Kubernetes: true, Flags: debug}, "east")
 	n, members := l.Nodes[0], lab.Phantoms(0, peers)
+	linkToAPI(l, n)
 	l.Register(members[:50]...)
 	amongFew := show("one join among 50, from event until committed", "ms", b.loneJoins(l, 50))
 	n.Agent.Stop(syscall.SIGTERM)
@@ -126,4 +127,14 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 		b.report.atMost("restart "+how+", peak memory, MiB", show("restart "+how+", peak memory", "MiB", againMemory[i]), 50)
 	}
 	b.report.atMost("restart, flows changed", float64(changed), 0)
+}
+
+// linkToAPI gives a node a link of its own to the API server. Its uplink is a userspace bridge,
+// which would take more processor time for a long list than the server and the agent together.
+func linkToAPI(l *lab.Lab, n *lab.Node) {
+	l.Underlay.Run(`ip link add api up type veth peer name api netns %s
+		ip address add 203.0.113.0/31 dev api`, n.Path())
+	n.Run(`ip link set api up
+		ip address add 203.0.113.1/31 dev api
+		ip route add %s via 203.0.113.0`, lab.Router)
 }

@@ -37,6 +37,7 @@ func (b *bench) flannel() {
 	l := lab.New(b, lab.Spec{Kubernetes: true})
 	east, west := l.AddNode("east"), l.AddBareNode("west")
 	west.Address()
+	linkToAPI(l, east)
 	// The phantoms' subnets lie in the same network, which flannel needs to be told.
 	config := lab.FlannelConfig{Network: netip.MustParsePrefix("10.0.0.0/8")}
 	plait := &contender{name: "Plait", node: east}

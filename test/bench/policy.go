@@ -78,6 +78,7 @@ func remotePod(i int) *corev1.Pod {
 func (b *bench) policy() {
 	l := lab.Start(b, lab.Spec{Kubernetes: true, Flags: debug}, "east")
 	n := l.Nodes[0]
+	linkToAPI(l, n)
 	for i := range namespaces {
 		l.API.Namespace(namespaceOf(i), map[string]string{"team": fmt.Sprint("team-", i%teams)})
 	}
