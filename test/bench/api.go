@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bufio"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"strings"
@@ -66,6 +68,26 @@ func (b *bench) list(l *lab.Lab, path string, least int64) (took float64) {
 	})
 }
 
+// stream is list for the events with which a watch begins under WatchList. They cost the server more than a list does.
+func (b *bench) stream(l *lab.Lab, path string, objects int) (took float64) {
+	b.quiet(l.Nodes[0], l.API.Server)
+	ctx := lab.Context(b)
+	return timed(func() {
+		request := l.API.Client.Get().AbsPath(path).Param("watch", "true").Param("allowWatchBookmarks", "true")
+		request.Param("sendInitialEvents", "true").Param("resourceVersionMatch", "NotOlderThan")
+		stream, err := request.SetHeader("Accept", runtime.ContentTypeProtobuf).Stream(ctx)
+		lab.Must(b, err)
+		defer stream.Close()
+		events := bufio.NewReaderSize(stream, 32<<10)
+		for range objects {
+			var size uint32
+			lab.Must(b, binary.Read(events, binary.BigEndian, &size))
+			_, err := events.Discard(int(size))
+			lab.Must(b, err)
+		}
+	})
+}
+
 // listed returns how many bytes of Nodes the API server has sent in lists.
 func (b *bench) listed(l *lab.Lab) (bytes float64) {
 	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(b))
@@ -99,11 +121,12 @@ func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float
 func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 	n := l.Nodes[0]
 	floorOnce := b.floorOf(n, members)
-	var floor, list samples
+	var floor, list, stream samples
 	var cold, coldReady, memory, again, againMemory [2]samples
 	changed := 0
 	for range b.rounds {
 		floor, list = append(floor, floorOnce()), append(list, b.list(l, "/api/v1/nodes", 8000*peers))
+		stream = append(stream, b.stream(l, "/api/v1/nodes", peers))
 		for i, watchList := range []bool{false, true} {
 			n.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
 			took := b.start(l, watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
@@ -117,12 +140,17 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 			n.Agent.Stop(syscall.SIGTERM)
 		}
 	}
-	least := show("reading the protobuf list of 5,000 Nodes", "ms", list) + show("5,000 peers: the floor", "ms", floor)
+	floorTime := show("5,000 peers: the floor", "ms", floor)
+	reading := []float64{
+		show("reading 5,000 Nodes with a list", "ms", list),
+		show("reading 5,000 Nodes with WatchList", "ms", stream),
+	}
 	for i, how := range []string{"with a list", "with WatchList"} {
 		inSwitch := show("cold start "+how+", from exec until in the switch", "ms", cold[i])
-		b.report.ratioAtMost("cold start "+how+", ms, over list + floor", inSwitch, least, 1.25)
+		b.report.ratioAtMost("cold start "+how+", ms, over reading + floor", inSwitch, reading[i]+floorTime, 1.25)
 		ready := show("cold start "+how+", until ready", "ms", coldReady[i])
-		b.report.ratioAtMost("restart "+how+", ms, over a cold start", show("restart "+how+", until ready", "ms", again[i]), ready, 1)
+		readyAgain := show("restart "+how+", until ready", "ms", again[i])
+		b.report.ratioAtMost("restart "+how+", ms, over a cold start", readyAgain, ready, 1)
 		b.report.atMost("cold start "+how+", peak memory, MiB", show("cold start "+how+", peak memory", "MiB", memory[i]), 35)
 		b.report.atMost("restart "+how+", peak memory, MiB", show("restart "+how+", peak memory", "MiB", againMemory[i]), 50)
 	}

@@ -101,7 +101,8 @@ func (b *bench) linuxBridge() *circuit {
 		conf = `{"cniVersion": "1.0.0", "name": "stock", "plugins": [{"type": "bridge", "isDefaultGateway": true, "mtu": 1450,
 			"ipam": {"type": "host-local", "ranges": [[{"subnet": "%s"}]]}}]}`
 		network = `sysctl -qw net.ipv4.ip_forward=1
-			ip link add vxlan0 address 02:00:00:00:04:0%[1]d up type vxlan id 1 dstport 4789 local %[2]s dev eth0 nolearning noudpcsum
+			ip link add vxlan0 address 02:00:00:00:04:0%[1]d up \
+				type vxlan id 1 dstport 4789 local %[2]s dev eth0 nolearning noudpcsum
 			ip neighbour add %[5]s lladdr 02:00:00:00:04:0%[3]d dev vxlan0
 			bridge fdb add 02:00:00:00:04:0%[3]d dev vxlan0 dst %[4]s
 			ip route add %[6]s via %[5]s dev vxlan0 onlink
