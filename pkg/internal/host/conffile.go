@@ -33,6 +33,14 @@ type confFile struct {
 	// broken is the text that could not be parsed, first seen at brokenSince.
 	broken      []byte
 	brokenSince time.Time
+
+	// right is what the last look found, if that needed no change. It spares the next look the parser.
+	right judgedConf
+}
+
+type judgedConf struct {
+	text string
+	own  ownEntries
 }
 
 // keep writes the file only if Plait's entries in it are wrong, however it is formatted.
@@ -43,6 +51,12 @@ func (c *confFile) keep(path string, own ownEntries, out *keep.Outcome) error {
 		return err
 	}
 	mode := c.modeFor(path)
+	if !missing && c.right == (judgedConf{text: string(text), own: own}) {
+		c.lastMode = mode
+		tightenMode(path, mode, out)
+		return nil
+	}
+	c.right = judgedConf{}
 	have, parseErr := parseObject(text)
 	unparsable := parseErr != nil && !missing
 	if unparsable && c.mayBeHalfWritten(text) {
@@ -61,6 +75,7 @@ func (c *confFile) keep(path string, own ownEntries, out *keep.Outcome) error {
 	c.lastGood = want
 	c.lastMode = mode
 	if reflect.DeepEqual(have, want) {
+		c.right = judgedConf{text: string(text), own: own}
 		tightenMode(path, mode, out)
 		return nil
 	}

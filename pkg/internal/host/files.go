@@ -40,12 +40,12 @@ func fileMatches(path string, content io.Reader, mode fs.FileMode) bool {
 		return false
 	}
 	defer file.Close()
-	return sameContent(file, content)
+	// A plugin takes many megabytes, and a drop-in a few bytes.
+	const largestChunk = 32 << 10
+	return sameContent(file, content, min(info.Size()+1, largestChunk))
 }
 
-// sameContent compares in chunks, since a plugin takes many megabytes.
-func sameContent(have, want io.Reader) bool {
-	const chunkSize = 32 << 10
+func sameContent(have, want io.Reader, chunkSize int64) bool {
 	haveChunk := make([]byte, chunkSize)
 	wantChunk := make([]byte, chunkSize)
 	for {

@@ -29,6 +29,9 @@ type announcer struct {
 	reconciler *keep.Reconciler[announcement]
 
 	node *kube.Self
+	// settingsHash is that of one version of the settings.
+	settingsHash    string
+	settingsVersion int
 	// underlay is where tunnels should end. The Node needs an annotation for it only if it is ours.
 	underlay       netip.Addr
 	underlayIsOurs bool
@@ -50,8 +53,12 @@ func newAnnouncer(deps feature.Deps) *announcer {
 	return a
 }
 
-func (a *announcer) learn(node *kube.Self, planner *planner) {
-	a.node = node
+func (a *announcer) learn(in *engine.Inputs, planner *planner) {
+	if a.settingsVersion != in.SettingsVersion {
+		a.settingsVersion = in.SettingsVersion
+		a.settingsHash = in.Settings.Hash()
+	}
+	a.node = in.Node
 	a.underlay = planner.underlay
 	a.underlayIsOurs = planner.underlayIsOurs
 }
@@ -67,7 +74,7 @@ func (a *announcer) follow(state *engine.State) {
 	}
 	// These tell of settings that are in force, and the host follows them a moment after the switch.
 	if state.Converged && a.said.tunnel.Valid() {
-		want[api.AnnotationSettings] = state.Settings.Hash()
+		want[api.AnnotationSettings] = a.settingsHash
 		want[api.AnnotationMTU] = strconv.Itoa(state.Plan.MTU)
 	}
 	if a.said.tunnel.Valid() {

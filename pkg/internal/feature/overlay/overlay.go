@@ -96,7 +96,7 @@ func (o *overlay) Report(in *engine.Inputs, result engine.Result) engine.Report 
 	if result.Programmed && o.host.mayConfigure() {
 		o.wantHost(in)
 	}
-	o.announcer.learn(in.Node, o.planner)
+	o.announcer.learn(in, o.planner)
 	if result.InSync && o.peers.loaded() {
 		o.tellPeers(in)
 	}
