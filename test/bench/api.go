@@ -148,6 +148,9 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 	for i, how := range []string{"with a list", "with WatchList"} {
 		inSwitch := show("cold start "+how+", from exec until in the switch", "ms", cold[i])
 		b.report.ratioAtMost("cold start "+how+", ms, over reading + floor", inSwitch, reading[i]+floorTime, 1.25)
+		if i > 0 {
+			b.report.ratioAtMost("the same, over a plain list + floor", inSwitch, reading[0]+floorTime, 1.25)
+		}
 		ready := show("cold start "+how+", until ready", "ms", coldReady[i])
 		readyAgain := show("restart "+how+", until ready", "ms", again[i])
 		b.report.ratioAtMost("restart "+how+", ms, over a cold start", readyAgain, ready, 1)

@@ -25,6 +25,8 @@ type contender struct {
 	clear func()
 
 	cold, busy, catchUp, memory samples
+	// switchMemory is that of OVS's two daemons, on Plait's node.
+	switchMemory samples
 }
 
 // flannel runs the agent and a real flanneld in turn, among the same Nodes. Both are timed from
@@ -71,8 +73,10 @@ func (b *bench) flannel() {
 	b.report.ratio("processor time for that, ms, over flannel's", ours, theirs)
 	ours, theirs = compare("Catching up on 1,000 joins", "ms", plait.catchUp, flannel.catchUp)
 	b.report.ratioAtMost("catching up on 1,000 joins, ms, over flannel's", ours, theirs, aim)
-	ours, theirs = compare("Peak memory among 6,000 Nodes", "MiB", plait.memory, flannel.memory)
+	ours, theirs = compare("The daemon's peak memory among 6,000 Nodes, without OVS", "MiB", plait.memory, flannel.memory)
 	b.report.ratio("peak memory, MiB, over flannel's", ours, theirs)
+	withSwitch := ours + show("OVS's peak memory beside Plait", "MiB", plait.switchMemory)
+	b.report.ratio("the same with OVS", withSwitch, theirs)
 }
 
 // announceBoth gives a Node what flannel and Plait each announce.
@@ -113,6 +117,7 @@ func (b *bench) contend(l *lab.Lab, c *contender) {
 	}))
 	c.memory = append(c.memory, b.peakOf(daemon))
 	if daemon == n.Agent {
+		c.switchMemory = append(c.switchMemory, b.peakOf(n.Vswitchd)+b.peakOf(n.Database))
 		b.verifyWire(n, flows.WireTunnel, peers+lateJoins+1)
 	}
 

@@ -64,6 +64,10 @@ func main() {
 			}
 		}
 		b.report.summarise()
+		if *chart != "" && len(b.report.contests) == 0 {
+			fmt.Fprintln(os.Stderr, "there is nothing to draw without the part flannel or services")
+			return 1
+		}
 		if *chart != "" {
 			if err := os.WriteFile(*chart, b.report.chart(), 0o644); err != nil {
 				fmt.Fprintln(os.Stderr, err)

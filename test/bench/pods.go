@@ -69,21 +69,29 @@ func (b *bench) crowd() {
 		amongFew = append(amongFew, b.visit(few))
 		amongMany = append(amongMany, b.visit(many))
 	}
-	baseline := show("ADD and DEL among 50 pods: the agent's processor time", "ms", amongFew)
-	result := show("ADD and DEL among 500 pods: the agent's processor time", "ms", amongMany)
-	b.report.ratioAtMost("processor time for ADD and DEL, ms, 500 pods over 50", result, baseline, 1.5)
+	show("ADD and DEL among 50 pods: the agent's processor time", "ms", amongFew)
+	show("ADD and DEL among 500 pods: the agent's processor time", "ms", amongMany)
+	// A median would leave out the rounds that pay for collecting the others' garbage.
+	b.report.ratioAtMost("mean processor time for ADD and DEL, ms, 500 pods over 50", amongMany.mean(), amongFew.mean(), 1.5)
 }
 
 // visit adds a pod and deletes it, and returns the milliseconds of processor time that the agent needs for all that follows.
 func (b *bench) visit(n *lab.Node) float64 {
 	pod := n.Sandbox("visitor")
 	defer pod.Destroy()
-	b.awaitIdle(n.Agent)
+	settle := func() {
+		lab.Eventually(b, "ovs-vswitchd has followed its database", func() error {
+			numbers := strings.Fields(n.Vsctl("get Open_vSwitch . next_cfg cur_cfg"))
+			return lab.Expect(numbers[0] == numbers[1], "it has %v", numbers)
+		})
+		b.awaitIdle(n.Agent)
+	}
+	settle()
 	before := b.busy(n.Agent)
 	lab.Must(b, pod.Add())
-	b.awaitIdle(n.Agent)
+	settle()
 	lab.Must(b, pod.Del())
-	b.awaitIdle(n.Agent)
+	settle()
 	return b.busy(n.Agent) - before
 }
 

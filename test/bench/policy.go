@@ -134,6 +134,9 @@ func (b *bench) relabelFloor(l *lab.Lab) float64 {
 	without := heldFlows(n)
 	n.Agent.Stop(syscall.SIGTERM)
 	changes := difference(without, with)
+	// The pod's policy has 1,100 remote peers at most, and each needs a flow. The rest is for the pod and its rules.
+	const mostNeeded = 1150
+	lab.Must(b, lab.Expect(changes.Len() <= mostNeeded, "the label changes %d flows", changes.Len()))
 	join, leave := b.encode(n, changes), b.encode(n, difference(with, without))
 	var took samples
 	for range b.rounds {

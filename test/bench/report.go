@@ -14,6 +14,14 @@ func (s samples) median() float64 {
 	return (sorted[(len(s)-1)/2] + sorted[len(s)/2]) / 2
 }
 
+func (s samples) mean() float64 {
+	var sum float64
+	for _, value := range s {
+		sum += value
+	}
+	return sum / float64(len(s))
+}
+
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
 // timed returns how many milliseconds f takes.

@@ -18,18 +18,24 @@ func (b *bench) restart() {
 	n.WaitPeers(peers)
 	n.Agent.Stop(syscall.SIGTERM)
 	bundle := b.encode(n, openflow.Changes{Add: peerFlows(members)})
-	restartSwitch := func() time.Time {
-		n.Vswitchd.Stop(syscall.SIGKILL)
+	// startSwitch returns when it first answers, and adds how long that took to some samples.
+	startSwitch := func(took *samples) time.Time {
 		n.StartVswitchd()
-		return b.awaitSwitch(n)
+		began := time.Now()
+		answered := b.awaitSwitch(n)
+		*took = append(*took, milliseconds(answered.Sub(began)))
+		return answered
 	}
 
-	var floor, idleFloor, plait, starting samples
+	var floor, idleFloor, plait, startAlone, startWithAgent samples
 	for range b.rounds {
-		answered := restartSwitch()
+		n.Vswitchd.Stop(syscall.SIGKILL)
+		answered := startSwitch(&startAlone)
 		b.replayAfter(n, bundle, func() {})
 		floor = append(floor, milliseconds(time.Since(answered)))
-		restartSwitch()
+
+		n.Vswitchd.Stop(syscall.SIGKILL)
+		startSwitch(&startAlone)
 		idleFloor = append(idleFloor, b.replay(n, bundle))
 
 		n.StartAgent()
@@ -38,20 +44,19 @@ func (b *bench) restart() {
 		n.WaitStatus("has noticed", func(s api.Status) error { return lab.Expect(s.SwitchDown, "not yet") })
 		b.quiet(n)
 		offset := len(n.Agent.Log())
-		n.StartVswitchd()
-		began := time.Now()
-		answered = b.awaitSwitch(n)
-		starting = append(starting, milliseconds(answered.Sub(began)))
+		answered = startSwitch(&startWithAgent)
 		plait = append(plait, milliseconds(b.logged(n, offset, peersCommitted(peers)).Sub(answered)))
 		b.verify(n, members, true)
 		n.Agent.Stop(syscall.SIGTERM)
 	}
-	show("ovs-vswitchd, from exec until it answers", "ms", starting)
+	alone := show("ovs-vswitchd, from exec until it answers", "ms", startAlone)
+	withAgent := show("the same beside an agent", "ms", startWithAgent)
 	floorTime := show("all flows of 5,000 peers: the floor, sent at once", "ms", floor)
 	idleFloorTime := show("all flows of 5,000 peers: the floor, once the switch is idle", "ms", idleFloor)
 	plaitTime := show("all flows of 5,000 peers: Plait, until they are back", "ms", plait)
 	b.report.ratioAtMost("flows back after a restart of OVS, ms, over the floor", plaitTime, floorTime, 1.3)
 	b.report.ratio("the same, over the floor of an idle switch", plaitTime, idleFloorTime)
+	b.report.ratio("the same, both from exec", withAgent+plaitTime, alone+floorTime)
 }
 
 // awaitSwitch returns when the bridge first answers.

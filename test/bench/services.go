@@ -81,7 +81,7 @@ func (b *bench) chartServices(plait, proxy proxyResult) {
 	services := fmt.Sprintf("%d Services", b.scale.count)
 	add("Processor time to load "+services, "s", plait.loadSeconds, proxy.loadSeconds)
 	add("One change among "+services, "ms", plait.change[fromPod], proxy.change[fromPod])
-	add("Peak memory with "+services, "MiB", plait.peak, proxy.peak)
+	add("The daemon's peak memory with "+services+", without OVS", "MiB", plait.peak, proxy.peak)
 }
 
 func showRatios(plait, baseline proxyResult) {
