@@ -26,6 +26,7 @@ func FuzzListReadsInPiecesAsItDoesWhole(f *testing.F) {
 		"- a: 1\n- b: 2\n\n# comment\n- c:\n  - 3\n",
 		"# comment\n---\n- a\n- b\n---\n",
 		"- a\n---\n- b\n",
+		"- a\n---\nb\n",
 		"- a\n...\n- b\n",
 		"- \"a\n- b\"\n- c\n",
 		"- |\n  a\n- b\n",
