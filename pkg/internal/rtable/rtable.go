@@ -1,5 +1,5 @@
 // Package rtable reads and writes the kernel's routes, thousands at a time. Package netlink
-// takes several system calls for each, and that was a third of a start among 5,000 nodes.
+// takes several system calls for each, which adds up with a route for every node.
 package rtable
 
 import (
