@@ -3,6 +3,7 @@ package ovs
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/plait-net/plait/ovs/ovsdb"
@@ -34,4 +35,23 @@ func TestRowsFollowTheirDifferences(t *testing.T) {
 			t.Errorf("after %s, the row is %q, want %q: %v", step.diff, got, step.want, err)
 		}
 	}
+}
+
+// A difference names the members that have come or gone, so the same one twice brings back those from before.
+func FuzzMembers(f *testing.F) {
+	f.Add([]byte(`["set", [["uuid", "b"], ["uuid", "c"]]]`))
+	f.Add([]byte(`["uuid", "a"]`))
+	f.Fuzz(func(t *testing.T, diff []byte) {
+		var changed ovsdb.Set[ovsdb.UUID]
+		ports := members[ovsdb.UUID]{"a", "b"}
+		if json.Unmarshal(diff, &ports) != nil || json.Unmarshal(diff, &changed) != nil {
+			return
+		}
+		err := json.Unmarshal(diff, &ports)
+		slices.Sort(ports)
+		noneTwice := len(slices.Compact(slices.Sorted(slices.Values(changed)))) == len(changed)
+		if err != nil || noneTwice && fmt.Sprint(ports) != "[a b]" {
+			t.Errorf("%s twice leaves %v: %v", diff, ports, err)
+		}
+	})
 }
