@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/plait-net/plait/pkg/api"
+	"github.com/plait-net/plait/pkg/internal/nlattr"
 	"github.com/plait-net/plait/pkg/internal/pods"
 )
 
@@ -203,33 +204,16 @@ func linkIndexOf(data []byte) uint32 {
 
 // linkNameOf returns the name in a link message, or "".
 func linkNameOf(data []byte) string {
-	attribute := findAttribute(data, unix.SizeofIfInfomsg, unix.IFLA_IFNAME)
+	attribute := nlattr.Find(data, unix.SizeofIfInfomsg, unix.IFLA_IFNAME)
 	return unix.ByteSliceToString(attribute)
 }
 
 // destinationOf returns the destination in a route message, or the invalid prefix for a default route.
 func destinationOf(data []byte) netip.Prefix {
-	attribute := findAttribute(data, unix.SizeofRtMsg, unix.RTA_DST)
+	attribute := nlattr.Find(data, unix.SizeofRtMsg, unix.RTA_DST)
 	addr, ok := netip.AddrFromSlice(attribute)
 	if !ok {
 		return netip.Prefix{}
 	}
 	return netip.PrefixFrom(addr, int(data[routeDstLengthOffset]))
-}
-
-// findAttribute returns the value of one of the attributes that follow a message's header, or nil.
-func findAttribute(data []byte, headerLength int, kind uint16) []byte {
-	if len(data) < headerLength {
-		return nil
-	}
-	attributes, err := netlink.NewAttributeDecoder(data[headerLength:])
-	if err != nil {
-		return nil
-	}
-	for attributes.Next() {
-		if attributes.Type() == kind {
-			return attributes.Bytes()
-		}
-	}
-	return nil
 }

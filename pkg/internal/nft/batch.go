@@ -9,6 +9,8 @@ import (
 	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/pkg/internal/nlattr"
 )
 
 // batch is one transaction on one table. The nftables library's own cannot take the
@@ -223,12 +225,12 @@ func (e element) appendRange(list []byte) []byte {
 
 // appendSetElement adds a key, followed by further attributes if there are any.
 func appendSetElement(list, key, more []byte) []byte {
-	list, element := startAttribute(list, unix.NFTA_LIST_ELEM|unix.NLA_F_NESTED)
-	list, keyStart := startAttribute(list, unix.NFTA_SET_ELEM_KEY|unix.NLA_F_NESTED)
-	list, value := startAttribute(list, unix.NFTA_DATA_VALUE)
-	list = endAttribute(append(list, key...), value)
-	list = endAttribute(list, keyStart)
-	return endAttribute(append(list, more...), element)
+	list, element := nlattr.Start(list, unix.NFTA_LIST_ELEM|unix.NLA_F_NESTED)
+	list, keyStart := nlattr.Start(list, unix.NFTA_SET_ELEM_KEY|unix.NLA_F_NESTED)
+	list, value := nlattr.Start(list, unix.NFTA_DATA_VALUE)
+	list = nlattr.End(append(list, key...), value)
+	list = nlattr.End(list, keyStart)
+	return nlattr.End(append(list, more...), element)
 }
 
 // finish ends the transaction, and returns all of it. Only its last change is acknowledged.

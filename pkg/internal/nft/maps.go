@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/pkg/internal/nlattr"
 )
 
 // Map is a set or map of one family, in a table that an Editor keeps. Unlike a Set, it does not hold its elements.
@@ -100,16 +102,16 @@ type Element struct {
 }
 
 func (e Element) appendKey(encoded []byte) []byte {
-	encoded, key := startAttribute(encoded, unix.NFTA_SET_ELEM_KEY|unix.NLA_F_NESTED)
-	encoded, value := startAttribute(encoded, unix.NFTA_DATA_VALUE)
+	encoded, key := nlattr.Start(encoded, unix.NFTA_SET_ELEM_KEY|unix.NLA_F_NESTED)
+	encoded, value := nlattr.Start(encoded, unix.NFTA_DATA_VALUE)
 	encoded = appendAddress(encoded, e.Target.Address.Addr())
-	encoded = pad(append(encoded, e.Target.Protocol))
+	encoded = nlattr.Pad(append(encoded, e.Target.Protocol))
 	encoded = appendPort(encoded, e.Target.Address.Port())
 	if e.Map.kind == kindTargetEndpoints {
 		encoded = binary.NativeEndian.AppendUint32(encoded, e.Index)
 	}
-	encoded = endAttribute(encoded, value)
-	return endAttribute(encoded, key)
+	encoded = nlattr.End(encoded, value)
+	return nlattr.End(encoded, key)
 }
 
 // appendData adds what the key leads to, if anything.
@@ -122,12 +124,12 @@ func (e Element) appendData(encoded []byte) []byte {
 			text(unix.NFTA_VERDICT_CHAIN, e.Chain))
 		return append(encoded, nested(unix.NFTA_SET_ELEM_DATA, verdict)...)
 	case kindTargetEndpoints:
-		encoded, data := startAttribute(encoded, unix.NFTA_SET_ELEM_DATA|unix.NLA_F_NESTED)
-		encoded, value := startAttribute(encoded, unix.NFTA_DATA_VALUE)
+		encoded, data := nlattr.Start(encoded, unix.NFTA_SET_ELEM_DATA|unix.NLA_F_NESTED)
+		encoded, value := nlattr.Start(encoded, unix.NFTA_DATA_VALUE)
 		encoded = appendAddress(encoded, e.Endpoint.Addr())
 		encoded = appendPort(encoded, e.Endpoint.Port())
-		encoded = endAttribute(encoded, value)
-		return endAttribute(encoded, data)
+		encoded = nlattr.End(encoded, value)
+		return nlattr.End(encoded, data)
 	}
 	return encoded
 }
@@ -142,5 +144,5 @@ func appendAddress(encoded []byte, addr netip.Addr) []byte {
 }
 
 func appendPort(encoded []byte, port uint16) []byte {
-	return pad(binary.BigEndian.AppendUint16(encoded, port))
+	return nlattr.Pad(binary.BigEndian.AppendUint16(encoded, port))
 }

@@ -5,6 +5,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/pkg/internal/nlattr"
 )
 
 // Transaction is a list of changes to an Editor's table. Each thing must be added
@@ -99,17 +101,17 @@ func (t *Transaction) startElement(kind uint16, flags netlink.HeaderFlags, of Ma
 		b.add(kind, flags)
 		b.encoded = appendText(b.encoded, unix.NFTA_SET_ELEM_LIST_SET, of.name)
 		t.list = elementList{kind: kind, of: of, owner: b.owner}
-		b.encoded, t.list.start = startAttribute(b.encoded, unix.NFTA_SET_ELEM_LIST_ELEMENTS|unix.NLA_F_NESTED)
+		b.encoded, t.list.start = nlattr.Start(b.encoded, unix.NFTA_SET_ELEM_LIST_ELEMENTS|unix.NLA_F_NESTED)
 	}
-	b.encoded, start = startAttribute(b.encoded, unix.NFTA_LIST_ELEM|unix.NLA_F_NESTED)
+	b.encoded, start = nlattr.Start(b.encoded, unix.NFTA_LIST_ELEM|unix.NLA_F_NESTED)
 	return start
 }
 
 // endElement completes the element at an offset, and the list and message around it.
 func (t *Transaction) endElement(start int) {
 	b := &t.batch
-	b.encoded = endAttribute(b.encoded, start)
-	b.encoded = endAttribute(b.encoded, t.list.start)
+	b.encoded = nlattr.End(b.encoded, start)
+	b.encoded = nlattr.End(b.encoded, t.list.start)
 	b.endMessage()
 	t.list.end = len(b.encoded)
 }

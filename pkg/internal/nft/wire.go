@@ -6,6 +6,8 @@ import (
 
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/pkg/internal/nlattr"
 )
 
 // headerLength is the size of struct nfgenmsg, with which every message begins.
@@ -40,48 +42,14 @@ func nested(kind uint16, attributes ...[]byte) []byte {
 	return attribute(kind|unix.NLA_F_NESTED, slices.Concat(attributes...))
 }
 
-// startAttribute adds the head of an attribute, and returns its offset for endAttribute.
-// These two and appendText make no garbage, which matters for a table of many elements.
-func startAttribute(encoded []byte, kind uint16) (longer []byte, start int) {
-	start = len(encoded)
-	encoded = binary.NativeEndian.AppendUint16(encoded, 0) // the length
-	return binary.NativeEndian.AppendUint16(encoded, kind), start
-}
-
-// endAttribute makes the attribute at an offset hold all that follows it.
-func endAttribute(encoded []byte, start int) []byte {
-	binary.NativeEndian.PutUint16(encoded[start:], uint16(len(encoded)-start))
-	return pad(encoded)
-}
-
-// pad adds zeros up to a multiple of four bytes, as both attributes and the fields of a key need.
-func pad(encoded []byte) []byte {
-	for len(encoded)%unix.NLA_ALIGNTO != 0 {
-		encoded = append(encoded, 0)
-	}
-	return encoded
-}
-
 func appendText(encoded []byte, kind uint16, value string) []byte {
-	encoded, start := startAttribute(encoded, kind)
+	encoded, start := nlattr.Start(encoded, kind)
 	encoded = append(encoded, value...)
 	encoded = append(encoded, 0)
-	return endAttribute(encoded, start)
+	return nlattr.End(encoded, start)
 }
 
 // findAttribute returns the value of one of a message's attributes, or nil.
 func findAttribute(message []byte, kind uint16) []byte {
-	if len(message) < headerLength {
-		return nil
-	}
-	attributes, err := netlink.NewAttributeDecoder(message[headerLength:])
-	if err != nil {
-		return nil
-	}
-	for attributes.Next() {
-		if attributes.Type() == kind {
-			return attributes.Bytes()
-		}
-	}
-	return nil
+	return nlattr.Find(message, headerLength, kind)
 }

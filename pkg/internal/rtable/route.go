@@ -5,6 +5,8 @@ import (
 	"net/netip"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/plait-net/plait/pkg/internal/nlattr"
 )
 
 // Route is an IPv4 or IPv6 route, as far as Plait sets one. Its gateway counts as being on its link.
@@ -68,7 +70,7 @@ func (r Route) append(b []byte) []byte {
 	if r.LockedMTU {
 		metrics = appendNumber(metrics, unix.RTAX_LOCK, mtuLock)
 	}
-	return appendAttribute(b, unix.RTA_METRICS, metrics)
+	return nlattr.Append(b, unix.RTA_METRICS, metrics)
 }
 
 // decode reports false for a route of another family, and for an entry of the kernel's cache.
@@ -87,7 +89,7 @@ func decode(message []byte) (Route, bool) {
 	if family == unix.AF_INET {
 		destination = netip.IPv4Unspecified()
 	}
-	for kind, value := range attributes(message[unix.SizeofRtMsg:]) {
+	for kind, value := range nlattr.All(message[unix.SizeofRtMsg:]) {
 		switch kind {
 		case unix.RTA_TABLE:
 			r.Table = numberOf(value)
@@ -108,7 +110,7 @@ func decode(message []byte) (Route, bool) {
 }
 
 func (r *Route) decodeMetrics(metrics []byte) {
-	for kind, value := range attributes(metrics) {
+	for kind, value := range nlattr.All(metrics) {
 		switch kind {
 		case unix.RTAX_MTU:
 			r.MTU = numberOf(value)
@@ -116,4 +118,23 @@ func (r *Route) decodeMetrics(metrics []byte) {
 			r.LockedMTU = numberOf(value)&mtuLock != 0
 		}
 	}
+}
+
+const numberSize = 4
+
+func appendNumber(b []byte, kind uint16, number uint32) []byte {
+	b, start := nlattr.Start(b, kind)
+	return nlattr.End(binary.NativeEndian.AppendUint32(b, number), start)
+}
+
+func appendAddress(b []byte, kind uint16, addr netip.Addr) []byte {
+	return nlattr.Append(b, kind, addr.AsSlice())
+}
+
+// numberOf returns 0 for a value of another size.
+func numberOf(value []byte) uint32 {
+	if len(value) != numberSize {
+		return 0
+	}
+	return binary.NativeEndian.Uint32(value)
 }
