@@ -45,10 +45,6 @@ type waiter struct {
 	compiles int
 	// awaitList has the addresses of the pods whose policies wait for the list of all Pods.
 	awaitList []netip.Addr
-
-	// last is the last result of waiting, and lastFrom is what it followed from.
-	last     map[string]error
-	lastFrom waitingBasis
 }
 
 type waitingPod struct {
@@ -58,11 +54,6 @@ type waitingPod struct {
 	needs hostVersion
 	// compile is the last that it was part of.
 	compile int
-}
-
-type waitingBasis struct {
-	compiles, podsVersion int
-	enforced              hostVersion
 }
 
 // podKey is all that makes a pod the same to its policies, beside its link.
@@ -95,21 +86,16 @@ func (w *waiter) compiled(list []pods.Pod, version hostVersion, awaitList []neti
 }
 
 // waiting returns the pods whose policies are not in force, by link.
-func (w *waiter) waiting(list []pods.Pod, podsVersion int, enforced hostVersion) map[string]error {
-	basis := waitingBasis{compiles: w.compiles, podsVersion: podsVersion, enforced: enforced}
-	if w.last != nil && basis == w.lastFrom {
-		return w.last
-	}
-	w.last = map[string]error{}
-	w.lastFrom = basis
+func (w *waiter) waiting(list []pods.Pod, enforced hostVersion) map[string]error {
+	waiting := map[string]error{}
 	for _, pod := range list {
 		compiled := w.pods[pod.Link]
 		switch {
 		case slices.Contains(w.awaitList, pod.Addresses[0]):
-			w.last[pod.Link] = errLacksLists
+			waiting[pod.Link] = errLacksLists
 		case compiled == nil || compiled.key != keyOf(pod) || !enforced.includes(compiled.needs):
-			w.last[pod.Link] = errNotInForce
+			waiting[pod.Link] = errNotInForce
 		}
 	}
-	return w.last
+	return waiting
 }

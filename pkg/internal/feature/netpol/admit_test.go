@@ -24,7 +24,7 @@ func TestNewPodWaitsForTheHostsFirstRulesThatKnowItAndNotForTheLatest(t *testing
 		{compiledFor: list, compiled: 8, enforced: 7, waits: false},
 	} {
 		w.compiled(step.compiledFor, hostVersion{judges: true, version: step.compiled}, step.awaitList)
-		if err := w.waiting(list, 1, hostVersion{judges: true, version: step.enforced})["link"]; (err != nil) != step.waits {
+		if err := w.waiting(list, hostVersion{judges: true, version: step.enforced})["link"]; (err != nil) != step.waits {
 			t.Errorf("at %+v, it waits because of %v", step, err)
 		}
 	}

@@ -255,7 +255,7 @@ func (n *netpol) Report(in *engine.Inputs, result engine.Result) engine.Report {
 	}
 
 	report := engine.Report{Incomplete: !n.loaded && !n.inherited}
-	report.Waiting = n.waiter.waiting(in.Pods, in.PodsVersion, n.hostHas)
+	report.Waiting = n.waiter.waiting(in.Pods, n.hostHas)
 	n.reportOnWatches(&report)
 	n.reportAudit(in.Settings.Settings, &report)
 	for _, problem := range n.problems {
