@@ -58,7 +58,7 @@ func (f *flowsOptions) checkOwners(all []inspect.Flow) error {
 
 // filter returns the flows that the flags select. If they name several owners, any one of those will do.
 func (f *flowsOptions) filter(all []inspect.Flow) []inspect.Flow {
-	selected := []inspect.Flow{} // JSON shows an empty list, not null
+	selected := make([]inspect.Flow, 0, len(all)) // JSON shows an empty list, not null
 	for _, flow := range all {
 		if f.table != "" && !strings.EqualFold(flow.Table, f.table) {
 			continue

@@ -3,6 +3,7 @@ package cli
 import (
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/plait-net/plait/pkg/internal/inspect"
 )
@@ -34,9 +35,9 @@ func (f *flowsOptions) printLegend(shown []inspect.Flow) {
 	var rows [][]string
 	for _, entry := range legend {
 		field := regexp.MustCompile(entry.field + `\b`) // reg1 is not reg10
-		uses := func(flow inspect.Flow) bool {
-			return field.MatchString(flow.Match) || field.MatchString(flow.Actions)
-		}
+		// Most flows lack most fields, which a plain search finds out much sooner.
+		has := func(text string) bool { return strings.Contains(text, entry.field) && field.MatchString(text) }
+		uses := func(flow inspect.Flow) bool { return has(flow.Match) || has(flow.Actions) }
 		if slices.ContainsFunc(shown, uses) {
 			rows = append(rows, []string{entry.field, entry.meaning})
 		}
