@@ -88,13 +88,16 @@ func (b *bench) stream(l *lab.Lab, path string, objects int) (took float64) {
 	})
 }
 
-// listed returns how many bytes of Nodes the API server has sent in lists.
-func (b *bench) listed(l *lab.Lab) (bytes float64) {
+// readingMethods names the two ways in which an agent gets its first objects.
+var readingMethods = []string{"with a list", "with WatchList"}
+
+// listed returns how many bytes of a resource the API server has sent in lists.
+func (b *bench) listed(l *lab.Lab, resource string) (bytes float64) {
 	text, err := l.API.Client.Get().AbsPath("/metrics").DoRaw(lab.Context(b))
 	lab.Must(b, err)
 	for line := range strings.Lines(string(text)) {
-		listsNodes := strings.Contains(line, `resource="nodes"`) && strings.Contains(line, `verb="LIST"`)
-		if strings.HasPrefix(line, "apiserver_response_sizes_sum{") && listsNodes {
+		listsIt := strings.Contains(line, `resource="`+resource+`"`) && strings.Contains(line, `verb="LIST"`)
+		if strings.HasPrefix(line, "apiserver_response_sizes_sum{") && listsIt {
 			bytes += b.number(line, `\} (\S+)`)
 		}
 	}
@@ -102,8 +105,9 @@ func (b *bench) listed(l *lab.Lab) (bytes float64) {
 }
 
 // start runs an agent, and returns the milliseconds until its log has each of the lines.
-func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float64) {
-	n, listed := l.Nodes[0], b.listed(l)
+// It checks the way in which the agent has read a large resource.
+func (b *bench) start(l *lab.Lab, resource string, watchList bool, lines ...string) (took []float64) {
+	n, listed := l.Nodes[0], b.listed(l, resource)
 	b.quiet(n, l.API.Server)
 	began := time.Now()
 	feature := fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList)
@@ -111,8 +115,8 @@ func (b *bench) start(l *lab.Lab, watchList bool, lines ...string) (took []float
 	for _, line := range lines {
 		took = append(took, milliseconds(b.logged(n, 0, line).Sub(began)))
 	}
-	const fewNodes = 100 << 10 // the agent also lists its own Node alone
-	streamed := b.listed(l)-listed < fewNodes
+	const fewBytes = 1 << 20 // the agent also lists its own Node and Pods alone
+	streamed := b.listed(l, resource)-listed < fewBytes
 	lab.Must(b, lab.Expect(streamed == watchList,
 		"WatchList is %t, but the agent did the opposite; is etcd recent enough?", watchList))
 	return took
@@ -129,13 +133,14 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 		stream = append(stream, b.stream(l, "/api/v1/nodes", peers))
 		for i, watchList := range []bool{false, true} {
 			n.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
-			took := b.start(l, watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
+			took := b.start(l, "nodes", watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
 			cold[i], coldReady[i] = append(cold[i], took[0]), append(coldReady[i], took[1])
 			memory[i] = append(memory[i], b.peak(n))
 			b.verify(n, members, true)
 			n.Agent.Stop(syscall.SIGTERM)
 
-			again[i], againMemory[i] = append(again[i], b.start(l, watchList, "ready")[0]), append(againMemory[i], b.peak(n))
+			again[i] = append(again[i], b.start(l, "nodes", watchList, "ready")[0])
+			againMemory[i] = append(againMemory[i], b.peak(n))
 			changed += n.Status().Counters.FlowChanges
 			n.Agent.Stop(syscall.SIGTERM)
 		}
@@ -145,7 +150,7 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 		show("reading 5,000 Nodes with a list", "ms", list),
 		show("reading 5,000 Nodes with WatchList", "ms", stream),
 	}
-	for i, how := range []string{"with a list", "with WatchList"} {
+	for i, how := range readingMethods {
 		inSwitch := show("cold start "+how+", from exec until in the switch", "ms", cold[i])
 		b.report.ratioAtMost("cold start "+how+", ms, over reading + floor", inSwitch, reading[i]+floorTime, 1.25)
 		if i > 0 {

@@ -102,26 +102,41 @@ func (b *bench) policy() {
 
 	l.API.StorePods(some, many, remotePod)
 	large := b.enforce(l, "100,000 pods", many, 3)
-	b.report.ratioAtMost("start under policies and 100,000 pods, ms, over list + floor", large.start, b.startFloor(l, many), 1.5)
+	b.policyStarts(l, many)
 	b.report.atMost("100,000 pods under policies, peak memory, MiB", large.peak, 110)
 	b.report.ratio("a local pod's label there, ms, over a one-peer bundle", large.local, large.floor)
 	b.report.ratioAtMost("the same, over a bundle of the flows that must change", large.local, b.relabelFloor(l), 1.5)
 }
 
-// startFloor returns the milliseconds that it takes to download the lists, and to commit the flows that the switch holds.
-func (b *bench) startFloor(l *lab.Lab, pods int64) float64 {
+// policyStarts sets the agent's start against reading its objects in the same way, and committing the flows that the switch holds.
+func (b *bench) policyStarts(l *lab.Lab, pods int) {
 	n := l.Nodes[0]
 	bundle := b.encode(n, openflow.Changes{Add: heldFlows(n)})
-	var lists, floor samples
-	for range 3 {
-		took := b.list(l, "/api/v1/pods", 2000*pods)
-		took += b.list(l, "/api/v1/namespaces", namespaces)
-		took += b.list(l, "/apis/networking.k8s.io/v1/networkpolicies", namespaces*apps)
-		lists = append(lists, took)
+	var floor samples
+	var start, reading [2]samples
+	for range max(b.rounds/2, 1) {
+		rest := b.list(l, "/api/v1/namespaces", namespaces)
+		rest += b.list(l, "/apis/networking.k8s.io/v1/networkpolicies", namespaces*apps)
+		reading[0] = append(reading[0], rest+b.list(l, "/api/v1/pods", 2000*int64(pods)))
+		reading[1] = append(reading[1], rest+b.stream(l, "/api/v1/pods", pods))
 		n.Ofctl("del-flows")
 		floor = append(floor, b.replay(n, bundle))
+		for i, watchList := range []bool{false, true} {
+			n.Ofctl("del-flows")
+			start[i] = append(start[i], b.start(l, "pods", watchList, "ready")[0])
+			lab.Must(b, lab.Expect(n.Status().Flows > pods, "the agent is ready without the policies' flows"))
+			n.Agent.Stop(syscall.SIGTERM)
+		}
 	}
-	return show("100,000 pods: reading the lists", "ms", lists) + show("100,000 pods: the floor", "ms", floor)
+	floorTime := show("100,000 pods: the floor", "ms", floor)
+	for i, how := range readingMethods {
+		baseline := show("100,000 pods: reading them "+how, "ms", reading[i]) + floorTime
+		took := show("100,000 pods: from exec until ready, "+how, "ms", start[i])
+		b.report.ratioAtMost("start under 100,000 pods "+how+", ms, over reading + floor", took, baseline, 1.5)
+		if i > 0 {
+			b.report.ratioAtMost("the same, over a plain list + floor", took, reading[0].median()+floorTime, 1.5)
+		}
+	}
 }
 
 // relabelFloor returns the milliseconds of a bundle with the flows that a local pod's label changes.
@@ -161,9 +176,9 @@ func difference(from, to []openflow.Flow) (changes openflow.Changes) {
 	return changes
 }
 
-// enforcement has the medians of the agent's start and peak memory, of the time for a change to a remote and
+// enforcement has the medians of the agent's peak memory, of the time for a change to a remote and
 // a local pod's label, and of a one-peer bundle in the same switch.
-type enforcement struct{ start, peak, remote, local, floor float64 }
+type enforcement struct{ peak, remote, local, floor float64 }
 
 // enforce starts an agent in each round, and ends the round with the measures in more.
 func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int, more ...func()) enforcement {
@@ -194,8 +209,8 @@ func (b *bench) enforce(l *lab.Lab, name string, pods, rounds int, more ...func(
 	lab.Must(b, lab.Expect(held > pods && len(n.Entries()) == n.Status().Flows, "the switch holds %d flows for policies", held))
 	n.Agent.Stop(syscall.SIGTERM)
 	show(name+": flows for policies", "", samples{float64(held)})
+	show(name+": from exec until ready, with an empty switch", "ms", start)
 	return enforcement{
-		start:  show(name+": from exec until ready, with an empty switch", "ms", start),
 		peak:   show(name+": peak memory", "MiB", memory),
 		remote: show(name+": a remote pod's label, until committed", "ms", remote),
 		local:  show(name+": a local pod's label, until committed", "ms", local),
