@@ -126,7 +126,7 @@ spec:
             failureThreshold: 6
           resources:
             requests:
-              cpu: 20m
+              cpu: 15m
               memory: 96Mi
           env:
             - name: NODE_NAME

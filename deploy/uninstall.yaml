@@ -49,7 +49,7 @@ spec:
             periodSeconds: 2
           resources:
             requests:
-              cpu: 20m
+              cpu: 15m
               memory: 96Mi
           env:
             - name: NODE_NAME

@@ -59,7 +59,7 @@ agent:
   # How long a new agent must be ready before the next one is replaced.
   minReadySeconds: 0
   resources:
-    requests: {cpu: 20m, memory: 96Mi}
+    requests: {cpu: 15m, memory: 96Mi}
 
 ovs:
   # Turn this off where the nodes run Open vSwitch themselves.
