@@ -1,5 +1,7 @@
 // Package nlattr reads and writes netlink attributes, each of which is a length, a kind and a value.
 // Unlike package netlink it makes no garbage, which matters with thousands of routes or set elements.
+//
+// A value that is read shares its memory with the message. A buffer that is written to must have a multiple of four bytes.
 package nlattr
 
 import (
