@@ -88,8 +88,11 @@ func (b *bench) stream(l *lab.Lab, path string, objects int) (took float64) {
 	})
 }
 
-// readingMethods names the two ways in which an agent gets its first objects.
-var readingMethods = []string{"with a list", "with WatchList"}
+// readingMethods has the two ways in which an agent gets its first objects.
+var readingMethods = []struct {
+	name      string
+	watchList bool
+}{{"with a list", false}, {"with WatchList", true}}
 
 // listed returns how many bytes of a resource the API server has sent in lists.
 func (b *bench) listed(l *lab.Lab, resource string) (bytes float64) {
@@ -131,15 +134,15 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 	for range b.rounds {
 		floor, list = append(floor, floorOnce()), append(list, b.list(l, "/api/v1/nodes", 8000*peers))
 		stream = append(stream, b.stream(l, "/api/v1/nodes", peers))
-		for i, watchList := range []bool{false, true} {
+		for i, method := range readingMethods {
 			n.Run("env -u KUBECONFIG %s uninstall", lab.Program("plaitd"))
-			took := b.start(l, "nodes", watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
+			took := b.start(l, "nodes", method.watchList, fmt.Sprintf(`committed a bundle.*"peers": %d\}`, peers), "ready")
 			cold[i], coldReady[i] = append(cold[i], took[0]), append(coldReady[i], took[1])
 			memory[i] = append(memory[i], b.peak(n))
 			b.verify(n, members, true)
 			n.Agent.Stop(syscall.SIGTERM)
 
-			again[i] = append(again[i], b.start(l, "nodes", watchList, "ready")[0])
+			again[i] = append(again[i], b.start(l, "nodes", method.watchList, "ready")[0])
 			againMemory[i] = append(againMemory[i], b.peak(n))
 			changed += n.Status().Counters.FlowChanges
 			n.Agent.Stop(syscall.SIGTERM)
@@ -150,10 +153,11 @@ func (b *bench) starts(l *lab.Lab, members []lab.Member) {
 		show("reading 5,000 Nodes with a list", "ms", list),
 		show("reading 5,000 Nodes with WatchList", "ms", stream),
 	}
-	for i, how := range readingMethods {
+	for i, method := range readingMethods {
+		how := method.name
 		inSwitch := show("cold start "+how+", from exec until in the switch", "ms", cold[i])
 		b.report.ratioAtMost("cold start "+how+", ms, over reading + floor", inSwitch, reading[i]+floorTime, 1.25)
-		if i > 0 {
+		if method.watchList {
 			b.report.ratioAtMost("the same, over a plain list + floor", inSwitch, reading[0]+floorTime, 1.25)
 		}
 		ready := show("cold start "+how+", until ready", "ms", coldReady[i])

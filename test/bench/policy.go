@@ -113,7 +113,7 @@ func (b *bench) policyStarts(l *lab.Lab, pods int) {
 	n := l.Nodes[0]
 	bundle := b.encode(n, openflow.Changes{Add: heldFlows(n)})
 	var floor samples
-	var start, reading [2]samples
+	var start, memory, reading [2]samples
 	for range max(b.rounds/2, 1) {
 		rest := b.list(l, "/api/v1/namespaces", namespaces)
 		rest += b.list(l, "/apis/networking.k8s.io/v1/networkpolicies", namespaces*apps)
@@ -121,19 +121,22 @@ func (b *bench) policyStarts(l *lab.Lab, pods int) {
 		reading[1] = append(reading[1], rest+b.stream(l, "/api/v1/pods", pods))
 		n.Ofctl("del-flows")
 		floor = append(floor, b.replay(n, bundle))
-		for i, watchList := range []bool{false, true} {
+		for i, method := range readingMethods {
 			n.Ofctl("del-flows")
-			start[i] = append(start[i], b.start(l, "pods", watchList, "ready")[0])
+			start[i] = append(start[i], b.start(l, "pods", method.watchList, "ready")[0])
+			memory[i] = append(memory[i], b.peak(n))
 			lab.Must(b, lab.Expect(n.Status().Flows > pods, "the agent is ready without the policies' flows"))
 			n.Agent.Stop(syscall.SIGTERM)
 		}
 	}
 	floorTime := show("100,000 pods: the floor", "ms", floor)
-	for i, how := range readingMethods {
+	for i, method := range readingMethods {
+		how := method.name
+		show("100,000 pods: peak memory of a start "+how, "MiB", memory[i])
 		baseline := show("100,000 pods: reading them "+how, "ms", reading[i]) + floorTime
 		took := show("100,000 pods: from exec until ready, "+how, "ms", start[i])
 		b.report.ratioAtMost("start under 100,000 pods "+how+", ms, over reading + floor", took, baseline, 1.5)
-		if i > 0 {
+		if method.watchList {
 			b.report.ratioAtMost("the same, over a plain list + floor", took, reading[0].median()+floorTime, 1.5)
 		}
 	}
