@@ -88,14 +88,15 @@ test-vm: ## Run the shipped DaemonSets under a real kubelet, on the kernel datap
 	@test/tools.sh helm
 	test/vm/run.sh
 
-bench: ## Measure the agent beside baselines; ONLY=joins,api,packets picks parts; ARGS=--help lists them, and more
+bench: ## Measure the agent beside baselines; ONLY=joins,api,packets picks parts, and ARGS are for test/bench
 ifneq ($(filter-out $(KERNEL_PARTS),$(or $(PARTS),all)),)
 	@test/tools.sh lab api test new-etcd
 	PATH=$(CACHE)/new-etcd:$$PATH go run ./test/bench --only '$(filter-out $(KERNEL_PARTS),$(PARTS))' --chart '$(CHART)' $(ARGS)
 endif
 ifneq ($(filter packets,$(or $(PARTS),packets)),)
 	@printf '\n== packets\n'
-	GOFLAGS=-tags=bench SUITE=test/bench ICOUNT=1 test/kernel/run.sh '^TestPackets$$'
+	@# FLANNELD would load br_netfilter, which slows the baseline.
+	FLANNELD= GOFLAGS=-tags=bench SUITE=test/bench ICOUNT=1 test/kernel/run.sh '^TestPackets$$'
 endif
 ifneq ($(filter wireguard,$(or $(PARTS),wireguard)),)
 	@printf '\n== wireguard\n'
