@@ -150,6 +150,10 @@ func (s services) checkICMPError(t *testing.T) {
 
 // At each sync, kube-proxy deletes the kernel's UDP entries that lead to no endpoint, in every zone.
 func (s services) checkAnswerInFlight(t *testing.T, newName string) {
+	// On an emulated processor, the syncs can outlast the 30 seconds for which conntrack waits for an answer.
+	for _, n := range s.Nodes {
+		n.Run("echo 600 >/proc/sys/net/netfilter/nf_conntrack_udp_timeout")
+	}
 	var server net.PacketConn
 	lab.Must(t, s.far.Do(func() (err error) {
 		server, err = net.ListenPacket("udp4", fmt.Sprint(":", lab.ClosedPort))
