@@ -108,7 +108,7 @@ func (b *bench) policy() {
 	b.report.ratioAtMost("the same, over a bundle of the flows that must change", large.local, b.relabelFloor(l), 1.5)
 }
 
-// policyStarts sets the agent's start against reading its objects in the same way, and committing the flows that the switch holds.
+// policyStarts compares the agent's start with reading its objects in the same way and committing its flows.
 func (b *bench) policyStarts(l *lab.Lab, pods int) {
 	n := l.Nodes[0]
 	bundle := b.encode(n, openflow.Changes{Add: heldFlows(n)})
