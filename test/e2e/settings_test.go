@@ -108,9 +108,10 @@ func TestMetricsDescribeTheNode(t *testing.T) {
 	l, east := single(t, lab.Spec{})
 	east.Pod("web")
 	l.Register(lab.Phantom(0), member("wide", "192.0.2.20", "10.0.0.0/8"))
-	east.WaitPeers(1)
+	// A start takes one bundle more if the switch makes its ports after the first.
+	bundles := east.WaitPeers(1).Counters.Bundles
 	served := metrics(east)
 	lab.Must(t, lab.Holds(served, "plait_peers 1\n", "plait_pods 1\n", "plait_free_addresses 252\n", "plait_refused_nodes 1\n",
-		"plait_bundle_flow_changes_count 3\n",
+		fmt.Sprintln("plait_bundle_flow_changes_count", bundles), fmt.Sprintln("plait_bundle_flow_changes_sum", len(east.Flows())),
 		`plait_cni_seconds_count{result="ok",verb="add"} 1`, `plait_dropped_packets_total{reason="spoofed"} 0`))
 }
