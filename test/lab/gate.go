@@ -1,8 +1,8 @@
 package lab
 
 import (
+	"bytes"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -11,11 +11,13 @@ import (
 	"time"
 )
 
-// Gate is one node's way to the API server, which a test can cut.
+// Gate is one node's way to the API server, which a test can cut, slow down or throttle.
 type Gate struct {
 	mu    sync.Mutex
 	cut   bool
 	conns []net.Conn
+	// delay is how late the API server's answers arrive.
+	delay time.Duration
 	// throttled, if set, takes the place of the API server.
 	throttled *http.Server
 	api       *API
@@ -69,12 +71,38 @@ func (g *Gate) join(client, server net.Conn) {
 		return
 	}
 	g.conns = append(g.conns, client, server)
-	for _, ends := range [][2]net.Conn{{client, server}, {server, client}} {
-		go func() {
-			_, _ = io.Copy(ends[0], ends[1])
-			_ = ends[0].Close()
-		}()
+	go relay(server, client, 0)
+	go relay(client, server, g.delay)
+}
+
+// relay passes on what it reads, each piece after the delay, until either connection ends.
+func relay(to, from net.Conn, delay time.Duration) {
+	type piece struct {
+		data []byte
+		due  time.Time
 	}
+	pieces := make(chan piece, 1000)
+	go func() {
+		defer close(pieces)
+		buffer := make([]byte, 32<<10)
+		for size, err := from.Read(buffer); err == nil; size, err = from.Read(buffer) {
+			pieces <- piece{bytes.Clone(buffer[:size]), time.Now().Add(delay)}
+		}
+	}()
+	for p := range pieces {
+		time.Sleep(time.Until(p.due))
+		if _, err := to.Write(p.data); err != nil {
+			_ = from.Close()
+		}
+	}
+	_ = to.Close()
+}
+
+// Delay makes the API server's answers arrive late, on the connections that are made from now on.
+func (g *Gate) Delay(delay time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.delay = delay
 }
 
 // Cut ends all connections, and admits no new one.
