@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -404,4 +405,28 @@ func TestPoliciesHoldWhereTheAgentCannotSeeThem(t *testing.T) {
 	web.MustReach(outside.Addr())
 	east.StartAgent()
 	expect(t, "the pod is closed again", denied(web.Host, outside))
+}
+
+// Without WatchList, a watch is a second request after the list, which such a server always opens late.
+func TestPodsStartUnderTheirPoliciesWhileTheAPIServerIsSlow(t *testing.T) {
+	t.Parallel()
+	l := lab.New(t, lab.Spec{Kubernetes: true})
+	east, outside := l.AddNode("east"), lab.Echo(l.Underlay.Addresses[0])
+	east.Gate().Delay(1200 * time.Millisecond)
+	l.Register(east.Member)
+	l.API.Policy("default/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress]}`)
+	withoutWatchList := []string{"KUBE_FEATURE_WatchListClient=false", lab.Program("plaitd")}
+	east.Agent = east.Start("env", append(withoutWatchList, east.AgentArgs()...)...)
+	east.WaitReady()
+
+	web, db := east.Sandbox("web"), east.Sandbox("db")
+	lab.Must(t, l.API.PodObject("default/web", "east", app("web")))
+	lab.Must(t, l.API.PodObject("default/db", "east", app("db")))
+	lab.Eventually(t, "web is added", web.Add)
+	web.MustNotReach(outside)
+	lab.Eventually(t, "db is added", db.Add)
+	db.MustReach(outside.Addr())
+
+	l.API.Policy("default/db", `{podSelector: {matchLabels: {app: db}}, policyTypes: [Egress]}`)
+	expect(t, "a later policy comes into force", denied(db.Host, outside))
 }

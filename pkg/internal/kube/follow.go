@@ -197,7 +197,9 @@ func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (wat
 // checkResume returns an error unless a watch may go on after a gap. If etcd has lost data
 // meanwhile, the watch's version lies in the future, and it would hear nothing without any error.
 func (r resource[T]) checkResume(ctx context.Context, version string) error {
-	if r.relistAfterGap != nil && r.relistAfterGap() {
+	mustBeCurrent := r.relistAfterGap != nil && r.relistAfterGap()
+	// Straight after a list, another would not help: a slow server opens the next watch just as late.
+	if mustBeCurrent && !r.health.followsList() {
 		return apierrors.NewResourceExpired("the watch has had a gap")
 	}
 	fresh, err := r.client.listNode(ctx, r.node, r.health)
@@ -206,6 +208,9 @@ func (r resource[T]) checkResume(ctx context.Context, version string) error {
 	}
 	if order, err := resourceversion.CompareResourceVersion(version, fresh.ResourceVersion); err == nil && order > 0 {
 		return apierrors.NewResourceExpired("the API server has gone back in time")
+	}
+	if mustBeCurrent {
+		r.health.awaitReplay()
 	}
 	return nil
 }

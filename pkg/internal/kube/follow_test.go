@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/plait-net/plait/pkg/internal/policy"
@@ -48,5 +49,18 @@ func TestAnswerThatCannotBeDecodedIsShownAndKeepsPodsWaiting(t *testing.T) {
 	cancel()
 	if !watch.Behind(ended) {
 		t.Error("the policies count as current")
+	}
+}
+
+func TestLateWatchOfPoliciesGoesOnOnlyStraightAfterItsList(t *testing.T) {
+	r := resource[*policy.Policy]{client: clientWithoutCRD(t), health: &health{}, relistAfterGap: always}
+	r.health.listArrived()
+	if err := r.checkResume(t.Context(), "1"); err != nil || r.health.replayedAt.IsZero() {
+		t.Errorf("after a list it gives %v, and waits for the replay until %v", err, r.health.replayedAt)
+	}
+	r.health.watchOpened(false)
+	r.health.watchClosed()
+	if err := r.checkResume(t.Context(), "1"); !apierrors.IsResourceExpired(err) {
+		t.Errorf("after a watch it gives %v", err)
 	}
 }

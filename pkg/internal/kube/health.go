@@ -10,6 +10,9 @@ import (
 // A resumed watch replays what it has missed, but nothing tells when it has caught up.
 const longestGap = time.Second
 
+// replayTime is how long a watch gets to catch up if it has opened late after its list.
+const replayTime = time.Second
+
 // health is how the watch of one collection stands.
 type health struct {
 	mu sync.Mutex
@@ -22,6 +25,10 @@ type health struct {
 	since time.Time
 	// failed is true if a request has failed since the last list or watch that did not.
 	failed bool
+	// onlyListed is true if no watch has been open since the sink got its list.
+	onlyListed bool
+	// replayedAt is when a watch that opened late has had its time to catch up.
+	replayedAt time.Time
 }
 
 func (h *health) locked(do func()) {
@@ -42,6 +49,7 @@ func (h *health) setContentErr(err error) { h.locked(func() { h.contentErr = err
 func (h *health) listArrived() {
 	h.locked(func() {
 		h.listed = true
+		h.onlyListed = !h.watching
 		h.failed = false
 		h.since = time.Now()
 	})
@@ -51,6 +59,7 @@ func (h *health) listArrived() {
 func (h *health) watchOpened(withList bool) {
 	h.locked(func() {
 		h.watching = true
+		h.onlyListed = false
 		h.failed = false
 		h.listed = h.listed && !withList
 	})
@@ -69,9 +78,21 @@ func (h *health) hadGap() (gap bool) {
 	return gap
 }
 
+// followsList reports whether a watch that opens now comes straight after a list, with no failure between the two.
+func (h *health) followsList() (follows bool) {
+	h.locked(func() { follows = h.onlyListed && !h.failed })
+	return follows
+}
+
+// awaitReplay keeps the sink from counting as current for replayTime.
+func (h *health) awaitReplay() { h.locked(func() { h.replayedAt = time.Now().Add(replayTime) }) }
+
 // current reports whether the sink has all that the API server has sent.
 func (h *health) current() (current bool) {
-	h.locked(func() { current = h.listed && h.watching && h.contentErr == nil })
+	h.locked(func() {
+		replaying := time.Now().Before(h.replayedAt)
+		current = h.listed && h.watching && !replaying && h.contentErr == nil
+	})
 	return current
 }
 
