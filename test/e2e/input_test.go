@@ -185,8 +185,12 @@ func TestAgentChangesOnlyWhatDiffersAboutAnExistingBridge(t *testing.T) {
 	lab.Must(t, lab.Holds(before+east.Ofctl("--names dump-flows"), "secure", "table=Guard", "goto_table:Track"))
 	east.Vsctl("add-port plait0 mirror -- set interface mirror type=internal -- br-set-external-id plait0 owner someone")
 	for _, n := range l.Nodes {
-		if c := n.RestartAgent(syscall.SIGTERM, "--tunnel", "geneve").Counters; c.Transactions != 1 {
-			t.Errorf("changing the tunnel took %+v", c)
+		n.RestartAgent(syscall.SIGTERM, "--tunnel", "geneve")
+		s := n.WaitStatus("counts its transaction", func(s api.Status) error {
+			return lab.Expect(s.Counters.Transactions > 0, "not yet")
+		})
+		if s.Counters.Transactions != 1 {
+			t.Errorf("changing the tunnel took %+v", s.Counters)
 		}
 	}
 	web.MustReach(db.Addresses...)
