@@ -112,6 +112,7 @@ func TestMetricsDescribeTheNode(t *testing.T) {
 	bundles := east.WaitPeers(1).Counters.Bundles
 	served := metrics(east)
 	lab.Must(t, lab.Holds(served, "plait_peers 1\n", "plait_pods 1\n", "plait_free_addresses 252\n", "plait_refused_nodes 1\n",
-		fmt.Sprintln("plait_bundle_flow_changes_count", bundles), fmt.Sprintln("plait_bundle_flow_changes_sum", len(east.Flows())),
+		fmt.Sprintln("plait_bundle_flow_changes_count", bundles),
+		fmt.Sprintln("plait_bundle_flow_changes_sum", len(east.Flows())),
 		`plait_cni_seconds_count{result="ok",verb="add"} 1`, `plait_dropped_packets_total{reason="spoofed"} 0`))
 }
