@@ -407,7 +407,7 @@ func TestPoliciesHoldWhereTheAgentCannotSeeThem(t *testing.T) {
 	expect(t, "the pod is closed again", denied(web.Host, outside))
 }
 
-// Without WatchList, a watch is a second request after the list, which such a server always opens late.
+// Without WatchList, a watch is a second request after the list. A slow API server always opens it late.
 func TestPodsStartUnderTheirPoliciesWhileTheAPIServerIsSlow(t *testing.T) {
 	t.Parallel()
 	l := lab.New(t, lab.Spec{Kubernetes: true})

@@ -90,7 +90,7 @@ func (w *clusterPolicyWatch) follow(ctx context.Context, sink policy.Sink[*polic
 	defer s.stopPolicies()
 	crd := vouchedResource(w.client, w.node, &w.definition, definitionKind, definitionsPath, decodeDefinition)
 	crd.selector = fields.OneTermEqualSelector("metadata.name", definitionName).String()
-	crd.relistAfterGap = always
+	crd.mustBeCurrent = always
 	crd.whileForbidden = s.discover
 	crd.follow(ctx, s)
 }
@@ -158,7 +158,7 @@ func (s *definitionSink) startPolicies() {
 	const kind = "ClusterNetworkPolicies of version v1beta1"
 	policies := vouchedResource[*policy.ClusterPolicy](s.watch.client, s.watch.node, &h.health, kind, clusterPoliciesPath, nil)
 	policies.decodeJSON = decodeClusterPolicy
-	policies.relistAfterGap = always
+	policies.mustBeCurrent = always
 	ctx, cancel := context.WithCancel(s.ctx)
 	s.cancel = cancel
 	s.running.Go(func() { policies.follow(ctx, s.policies) })

@@ -41,8 +41,8 @@ type resource[T any] struct {
 	decode     func(*decoder, []byte) T
 	decodeJSON func(jsonObject) T
 	health     *health
-	// relistAfterGap reports whether someone needs to know that the sink is up to date. It may be nil.
-	relistAfterGap func() bool
+	// mustBeCurrent reports whether someone needs to know that the sink is up to date. It may be nil.
+	mustBeCurrent func() bool
 	// vouch may refuse a list before the sink gets it. It may be nil.
 	vouch func(context.Context, *health) error
 	// whileForbidden may be nil. Otherwise it is called after each such refusal, and the request is repeated unless it fails.
@@ -196,8 +196,9 @@ func (r resource[T]) watch(ctx context.Context, options metav1.ListOptions) (wat
 
 // checkResume returns an error unless a watch may go on after a gap. If etcd has lost data
 // meanwhile, the watch's version lies in the future, and it would hear nothing without any error.
+// A sink that must be current gets a new list, or else time for the watch to catch up.
 func (r resource[T]) checkResume(ctx context.Context, version string) error {
-	mustBeCurrent := r.relistAfterGap != nil && r.relistAfterGap()
+	mustBeCurrent := r.mustBeCurrent != nil && r.mustBeCurrent()
 	// Straight after a list, another would not help: a slow server opens the next watch just as late.
 	if mustBeCurrent && !r.health.followsList() {
 		return apierrors.NewResourceExpired("the watch has had a gap")
@@ -210,7 +211,7 @@ func (r resource[T]) checkResume(ctx context.Context, version string) error {
 		return apierrors.NewResourceExpired("the API server has gone back in time")
 	}
 	if mustBeCurrent {
-		r.health.awaitReplay()
+		r.health.beginReplay()
 	}
 	return nil
 }

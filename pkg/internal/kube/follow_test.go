@@ -53,10 +53,10 @@ func TestAnswerThatCannotBeDecodedIsShownAndKeepsPodsWaiting(t *testing.T) {
 }
 
 func TestLateWatchOfPoliciesGoesOnOnlyStraightAfterItsList(t *testing.T) {
-	r := resource[*policy.Policy]{client: clientWithoutCRD(t), health: &health{}, relistAfterGap: always}
+	r := resource[*policy.Policy]{client: clientWithoutCRD(t), health: &health{}, mustBeCurrent: always}
 	r.health.listArrived()
-	if err := r.checkResume(t.Context(), "1"); err != nil || r.health.replayedAt.IsZero() {
-		t.Errorf("after a list it gives %v, and waits for the replay until %v", err, r.health.replayedAt)
+	if err := r.checkResume(t.Context(), "1"); err != nil || r.health.replayingUntil.IsZero() {
+		t.Errorf("after a list it gives %v, and waits for the replay until %v", err, r.health.replayingUntil)
 	}
 	r.health.watchOpened(false)
 	r.health.watchClosed()

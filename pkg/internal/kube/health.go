@@ -10,8 +10,8 @@ import (
 // A resumed watch replays what it has missed, but nothing tells when it has caught up.
 const longestGap = time.Second
 
-// replayTime is how long a watch gets to catch up if it has opened late after its list.
-const replayTime = time.Second
+// longestReplay is the most time that a watch gets to catch up, if it has opened late after its list.
+const longestReplay = 10 * time.Second
 
 // health is how the watch of one collection stands.
 type health struct {
@@ -23,12 +23,12 @@ type health struct {
 	watching bool
 	// since is when the sink last got a list, or its watch was closed.
 	since time.Time
-	// failed is true if a request has failed since the last list or watch that did not.
+	// failed is true if a request has failed since the last list or watch that did not, or a replay was cut short.
 	failed bool
 	// onlyListed is true if no watch has been open since the sink got its list.
 	onlyListed bool
-	// replayedAt is when a watch that opened late has had its time to catch up.
-	replayedAt time.Time
+	// replayingUntil is when a watch that opened late has had its time to catch up.
+	replayingUntil time.Time
 }
 
 func (h *health) locked(do func()) {
@@ -49,7 +49,8 @@ func (h *health) setContentErr(err error) { h.locked(func() { h.contentErr = err
 func (h *health) listArrived() {
 	h.locked(func() {
 		h.listed = true
-		h.onlyListed = !h.watching
+		h.onlyListed = !h.watching // with WatchList, the list arrives within an open watch
+		h.replayingUntil = time.Time{}
 		h.failed = false
 		h.since = time.Now()
 	})
@@ -68,6 +69,7 @@ func (h *health) watchOpened(withList bool) {
 func (h *health) watchClosed() {
 	h.locked(func() {
 		h.watching = false
+		h.failed = h.failed || h.replaying()
 		h.since = time.Now()
 	})
 }
@@ -84,15 +86,20 @@ func (h *health) followsList() (follows bool) {
 	return follows
 }
 
-// awaitReplay keeps the sink from counting as current for replayTime.
-func (h *health) awaitReplay() { h.locked(func() { h.replayedAt = time.Now().Add(replayTime) }) }
-
-// current reports whether the sink has all that the API server has sent.
-func (h *health) current() (current bool) {
+// beginReplay gives a watch as long to catch up as it has come late. Meanwhile the sink is not current.
+func (h *health) beginReplay() {
 	h.locked(func() {
-		replaying := time.Now().Before(h.replayedAt)
-		current = h.listed && h.watching && !replaying && h.contentErr == nil
+		late := time.Since(h.since)
+		h.replayingUntil = time.Now().Add(min(late, longestReplay))
 	})
+}
+
+// replaying needs the lock to be held.
+func (h *health) replaying() bool { return time.Now().Before(h.replayingUntil) }
+
+// current reports whether the sink has all that the API server has sent, as far as can be told.
+func (h *health) current() (current bool) {
+	h.locked(func() { current = h.listed && h.watching && !h.replaying() && h.contentErr == nil })
 	return current
 }
 

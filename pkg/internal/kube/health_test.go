@@ -35,16 +35,40 @@ func TestOnlyTheFirstWatchAfterAListFollowsIt(t *testing.T) {
 	}
 }
 
-func TestSinkIsNotCurrentWhileALateWatchCatchesUp(t *testing.T) {
+// lateWatch returns the health of a watch that has just opened, so long after its list.
+func lateWatch(late time.Duration) *health {
+	h := &health{}
+	h.listArrived()
+	time.Sleep(late)
+	h.beginReplay()
+	h.watchOpened(false)
+	return h
+}
+
+func TestLateWatchGetsAsLongToCatchUpAsItWasLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var h health
-		h.listArrived()
-		h.awaitReplay()
-		h.watchOpened(false)
-		atOnce := h.current()
-		time.Sleep(replayTime)
-		if atOnce || !h.current() {
-			t.Errorf("it is current at once: %t, and after the replay: %t", atOnce, h.current())
+		for late, wait := range map[time.Duration]time.Duration{3 * time.Second: 3 * time.Second, time.Hour: longestReplay} {
+			h := lateWatch(late)
+			time.Sleep(wait - time.Millisecond)
+			before := h.current()
+			time.Sleep(time.Millisecond)
+			if before || !h.current() {
+				t.Errorf("a watch that is %s late is current before %s: %t, and then: %t", late, wait, before, h.current())
+			}
+		}
+	})
+}
+
+func TestWatchThatEndsBeforeItHasCaughtUpLeadsToANewList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := lateWatch(3 * time.Second)
+		h.watchClosed()
+		if !h.hadGap() || h.followsList() {
+			t.Error("the next watch would go on without a list")
+		}
+		markCurrent(h)
+		if !h.current() {
+			t.Error("the new list waits for the old watch")
 		}
 	})
 }

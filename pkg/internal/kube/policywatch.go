@@ -41,9 +41,9 @@ func (c *Client) NewPolicyWatch(node string) *PolicyWatch {
 // Follow feeds a store with both kinds of policy, Namespaces and the node's own Pods, until ctx ends.
 func (w *PolicyWatch) Follow(ctx context.Context, store *policy.Store) {
 	policies := resourceOf(w, &w.policies, "NetworkPolicies", policiesPath, decodePolicy)
-	policies.relistAfterGap = always
+	policies.mustBeCurrent = always
 	namespaces := resourceOf(w, &w.namespaces, "Namespaces", namespacesPath, decodeNamespace)
-	namespaces.relistAfterGap = w.cluster.isServed
+	namespaces.mustBeCurrent = w.cluster.isServed
 	ownPods := resourceOf(w, &w.ownPods, "Pods", podsPath, decodePod)
 	ownPods.selector = fields.OneTermEqualSelector("spec.nodeName", w.node).String()
 
