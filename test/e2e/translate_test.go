@@ -359,6 +359,8 @@ func (s switched) affinity() {
 		})
 	}
 	learned(true)
+	// OVS learns again when it counts a cached flow's packets, which could bring back an entry with the old timeout.
+	s.east.Settle()
 	s.API.Service("sticky", "sessionAffinity: ClientIP, sessionAffinityConfig: {clientIP: {timeoutSeconds: 1}}")
 	s.east.WaitService("sticky", func(service api.Service) error { return lab.Expect(service.AffinitySeconds == 1, "not yet") })
 	s.servers(service[0], 1)
