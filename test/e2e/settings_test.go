@@ -106,10 +106,11 @@ func metrics(n *lab.Node) string {
 
 func TestMetricsDescribeTheNode(t *testing.T) {
 	l, east := single(t, lab.Spec{})
+	// A start takes one bundle more if the switch makes its ports after the first. The pod and the join take one each.
+	bundles := east.Status().Counters.Bundles + 2
 	east.Pod("web")
 	l.Register(lab.Phantom(0), member("wide", "192.0.2.20", "10.0.0.0/8"))
-	// A start takes one bundle more if the switch makes its ports after the first.
-	bundles := east.WaitPeers(1).Counters.Bundles
+	east.WaitPeers(1)
 	served := metrics(east)
 	lab.Must(t, lab.Holds(served, "plait_peers 1\n", "plait_pods 1\n", "plait_free_addresses 252\n", "plait_refused_nodes 1\n",
 		fmt.Sprintln("plait_bundle_flow_changes_count", bundles),
