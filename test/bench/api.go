@@ -113,8 +113,7 @@ func (b *bench) start(l *lab.Lab, resource string, watchList bool, lines ...stri
 	n, listed := l.Nodes[0], b.listed(l, resource)
 	b.quiet(n, l.API.Server)
 	began := time.Now()
-	feature := fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList)
-	n.Agent = n.Start("env", append([]string{feature, lab.Program("plaitd")}, n.AgentArgs()...)...)
+	n.StartAgentWithEnv(fmt.Sprint("KUBE_FEATURE_WatchListClient=", watchList))
 	for _, line := range lines {
 		took = append(took, milliseconds(b.logged(n, 0, line).Sub(began)))
 	}

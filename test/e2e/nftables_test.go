@@ -89,7 +89,7 @@ func TestAgentRunsNoNftAndWorksBesideTheSetsOfANewerOne(t *testing.T) {
 	east.Run(`mkdir /run/traps; printf '#!/bin/sh\necho "$@" >>/run/nft-calls; sleep 100\n' >/run/traps/nft
 		chmod +x /run/traps/nft`)
 	path := "PATH=/run/traps:" + os.Getenv("PATH")
-	east.Agent = east.Start("env", append([]string{path, lab.Program("plaitd")}, east.AgentArgs()...)...)
+	east.StartAgentWithEnv(path)
 	east.WaitReady()
 
 	web, outside := east.Schedule("default/web", nil), lab.Echo(l.Underlay.Addresses[0])

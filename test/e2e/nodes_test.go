@@ -350,7 +350,7 @@ func TestJoinStartsNoProcess(t *testing.T) {
 	// Repair polls iptables' FORWARD chain after any change to nftables, so each half does without one of the two.
 	t.Log("with repair, on a node without iptables")
 	east.Run("mkdir /run/tools; for p in sh nft ip ovs-ofctl ovs-vsctl ovs-appctl; do ln -s $(command -v $p) /run/tools; done")
-	east.Agent = east.Start("env", append([]string{"PATH=/run/tools", lab.Program("plaitd")}, east.AgentArgs()...)...)
+	east.StartAgentWithEnv("PATH=/run/tools")
 	east.WaitReady()
 	mustJoinWithoutProcess()
 

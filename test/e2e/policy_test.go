@@ -415,8 +415,7 @@ func TestPodsStartUnderTheirPoliciesWhileTheAPIServerIsSlow(t *testing.T) {
 	east.Gate().Delay(1200 * time.Millisecond)
 	l.Register(east.Member)
 	l.API.Policy("default/web", `{podSelector: {matchLabels: {app: web}}, policyTypes: [Egress]}`)
-	withoutWatchList := []string{"KUBE_FEATURE_WatchListClient=false", lab.Program("plaitd")}
-	east.Agent = east.Start("env", append(withoutWatchList, east.AgentArgs()...)...)
+	east.StartAgentWithEnv("KUBE_FEATURE_WatchListClient=false")
 	east.WaitReady()
 
 	web, db := east.Sandbox("web"), east.Sandbox("db")

@@ -147,7 +147,17 @@ func (n *Node) Address() {
 // StartAgent starts plaitd with the lab's flags and then the given ones.
 func (n *Node) StartAgent(flags ...string) {
 	n.t.Helper()
-	n.Agent = n.Start(filepath.Join(cmp.Or(n.Programs, os.Getenv(envBin)), "plaitd"), n.AgentArgs(flags...)...)
+	n.Agent = n.Start(n.agentProgram(), n.AgentArgs(flags...)...)
+}
+
+// StartAgentWithEnv is StartAgent with one more variable in the environment, given as NAME=value.
+func (n *Node) StartAgentWithEnv(variable string) {
+	n.t.Helper()
+	n.Agent = n.Start("env", append([]string{variable, n.agentProgram()}, n.AgentArgs()...)...)
+}
+
+func (n *Node) agentProgram() string {
+	return filepath.Join(cmp.Or(n.Programs, os.Getenv(envBin)), "plaitd")
 }
 
 // AgentArgs returns the arguments that StartAgent would pass.
